@@ -1,5 +1,6 @@
 """Running the real programs from tests: start, watch, signal, and always clean up."""
 
+import contextlib
 import json
 import os
 import re
@@ -70,6 +71,17 @@ def children_of(pid):
         return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
     except OSError:
         return []
+
+
+def variables_of(pid):
+    """Its environment, or None if it is gone. An exec hides that for a moment, and cuts a reading
+    short that takes several calls."""
+    with contextlib.suppress(OSError):
+        while is_alive(pid):
+            with Path(f"/proc/{pid}/environ").open("rb", 0) as file:
+                if variables := file.read(1 << 22):
+                    return variables
+    return None
 
 
 def clean_environment(folder):
@@ -143,11 +155,8 @@ class Job:
         pids = {}
         for keeper in children_of(self.pid):
             for pid in children_of(keeper):
-                try:
-                    variables = Path(f"/proc/{pid}/environ").read_bytes()
-                except OSError:
-                    continue
-                if found := re.search(rb"(?:^|\0)RANK=(\d+)", variables):
+                # Orphans that the keeper has adopted come after the workers.
+                if found := re.search(rb"(?:^|\0)RANK=(\d+)", variables_of(pid) or b""):
                     pids.setdefault(int(found[1]), pid)
         return pids
 
