@@ -163,7 +163,8 @@ static int start_keeper(struct job *job, struct fault *fault) {
                                .has_input = job->attempt.first == 0,
                                .terminal_group =
                                    job->shares_terminal && job->attempt.first == 0 ? getpgrp() : 0,
-                               .lock_fd = job->folder.lock_fd};
+                               .lock_fd = job->folder.lock_fd,
+                               .scratch = {job->mpi.world_folder.text, job->mpi.folder.text}};
     struct environment *own = allocate(count, sizeof *own);
     int result = 0;
     for (int rank = 0; rank < plan->workers; rank++) {

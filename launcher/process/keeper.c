@@ -13,6 +13,7 @@
 #include "config/base/clock.h"
 #include "config/base/files.h"
 #include "launcher/process/children.h"
+#include "launcher/support.h"
 
 /* Leftovers get this long to end by themselves: a `tee` is still writing its last lines. */
 enum { LINGER_MS = 100 };
@@ -188,6 +189,16 @@ static void keep(struct keeping *keeping) {
     children_kill_all(&(struct pid_list){0});
 }
 
+/* A living launcher keeps its end of the orders open until the keeper has exited. */
+static void tidy_if_launcher_died(const struct keeping *keeping) {
+    struct pollfd orders = {keeping->orders_fd, 0, 0};
+    if (poll(&orders, 1, 0) != 1 || !(orders.revents & POLLHUP))
+        return;
+    for (size_t i = 0; i < COUNT_OF(keeping->task->scratch); i++)
+        if (keeping->task->scratch[i][0])
+            folder_remove(keeping->task->scratch[i]);
+}
+
 static _Noreturn void run_keeper(struct keeper_task *task, pid_t launcher, int orders_fd,
                                  int news_fd) {
     sigset_t all;
@@ -206,6 +217,7 @@ static _Noreturn void run_keeper(struct keeper_task *task, pid_t launcher, int o
     start_workers(&keeping);
     close_all_but_ours(&keeping);
     keep(&keeping);
+    tidy_if_launcher_died(&keeping);
     _exit(0);
 }
 

@@ -10,13 +10,22 @@ import pytest
 from cluster.machines import BOTH, RING, finish_all
 from e2e.saved_runs import MISHAP
 from gpu.rig import LIBRARIES, MIRROR, Rig
-from harness import LAUNCHER, ROOT, json_lines
+from harness import LAUNCHER, ROOT, json_lines, wait_until
 
 
 def test_a_program_that_links_mpi_gets_real_ranks(cluster):
     job = cluster.head(LAUNCHER, "-n", 3, RING, "once").finish()
     assert sorted(re.findall(r"rank (\d) of 3, pid \d+, sum 3", job.out)) == ["0", "1", "2"]
     assert not list(Path("/dev/shm").iterdir())
+
+
+def test_a_killed_launcher_leaves_no_folders(cluster):
+    job = cluster.head(LAUNCHER, "-n", 2, RING, env={"TMPDIR": str(cluster.folder)})
+    job.until(lambda: job.out.count("sum 1") == 2, "both ranks")
+    made = [*cluster.folder.glob("accel-mpi-*"), *Path("/dev/shm").glob("accel-mpi-*")]
+    assert len(made) == 2
+    job.kill()
+    wait_until(lambda: not any(folder.exists() for folder in made), "the folders' removal")
 
 
 def test_behind_a_wrapper_it_needs_the_flag(cluster):
