@@ -354,8 +354,9 @@ void report_attempt(struct job *job) {
     if (job->supervisor.cause.kind != CAUSE_NONE)
         summarise_failure(job);
     else if (job->supervisor.highest_step > job->saved_step)
-        records_say(job, "warning", "step %" PRIu64 " was finished, but could not be saved in time",
-                    job->supervisor.highest_step);
+        records_say(job, "warning", "step %" PRIu64 " was finished, but could not be saved%s%s",
+                    job->supervisor.highest_step, job->attempt.why_no_rescue ? ": " : " in time",
+                    job->attempt.why_no_rescue ? job->attempt.why_no_rescue : "");
     /* The same command would only be refused again. */
     job->refused =
         job->supervisor.cause.kind == CAUSE_REPORTED && job->supervisor.highest_step == 0;

@@ -24,6 +24,7 @@ struct manifest {
     uint64_t workers;
     uint64_t attempt;
     bool finished_early; /* at the program's request */
+    bool supersedes;     /* an earlier checkpoint of its step; not part of the file */
     struct cursor cursor;
     uint64_t samples;
     json_t *settings;    /* name -> resolved value, as text */

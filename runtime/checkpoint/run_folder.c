@@ -38,7 +38,7 @@ static int take_lock(int fd) {
 
 static int lock(struct run_folder *folder, struct fault *warning, struct fault *fault) {
     const char *name = folder->shown.text;
-    int fd = open(path_join(name, "accel.lock").text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    int fd = open(path_join(name, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (fd < 0)
         return fail(fault, "cannot write in the run folder %s: %s", name, strerror(errno));
     char holder[320] = "";

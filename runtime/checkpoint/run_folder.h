@@ -5,6 +5,9 @@
 #include "config/base/files.h"
 
 #define RUNS_FOLDER "accel-runs"
+#define LOCK_FILE "accel.lock"
+#define EVENTS_FILE "events.jsonl"
+#define LATEST_LINK "checkpoints/latest"
 
 struct run_folder {
     struct path path;  /* absolute, since a program may change its directory */

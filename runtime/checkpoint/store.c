@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -92,27 +93,36 @@ void store_mark_latest(const struct link *link, const char *name) {
     }
 }
 
-static int publish(const struct link *link, const char *hidden, const char *path,
+/* With `replacing`, what was at `path` is ours, and is left at `hidden`. */
+static int publish(const struct link *link, const char *hidden, const char *path, bool replacing,
                    struct fault *fault) {
     if (folder_sync(hidden) < 0)
         return fail(fault, "cannot sync %s: %s", hidden, strerror(errno));
+    if (replacing && holds_only_our_files(path) &&
+        renameat2(AT_FDCWD, hidden, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
+        return 0;
     struct stat status;
     struct path moved;
-    if (lstat(path, &status) == 0 && move_aside(path, "old", &moved) == 0)
+    bool made_way = lstat(path, &status) == 0 && move_aside(path, "old", &moved) == 0;
+    if (rename(hidden, path) < 0) {
+        fault_set(fault, "cannot publish %s: %s", path, strerror(errno));
+        if (made_way)
+            rename(moved.text, path);
+        return -1;
+    }
+    if (made_way)
         link_say(link, "%s was in the way, and is now %s", path, moved.text);
-    if (rename(hidden, path) < 0)
-        return fail(fault, "cannot publish %s: %s", path, strerror(errno));
     return 0;
 }
 
 static int write_and_publish(const struct link *link, const char *checkpoints, const char *name,
-                             struct snapshot *snapshot, struct fault *fault) {
+                             struct snapshot *snapshot, bool replacing, struct fault *fault) {
     struct path hidden = path_join(checkpoints, BEING_WRITTEN);
     if (folder_make(checkpoints) < 0 || mkdir(hidden.text, 0777) < 0)
         return fail(fault, "cannot make %s: %s", hidden.text, strerror(errno));
     int result = write_snapshot(snapshot, hidden.text, &link->page->progress, fault);
     if (result == 0)
-        result = publish(link, hidden.text, path_join(checkpoints, name).text, fault);
+        result = publish(link, hidden.text, path_join(checkpoints, name).text, replacing, fault);
     if (result < 0)
         store_remove(link, hidden.text);
     return result;
@@ -134,18 +144,20 @@ int store_commit(const struct link *link, struct snapshot *snapshot, uint64_t ke
     const struct entry *last = older.count > 0 ? &older.entries[0] : &(struct entry){0};
     bool exists = last->commit > 0 && !last->renamed && last->run_id == manifest->run_id &&
                   last->step == manifest->cursor.step;
+    bool writes = !exists || manifest->supersedes;
     /* The listing alone would not do: it misses a manifest that cannot be read just now. */
     manifest->commit = max_u64(manifest->commit, last->commit + 1);
-    if (exists)
+    if (!writes)
         manifest->kind = last->kind;
-    if (result == 0 && !exists)
-        result = write_and_publish(link, checkpoints.text, name, snapshot, fault);
+    if (result == 0 && writes)
+        result = write_and_publish(link, checkpoints.text, name, snapshot, exists, fault);
     if (result == 0 && folder_sync(checkpoints.text) < 0)
         result = fail(fault, "cannot sync %s: %s", checkpoints.text, strerror(errno));
     if (result == 0) {
-        link_report(link, LINK_COMMITTED, !exists, manifest->cursor.step,
+        link_report(link, LINK_COMMITTED, writes, manifest->cursor.step,
                     checkpoint_kind_names[manifest->kind]);
         store_mark_latest(link, name);
+        store_remove(link, path_join(checkpoints.text, BEING_WRITTEN).text);
         prune(link, checkpoints.text, &older, manifest, keep);
     }
     listing_free(&older);

@@ -163,7 +163,7 @@ typedef struct accel_tensor_spec {
     accel_type type;
     accel_device device; /* of its gradient too; the same for all that have one */
     accel_scope scope;
-    uint32_t group;           /* for accel_learning_rate */
+    uint32_t group;           /* the program's own note of what to give accel_learning_rate */
     accel_type gradient_type; /* ACCEL_F32, ACCEL_F16 or ACCEL_BF16; always summed in f32 */
     void *gradient;           /* the program's own buffer, or NULL for the runtime's */
     uint64_t flags;
@@ -176,11 +176,13 @@ accel_tensor *accel_parameter(accel_run *run, const accel_tensor_spec *spec);
 /* Saved only: an optimizer's moments, for example. With `adopt`, every rank may also register more
  * between accel_sync and accel_next_step. */
 accel_tensor *accel_state(accel_run *run, const accel_tensor_spec *spec);
-/* The tensor's data now lies elsewhere on its device. Between accel_sync and accel_next_step. */
+/* The tensor's data now lies elsewhere on its device. Between accel_sync and accel_next_step, or
+ * once this rank has asked to finish. */
 accel_result accel_move(accel_tensor *tensor, void *data);
 
 /* State that the program serialises itself, in any number of bytes. Both functions return false
- * to fail the run. The bytes that `save` points to are copied before the next callback. */
+ * to fail the run. The bytes that `save` points to are copied before the next callback. When a stop
+ * is short of time, `save` is also tried in mid-step, and false then lets the step go on. */
 typedef struct accel_bytes_spec {
     size_t size; /* sizeof(accel_bytes_spec) */
     const char *name;
@@ -241,7 +243,8 @@ typedef struct accel_batch {
 
 /* Finishes the previous step, saves if that is due, and begins the next. NULL when training has
  * finished, stopped or failed. Collective. If every rank has asked to stop or finish, it may also
- * be called before accel_sync, and then gives that step up. */
+ * be called before accel_sync, and then gives that step up; a stop is refused if the step may
+ * have changed registered state. */
 const accel_step *accel_next_step(accel_run *run);
 
 /* This worker's next micro-batch of the step, or NULL. A worker may get none. */

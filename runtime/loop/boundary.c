@@ -23,6 +23,7 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
                                 .workers = (uint64_t)run->link.workers,
                                 .attempt = run->generation,
                                 .finished_early = run->finished_early,
+                                .supersedes = run->finishing,
                                 .cursor = run->cursor,
                                 .samples = run->options.samples};
     if (writing) {
@@ -161,7 +162,14 @@ static int end_loop(accel_run *run, bool finished, int stop_signal) {
 
 static int cross_boundary(accel_run *run) {
     struct status_page *page = run->link.page;
-    bool after_step = run->state == RUN_UPDATING;
+    bool after_step = run->state == RUN_UPDATING,
+         gives_up = run->state & (RUN_IN_STEP | RUN_IN_BATCH);
+    bool has_computed = run->remaining.first > run->share.first;
+    if (gives_up && !(run->requests & ACCEL_REQUEST_FINISH) &&
+        !run_state_is_unchanged(run, has_computed, &run->fault))
+        return fail_as(ACCEL_ERROR_USAGE, &run->fault,
+                       "step %" PRIu64 " cannot be given up, so ask to stop after the update: %s",
+                       run->step.number, run->fault.text);
     run->state = RUN_BETWEEN_STEPS;
     if (after_step) {
         run->cursor = run->next;
@@ -170,11 +178,12 @@ static int cross_boundary(accel_run *run) {
         page_add(page->samples_here, run->step.samples);
         page_set(page->loss, run->step.loss);
         page_set(page->learning_rate, run->step.learning_rate);
-        run_mark_state(run);
     }
+    run_mark_state(run);
     struct wishes all;
     int met = pool_wishes(run, after_step, &all);
-    run->finished_early |= (all.requests & ACCEL_REQUEST_FINISH) != 0;
+    run->finishing = all.requests & ACCEL_REQUEST_FINISH;
+    run->finished_early |= run->finishing;
     int recorded = after_step ? record_step(run) : 0;
     if (recorded < 0 || met < 0)
         return recorded < 0 ? recorded : met;

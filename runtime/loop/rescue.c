@@ -9,18 +9,10 @@ void run_mark_state(accel_run *run) {
             run->registry.tensors[i]->mark = tensor_probe(run->registry.tensors[i]);
 }
 
-static bool can_rescue(const accel_run *run, struct fault *why_not) {
-    why_not->text[0] = '\0';
-    if (run->state & (RUN_OPENED | RUN_ENDED) || page_get(run->link.page->steps_here) == 0)
-        return false;
-    if (run->state == RUN_UPDATING) {
-        fault_set(why_not, "the failure came during a collective call between accel_sync and "
-                           "accel_next_step, when an update may be half applied");
-        return false;
-    }
+bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not) {
     for (size_t i = 0; i < run->registry.count; i++) {
         const accel_tensor *tensor = run->registry.tensors[i];
-        if (tensor->per_worker || tensor->changes_in_forward) {
+        if (has_computed && (tensor->per_worker || tensor->changes_in_forward)) {
             fault_set(why_not, "\"%s\" %s", tensor->name,
                       tensor->per_worker ? "is per worker" : "changes in the forward pass");
             return false;
@@ -33,13 +25,38 @@ static bool can_rescue(const accel_run *run, struct fault *why_not) {
             return false;
         }
     }
-    return !run->gpu || run->gpu->ops->wait(run->gpu, why_not) == 0;
+    return true;
+}
+
+static bool can_rescue(const accel_run *run, struct fault *why_not) {
+    why_not->text[0] = '\0';
+    if (run->state & (RUN_OPENED | RUN_ENDED) || page_get(run->link.page->steps_here) == 0)
+        return false;
+    if (run->state == RUN_UPDATING) {
+        fault_set(why_not, "the failure came during a collective call between accel_sync and "
+                           "accel_next_step, when an update may be half applied");
+        return false;
+    }
+    return run_state_is_unchanged(run, true, why_not) &&
+           (!run->gpu || run->gpu->ops->wait(run->gpu, why_not) == 0);
+}
+
+static bool program_would_serialise(const accel_run *run) {
+    const void *data = NULL;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < run->registry.count; i++) {
+        const accel_tensor *tensor = run->registry.tensors[i];
+        if (tensor_is_opaque(tensor) && !tensor->opaque.save(tensor->opaque.context, &data, &bytes))
+            return false;
+    }
+    return true;
 }
 
 int run_check_abort(accel_run *run) {
     if (link_aborted(&run->link))
         return run_settle(run, fail_aborted(&run->fault));
-    if (atomic_load(&run->link.board->hurry) && can_rescue(run, &run->fault))
+    if (atomic_load(&run->link.board->hurry) && can_rescue(run, &run->fault) &&
+        program_would_serialise(run))
         return run_settle(run, fail_as(ACCEL_ERROR_PEER, &run->fault,
                                        "the step was given up, to stop within the grace time"));
     return 0;

@@ -79,6 +79,8 @@ struct accel_run {
     int64_t last_save_ns;
     bool marks_data; /* the program calls accel_data_ready */
     bool finished_early;
+    bool finishing; /* at this process's request, which may come with other weights for a saved step
+                     */
     bool warned_of_schedule_end;
 };
 
@@ -98,6 +100,8 @@ int read_sized(void *out, size_t size, const void *in, const char *type, struct 
 struct manifest run_rescue_manifest(accel_run *run);
 /* As a step is finished: notes the state, to tell later whether it is still that step's. */
 void run_mark_state(accel_run *run);
+/* Whether it still is, as far as can be told. `has_computed`: a micro-batch may have run since. */
+bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not);
 /* Called between batches: ACCEL_ERROR_PEER, settled, if the launcher wants this step given up. */
 int run_check_abort(accel_run *run);
 /* Offers this worker's state to the launcher, and writes it if chosen. */

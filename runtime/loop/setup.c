@@ -87,7 +87,10 @@ accel_tensor *accel_state(accel_run *run, const accel_tensor_spec *spec) {
 }
 
 accel_result accel_move(accel_tensor *tensor, void *data) {
-    int result = tensor ? run_expect(tensor->run, RUN_UPDATING, __func__) : ACCEL_ERROR_USAGE;
+    if (!tensor)
+        return ACCEL_ERROR_USAGE;
+    bool finishing = tensor->run->requests & ACCEL_REQUEST_FINISH;
+    int result = run_expect(tensor->run, finishing ? RUN_STEP_OPEN : RUN_UPDATING, __func__);
     if (result < 0)
         return result;
     if (tensor->bytes > 0 && (!data || !tensor->device->ops->holds(tensor->device, data)))

@@ -1,6 +1,6 @@
-/* accel_start. Nothing on disk changes until every check has passed, so a refused resume loses
- * nothing. An error on one rank is shared where that is cheap, so that all return the same one;
- * otherwise the launcher ends the others' waits. */
+/* accel_start. But for adopting a rescue left aside, nothing on disk changes until every check has
+ * passed, so a refused resume loses nothing. An error on one rank is shared where that is cheap, so
+ * that all return the same one; otherwise the launcher ends the others' waits. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

@@ -20,7 +20,7 @@ static uint64_t multiply_add(uint64_t a, uint64_t b, uint64_t c) {
     return min_u64(result, INT64_MAX);
 }
 
-uint64_t order_steps_per_epoch(const struct order *order) {
+static uint64_t order_steps_per_epoch(const struct order *order) {
     if (order->samples == ACCEL_STREAM)
         return 0;
     return divide_up(samples_per_epoch(order), order->global_batch);

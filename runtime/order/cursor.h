@@ -39,8 +39,7 @@ struct range {
 /* A rank's contiguous part of `count` things. Lower ranks get the longer parts. */
 struct range share_of(uint64_t count, int rank, int workers);
 
-/* These three give 0 when the answer is unknown, as for a stream. */
-uint64_t order_steps_per_epoch(const struct order *order);
+/* These two give 0 when the answer is unknown, as for a stream. */
 uint64_t order_total_steps(const struct order *order);
 uint64_t order_total_samples(const struct order *order);
 

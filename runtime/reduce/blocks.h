@@ -3,3 +3,5 @@
 #pragma once
 
 enum { LANES = 16, BLOCK_FLOATS = 1024 };
+/* Buffers a whole number of pages apart would compete for the same cache sets. */
+enum { STAGGER_FLOATS = 5 * LANES };

@@ -108,7 +108,7 @@ static int reserve(struct transport *transport, struct slots *slots, struct faul
     struct network *network = (struct network *)transport;
     if (slots->floats / LANES > INT_MAX)
         return fail_as(ACCEL_ERROR_MEMORY, fault, "MPI carries at most 128 GiB of gradients");
-    slots->stride = slots->floats + 5 * LANES;
+    slots->stride = slots->floats + STAGGER_FLOATS;
     slots->first = calloc(slots->own * slots->stride, sizeof(float));
     network->slots = *slots;
     return slots->first ? 0 : fail_as(ACCEL_ERROR_MEMORY, fault, "the system refused them");

@@ -15,9 +15,7 @@
 #include "runtime/transport/transport.h"
 
 enum { MAILBOX_BYTES = 256 * 1024, NOTE_BYTES = 256 - 8 };
-/* Buffers a whole number of pages apart would compete for the same cache sets. */
-enum { PAGE_FLOATS = 1024, STAGGER_FLOATS = 5 * LANES };
-
+enum { PAGE_FLOATS = 1024 };
 enum { SLICE_FLOATS = 256 * BLOCK_FLOATS };
 
 /* Short messages lie close together, since every worker reads them all. */

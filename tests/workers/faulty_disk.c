@@ -102,6 +102,12 @@ int rename(const char *path, const char *target) {
     return is_struck("rename", path, target) && strike() ? -1 : real(rename)(path, target);
 }
 
+int renameat2(int from, const char *path, int to, const char *target, unsigned flags) {
+    return is_struck("exchange", path, target) && strike()
+               ? -1
+               : real(renameat2)(from, path, to, target, flags);
+}
+
 int symlink(const char *target, const char *path) {
     return is_struck("symlink", path, target) && strike() ? -1 : real(symlink)(target, path);
 }

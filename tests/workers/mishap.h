@@ -2,11 +2,13 @@
  *
  *   at=POINT:RANK:STEP:ACTION  repeatable; RANK and STEP may be *. Each acts once on a rank,
  *                              whatever restarts follow, and leaves the file ACTION-RANK-STEP.
- *     POINT   open (before it), compute, sync (before it), update (half applied), boundary (after
- * the update), or save (in the callback of a state of bytes) ACTION  kill, crash, meddle (changes a
- * weight), stop, finish, hold (until the file go-STEP exists), or crawl (from then on, a
- * micro-batch takes 10 ms) state=KIND    also registers "extra": bytes, worker_bytes, worker,
- * forward or misshapen barrier=STEP  calls accel_barrier in the middle of that step's update
+ *     POINT   open (before it), compute, sync (before it), update (half applied),
+ *             boundary (after the update), or save (in the callback of a state of bytes)
+ *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file go-STEP
+ *             exists), or crawl (from then on, a micro-batch takes 10 ms)
+ *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward or misshapen
+ *   give_up=STEP  leaves that step before its sync
+ *   barrier=STEP  calls accel_barrier in the middle of that step's update
  *   load=MS       a micro-batch takes so long to load: on rank slow=RANK, or on all
  *   compute=MS    and so long to compute
  *   handlers=1    has its own handler for INT, TERM and USR1
@@ -147,7 +149,7 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
         accel_add(run, toy_backward(&mishap->toy, batch), (double)batch->count);
     }
     mishap_reach(mishap, "sync");
-    if (!accel_sync(run))
+    if (argument(mishap->argv, "give_up", 0) == (int64_t)step->number || !accel_sync(run))
         return;
     mishap_update(mishap, step);
     if (kind)
