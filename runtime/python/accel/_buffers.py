@@ -12,6 +12,18 @@ from accel._memory import Saved
 from accel._session import Session
 
 
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.data_ptr() if tensor.layout == torch.strided else 0
+
+
+def _warn_unsaved(name: str, why: str) -> None:
+    warnings.warn(
+        f'the buffer "{name}" {why}; unless it is only a cache, the weights will depend on the '
+        "workers and on resumes",
+        stacklevel=6,
+    )
+
+
 class Buffers:
     def __init__(self, session: Session, module: nn.Module) -> None:
         self._session, self._module = session, module
@@ -29,6 +41,8 @@ class Buffers:
             if name in persistent
         ]
         self._unsaved = {name: self._mark(name) for name in names if name not in persistent}
+        self._known = set(names)
+        self._after_forward: list[tuple[int, int, int]] = []
         self._starts = [saved.memory.clone() for saved in self.saved]
         # Each starts at a multiple of 8, so that it can be viewed in its own type.
         sizes = [(start.nbytes + 7) // 8 * 8 for start in self._starts]
@@ -39,20 +53,20 @@ class Buffers:
             for start, part in zip(self._starts, parts, strict=True)
         ]
 
-    def _mark(self, name: str) -> tuple[int, int]:
+    def _mark(self, name: str) -> tuple[int, int, int]:
         buffer = self._module.get_buffer(name)
-        return id(buffer), 0 if buffer is None else version_of(buffer)
+        return (0, 0, 0) if buffer is None else (id(buffer), _address(buffer), version_of(buffer))
 
     def refresh(self) -> None:
         for saved in self.saved:
             saved.refresh()
         for name in [name for name, mark in self._unsaved.items() if mark != self._mark(name)]:
             del self._unsaved[name]
-            warnings.warn(
-                f'the buffer "{name}" changes but is not persistent; unless it is only a cache, '
-                "the weights will depend on the workers and on resumes",
-                stacklevel=5,
-            )
+            _warn_unsaved(name, "changes but is not persistent")
+        for name, _ in self._module.named_buffers():
+            if name not in self._known:
+                self._known.add(name)
+                _warn_unsaved(name, "was not there when the run began, so it is not saved")
 
     def _copy_to(self, copies: list[torch.Tensor]) -> None:
         for copy, saved in zip(copies, self.saved, strict=True):
@@ -66,6 +80,19 @@ class Buffers:
 
     def note_start(self) -> None:
         self._copy_to(self._starts)
+        self.end_forward()
+
+    def begin_forward(self) -> None:
+        self._after_forward = []
+
+    def end_forward(self) -> None:
+        self._after_forward = [self._mark(saved.name) for saved in self.saved]
+
+    def undo_forward(self) -> None:
+        """For a step that is given up. What the program has loaded since a backward pass stays."""
+        for number, (start, saved) in enumerate(zip(self._starts, self.saved, strict=True)):
+            if not self._after_forward or self._after_forward[number] == self._mark(saved.name):
+                saved.fetch().detach().copy_(start)
 
     def reset(self) -> None:
         self._copy_from(self._starts)

@@ -82,6 +82,14 @@ class Snapshot:
             if each.nbytes > _LARGEST_COPIED
         ]
 
+    def fingerprint(self) -> object:
+        small = [
+            each.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+            for each in self._tensors.values()
+            if 0 < each.nbytes <= _LARGEST_COPIED
+        ]
+        return json.dumps(self._structure), small, self._marks
+
     def encode(self) -> bytes:
         if self._marks != self._marks_now():
             raise UsageError(f"{self._name} has changed since the step's end; do that after update")

@@ -13,13 +13,16 @@ from accel._objects import register_object
 from accel._session import Session
 
 Models = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
+_PARALLEL = nn.parallel.DistributedDataParallel, nn.DataParallel
 
 
 def as_one(models: Models) -> nn.Module:
     """With the names that its `state_dict` has when it is not compiled."""
-    if isinstance(models, nn.parallel.DistributedDataParallel | nn.DataParallel):
-        raise UsageError("give accel the plain model: it does what DistributedDataParallel would")
     if isinstance(models, nn.Module):
+        if any(isinstance(part, _PARALLEL) for part in models.modules()):
+            raise UsageError(
+                "give accel the plain model: it does what DistributedDataParallel would"
+            )
         return getattr(models, "_orig_mod", models)
     if isinstance(models, Mapping):
         return nn.ModuleDict({name: as_one(model) for name, model in models.items()})
@@ -42,6 +45,8 @@ class Model:
         self._session, self.module = session, module
         self._trained: list[Trained] = []
         self._frozen: list[tuple[str, nn.Parameter, bool]] = []
+        self._by_name = dict(module.named_parameters(remove_duplicate=False))
+        self._ids = {id(parameter) for parameter in self._by_name.values()}
         self._parameters = [self._add(*named, optimized) for named in module.named_parameters()]
         self.buffers = Buffers(session, module)
         self._versions: list[int] = []
@@ -56,7 +61,9 @@ class Model:
         trained = parameter.requires_grad and id(parameter) in optimized and parameter.numel() > 0
         if trained and parameter.dtype == torch.float64:
             raise UsageError(f'"{name}" is float64, but gradients are summed in float32')
-        saved = Saved(self._session, name, lambda: parameter, in_model=True, trained=trained)
+        saved = Saved(
+            self._session, name, lambda: self._by_name[name], in_model=True, trained=trained
+        )
         if trained:
             self._trained.append(Trained(parameter, saved))
         else:
@@ -66,6 +73,15 @@ class Model:
         return saved
 
     def refresh(self) -> None:
+        for name, parameter in self.module.named_parameters():
+            if id(parameter) in self._ids:
+                continue
+            if not self._session.finishing or name not in self._by_name:
+                raise UsageError(
+                    f'"{name}" was added or replaced during the run, so it would be neither '
+                    "trained nor saved; change its values in place"
+                )
+            self._by_name[name] = parameter
         for saved in self._parameters:
             saved.refresh()
         self.buffers.refresh()

@@ -37,6 +37,7 @@ def register_object(
         return True
 
     session.at_step_end.append(take_snapshot)
+    session.objects[name] = get
     spec = raw.BytesSpec(c.sizeof(raw.BytesSpec), name.encode())
     spec.save, spec.load = (
         session.callback(raw.Save, save, False),

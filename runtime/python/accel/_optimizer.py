@@ -58,6 +58,8 @@ class Optimizer:
         self.base_rates = [float(group["lr"]) for group in optimizer.param_groups]
         self._rates = self.base_rates
         self._saved: dict[tuple[str, str], Saved] = {}
+        self._parts = dict(model.named_modules())
+        self._changed_modes: dict[str, bool] = {}
         self._stepping = False
 
     def parameter_ids(self) -> set[int]:
@@ -78,6 +80,7 @@ class Optimizer:
             for group in self._optimizer.param_groups
         ]
         self._trained = [name for name, (each, _) in self._parameters.items() if each.requires_grad]
+        self._given_modes = {name: part.training for name, part in self._parts.items()}
         register_object(session, self._prefix, self._plain_state, self._load_plain_state)
         self.refresh()
         self._hook = self._optimizer.register_step_pre_hook(self._refuse_other_steps)
@@ -107,7 +110,18 @@ class Optimizer:
             for group, given in zip(self._optimizer.param_groups, self._given, strict=False)
         ]
         frozen = [name for name in self._trained if not self._parameters[name][0].requires_grad]
-        return {"states": states, "groups": groups, "frozen": frozen}
+        own = {
+            key: value
+            for key, value in self._optimizer.state.items()
+            if not isinstance(key, torch.Tensor)
+        }
+        return {
+            "states": states,
+            "groups": groups,
+            "frozen": frozen,
+            "modes": self._changed_modes,
+            "own": own,
+        }
 
     def _load_plain_state(self, plain: dict[str, Any]) -> None:
         for name, state in plain["states"].items():
@@ -116,6 +130,11 @@ class Optimizer:
             group.update(values)
         for name in plain["frozen"]:
             self._parameters[name][0].requires_grad_(False)
+        self._changed_modes = plain.get("modes", {})
+        for name, training in self._changed_modes.items():
+            if name in self._parts:
+                self._parts[name].training = training
+        self._optimizer.state.update(plain.get("own", {}))
 
     def _register(self, name: str, key: str) -> None:
         parameter, optimizer = self._parameters[name][0], self._optimizer
@@ -143,6 +162,12 @@ class Optimizer:
         self._register(name, key)
 
     def refresh(self) -> None:
+        if not self._session.finishing:  # a break may come between eval() and train()
+            self._changed_modes = {
+                name: part.training
+                for name, part in self._parts.items()
+                if part.training != self._given_modes[name]
+            }
         for (name, key), saved in self._saved.items():
             if key not in self._optimizer.state.get(self._parameters[name][0], ()):
                 raise UsageError(f'"{saved.name}" was removed; to reset it, fill it with zeros')

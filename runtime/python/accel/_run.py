@@ -208,7 +208,7 @@ class Run:
         if not training:
             raise UsageError("use the run inside `with accel.Run(...) as run`")
         if self._step and self._step.begun and not self._step.updated:
-            training.model.buffers.reset()
+            training.model.buffers.undo_forward()
         if self._step:
             training.model.refresh()
             for optimizer in self._optimizers:
@@ -245,6 +245,7 @@ class Run:
     def stop(self) -> None:
         """Any one rank may call it: all finish the run, for good, at the end of this step."""
         self._request(raw.REQUEST_FINISH)
+        self._session.finishing = True
 
     def save(self) -> None:
         """Any one rank may call it: a checkpoint is made at the end of this step."""

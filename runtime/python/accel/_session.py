@@ -2,6 +2,7 @@
 
 import ctypes as c
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,10 @@ class Session:
         self._handle = c.c_void_p()
         self._callbacks: list[object] = []  # the runtime holds only their addresses
         self._raised: BaseException | None = None
+        self._declined: BaseException | None = None
+        self._last_said = ""
+        self.finishing = False  # this rank has asked for it
+        self.objects: dict[str, Callable[[], object]] = {}
         # A rescue comes in mid-step, so objects note here what they were at the last one's end.
         self.at_step_end: list[Callable[[], None]] = []
         self.before_save: Callable[[], None] = lambda: None
@@ -34,10 +39,19 @@ class Session:
 
     def check(self, result: int | None = None) -> int:
         """Raises the run's error, or the exception in a callback that led to it."""
-        raised, self._raised = self._raised, None
+        raised, declined, self._raised, self._declined = self._raised, self._declined, None, None
         if raised:
             raise raised
-        return raw.check(self.lib.accel_status(self.handle) if result is None else result)
+        status = self.lib.accel_status(self.handle) if result is None else result
+        if declined and status < 0 and status != raw.ERROR_PEER:
+            raise declined
+        return raw.check(status)
+
+    def _decline(self, error: UsageError) -> None:
+        """Said at once: a trial raises nothing, and after a rescue the launcher ends this rank."""
+        if str(error) != self._last_said:
+            print(f"accel: the last step cannot be saved now: {error}", file=sys.stderr, flush=True)
+        self._declined, self._last_said = error, str(error)
 
     def callback(self, kind: Any, function: Callable[..., object], on_error: object) -> Any:
         """An exception cannot cross the runtime, so it waits for the next `check`."""
@@ -47,7 +61,10 @@ class Session:
             try:
                 return function(*arguments)
             except BaseException as error:
-                self._raised = self._raised or error
+                if kind is raw.Save and isinstance(error, UsageError):
+                    self._decline(error)
+                else:
+                    self._raised = self._raised or error
                 return on_error
 
         self._callbacks.append(kind(guarded))

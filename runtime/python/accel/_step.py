@@ -12,6 +12,7 @@ from accel._model import Model
 from accel._optimizer import ALTERNATING, Optimizer
 from accel._randomness import BEFORE_UPDATE, FORWARD, STEP, UPDATE, seed_all, seed_of_step
 from accel._session import Session
+from accel._watch import Watch
 
 
 class Training:
@@ -28,6 +29,7 @@ class Training:
     ) -> None:
         self.session, self.model, self.optimizers = session, model, optimizers
         self.on_gpu = device.type == "cuda"
+        self.watch = Watch(session, model.module)
         self.seed = int(session.lib.accel_seed(session.handle))
         self._start_feed: Callable[[], Feed] = lambda: Feed(
             batches, self._orders(), loaders, device
@@ -87,6 +89,7 @@ class Step:
         is_first, self.begun = not self.begun, True
         if is_first:
             self._training.model.buffers.note_start()
+            self._training.watch.begin()
         return is_first
 
     def __iter__(self) -> "Step":
@@ -104,6 +107,7 @@ class Step:
         batch = session.lib.accel_next_batch(session.handle)
         if not batch:
             session.check()
+            training.watch.end()
             seed_all(self._seed, BEFORE_UPDATE, training.on_gpu)
             raise StopIteration
         data = training.load(batch, self.epoch)
@@ -111,6 +115,7 @@ class Step:
         session.lib.accel_data_ready(session.handle)
         if not is_first:
             training.model.buffers.reset()
+        training.model.buffers.begin_forward()
         seed_all(facts.seed, FORWARD, training.on_gpu)
         return data
 
@@ -133,6 +138,7 @@ class Step:
             total = loss.item() * count
         if batch.number == 0:
             model.buffers.keep_first_outcome()
+        model.buffers.end_forward()
         self._batch = None
         session.check(session.lib.accel_add(session.handle, total, count))
 

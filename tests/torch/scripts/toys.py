@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import hashlib
 import json
 import os
@@ -20,9 +21,8 @@ import accel
 
 __all__ = [
     "Awkward", "Counter", "Noisy", "Path", "TensorDataset", "accel", "copy", "cross_entropy",
-    "die_once", "digest", "done",
-    "in_folder", "metrics", "mse_loss", "nn", "numpy", "os", "raises", "rows", "sgd", "signal",
-    "time", "torch", "train",
+    "die_once", "digest", "done", "in_folder", "is_hurried", "metrics", "mse_loss", "nn", "numpy",
+    "os", "raises", "rows", "sgd", "signal", "time", "torch", "train",
 ]  # fmt: skip
 torch.manual_seed(0)
 
@@ -115,6 +115,12 @@ def die_once(run, step, number):
     ):
         Path(f"died-{number}").touch()
         os.kill(os.getpid(), signal.SIGKILL)
+
+
+def is_hurried():
+    """Whether half of a stop's grace has passed: the third word of the launcher's board."""
+    (line,) = [each for each in Path("/proc/self/maps").read_text().splitlines() if "board" in each]
+    return ctypes.c_uint32.from_address(int(line.split("-")[0], 16) + 8).value
 
 
 def in_folder(name):
