@@ -17,7 +17,12 @@ ARITHMETIC := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-mat
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 # MPI is optional, and loaded only by the jobs that need it.
 MPI_PACKAGES := $(shell pkg-config --exists ompi-c pmix 2>/dev/null && echo ompi-c pmix)
-# So is CUDA. `make CUDA=` leaves it out.
+# So is CUDA. `make CUDA=` leaves it out. Installing keeps the build's choice, since sudo has a PATH
+# of its own.
+CUDA_CHOICE := $(BUILD)/cuda-choice
+ifneq ($(and $(filter install,$(MAKECMDGOALS)),$(wildcard $(CUDA_CHOICE))),)
+CUDA ?= $(file <$(CUDA_CHOICE))
+endif
 CUDA ?= $(realpath $(dir $(realpath $(shell command -v nvcc)))..)
 CUDA := $(if $(and $(CUDA),$(wildcard $(CUDA)/bin/nvcc),$(wildcard $(CUDA)/include/nccl.h /usr/include/nccl.h)),$(CUDA))
 INCLUDES = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I 2>/dev/null \
@@ -25,6 +30,8 @@ INCLUDES = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I 2>/dev/n
 	$(if $(CUDA),-idirafter $(CUDA)/include -DCUDA_LIBRARIES='"$(CUDA)/lib64"')
 libraries = $(shell pkg-config --libs $(1)) -lm -ldl
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -pthread -Wl,--as-needed,--build-id -o $@
+JOBS := $(shell nproc)
+SUBMAKE = $(MAKE) --no-print-directory -j$(JOBS)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 INJECT := $(call objects,runtime/link/inject.c)
@@ -45,7 +52,7 @@ HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc
 EXAMPLES := $(addprefix $(BUILD)/examples/,train.bin lm.bin \
 	$(if $(CUDA),$(if $(SANITIZE),,train-cuda.bin)))
 
-.PHONY: all demo man clean packages
+.PHONY: all demo man clean packages always
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -56,7 +63,7 @@ packages:
 
 demo:
 	@scripts/packages.sh install build data
-	@$(MAKE) --no-print-directory -j"$$(nproc)" all
+	@$(SUBMAKE) all
 	$(BUILD)/bin/accel-launch --cpu -n 2 $(BUILD)/examples/train.bin
 
 man:
@@ -74,6 +81,12 @@ $(BUILD)/obj/%.o: %.c Makefile | packages
 	@echo "CC $<"
 	@$(CC) $(LANGUAGE) $(INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(ARITHMETIC) $(SANITIZER) \
 		$(EXTRA_CFLAGS) -fPIC -fno-semantic-interposition -MMD -MP -c $< -o $@
+
+$(CUDA_CHOICE): always
+	@mkdir -p $(@D)
+	@echo '$(CUDA)' | cmp -s - $@ || echo '$(CUDA)' >$@
+$(call objects,$(wildcard runtime/cuda/*.c)) $(BUILD)/obj/runtime/cuda/kernel.ptx \
+	$(BUILD)/obj/examples/cuda/train.o: $(CUDA_CHOICE)
 
 # As PTX, which the driver compiles for whichever GPU it has.
 NVCC = $(CUDA)/bin/nvcc -I. -Iruntime/include $(if $(WERROR),-Werror all-warnings) -MMD -MP

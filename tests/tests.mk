@@ -2,8 +2,6 @@
 
 VENV := build/venv
 TORCH_ENV := build/torch-env
-JOBS := $(shell nproc)
-SUBMAKE = $(MAKE) --no-print-directory -j$(JOBS)
 PYTEST_FLAGS ?=
 TEST_WORKERS := $(patsubst tests/workers/%.c,$(BUILD)/tests/%,$(wildcard tests/workers/*.c))
 UNIT := $(call objects,$(wildcard tests/unit/*.c))

@@ -56,6 +56,16 @@ def test_uninstall_removes_every_file_and_dist_has_the_sources(site):
     assert "/runtime/include/accel.h\n" in listing
 
 
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
+def test_a_build_follows_the_toolkit_and_installing_keeps_its_choice(tmp_path):
+    library = tmp_path / "build/lib/libaccel.so.0"
+    for choice in (["CUDA="], [], ["CUDA="]):
+        make(ROOT, f"BUILD={tmp_path}/build", *choice, library)
+        assert (b"libnccl" in library.read_bytes()) == (not choice)
+    make(ROOT, f"BUILD={tmp_path}/build", "install", f"PREFIX={tmp_path}/usr")
+    assert b"libnccl" not in (tmp_path / "usr/lib/libaccel.so.0").read_bytes()
+
+
 def test_a_program_builds_through_pkg_config_and_trains(shell):
     assert shell(TRAIN).startswith("[rank 0] 49.50\n49.50\n")
 
