@@ -8,16 +8,25 @@
 
 #include "config/base/clock.h"
 #include "launcher/ctl/ctl.h"
+#include "launcher/ctl/history.h"
 #include "launcher/mailbox/mailbox.h"
+#include "runtime/checkpoint/run_folder.h"
 
 /* Long enough for the caches of a network file system. */
 #define PATIENCE_NS (75 * NS_PER_S)
+enum { TRIES_FOR_MAILBOX = 50 };
 
 bool client_job_runs(const char *folder) {
-    int fd = open(path_join(folder, "accel.lock").text, O_RDONLY | O_CLOEXEC);
+    int fd = open(path_join(folder, LOCK_FILE).text, O_RDONLY | O_CLOEXEC);
     bool held = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
     close_fd(&fd);
-    return held;
+    if (!held || errno == EWOULDBLOCK)
+        return held;
+    /* Where nothing can be locked, a job runs until it has recorded its verdict. */
+    json_t *last = history_last_words(folder);
+    bool ended = json_is_integer(json_object_get(last, "status"));
+    json_decref(last);
+    return !ended;
 }
 
 void client_pause(void) {
@@ -39,6 +48,16 @@ static json_t *await_answer(const char *folder, const char *path, const sigset_t
     return answer;
 }
 
+/* A launcher makes its mailbox just after it has taken the lock, and removes it just before. */
+static int post(const char *folder, const char *control, const char *name, const char *request) {
+    for (int tries = 1; mailbox_put(control, name, ".ask", request) < 0; tries++) {
+        if (errno != ENOENT || tries == TRIES_FOR_MAILBOX || !client_job_runs(folder))
+            return -1;
+        client_pause();
+    }
+    return 0;
+}
+
 /* A request that is given up must not be carried out later, so Ctrl-C waits for its removal. */
 static json_t *exchange(const char *folder, const char *request, struct fault *fault) {
     struct path control = path_join(folder, CONTROL_FOLDER);
@@ -50,7 +69,7 @@ static json_t *exchange(const char *folder, const char *request, struct fault *f
     sigaddset(&stops, SIGTERM);
     sigprocmask(SIG_BLOCK, &stops, &before);
     json_t *answer = NULL;
-    if (mailbox_put(control.text, name, ".ask", request) < 0)
+    if (post(folder, control.text, name, request) < 0)
         fault_set(fault, "%s",
                   errno == EACCES   ? "only the job's owner can ask it anything"
                   : errno == ENOENT ? "the program runs without accel-launch"
@@ -70,7 +89,7 @@ json_t *client_ask(const char *folder, const char *request, bool quiet) {
     if (answer && !json_object_get(answer, "error"))
         return answer;
     if (answer)
-        complain("cannot %s: %s", request, text_at(answer, "error"));
+        complain("\"%s\" is refused: %s", request, text_at(answer, "error"));
     else if (client_job_runs(folder))
         complain("cannot reach the job in %s: %s", folder, fault.text);
     else if (!quiet)

@@ -8,6 +8,7 @@
 #include "config/base/files.h"
 #include "config/base/number.h"
 #include "launcher/ctl/ctl.h"
+#include "runtime/checkpoint/run_folder.h"
 
 struct lines {
     FILE *file;
@@ -142,7 +143,7 @@ void history_read(struct history *history, const char *folder) {
     read_metrics(history);
     read_timings(history);
     json_t *line;
-    for (struct lines lines = lines_of(folder, "events.jsonl"); (line = next_object(&lines));)
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = next_object(&lines));)
         if (is_event(line, "failure") || is_event(line, "warning"))
             json_array_append(is_event(line, "failure") ? history->failures : history->warnings,
                               line);
@@ -158,7 +159,7 @@ json_t *history_last_words(const char *folder) {
     json_t *status =
                json_pack("{ss sn sn s[]}", "state", "not running", "status", "saved_step", "ranks"),
            *line;
-    for (struct lines lines = lines_of(folder, "events.jsonl"); (line = next_object(&lines));) {
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = next_object(&lines));) {
         if (is_event(line, "start"))
             json_object_set_new(status, "status", json_null());
         if (is_event(line, "verdict")) {
@@ -168,7 +169,7 @@ json_t *history_last_words(const char *folder) {
     }
     char name[64] = "";
     int64_t step = 0;
-    if (readlink(path_join(folder, "checkpoints/latest").text, name, sizeof name - 1) > 0 &&
+    if (readlink(path_join(folder, LATEST_LINK).text, name, sizeof name - 1) > 0 &&
         number_parse_count(name + strlen("step-"), &step))
         json_object_set_new(status, "saved_step", json_integer(step));
     return status;
@@ -176,7 +177,7 @@ json_t *history_last_words(const char *folder) {
 
 size_t history_failed_saves(const char *folder) {
     size_t count = 0;
-    for (struct lines lines = lines_of(folder, "events.jsonl"); next_line(&lines);)
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); next_line(&lines);)
         count += strstr(lines.text, " was not saved: ") != NULL;
     return count;
 }

@@ -124,9 +124,14 @@ int ctl_resize(const struct wish *wish) {
     char *request = format_text("resize %s", wish->number);
     json_t *status = client_ask(wish->folders[0], request, false);
     free(request);
-    double wanted = strtod(wish->number, NULL);
+    double wanted = strtod(wish->number, NULL), asked_in = number_at(status, "attempt");
     while (status && (number_at(status, "workers") != wanted || number_at(status, "step") == 0)) {
+        double workers = number_at(status, "workers"), attempt = number_at(status, "attempt");
         json_decref(status);
+        if (attempt > asked_in && workers > 0 && workers != wanted) {
+            complain("a later resize, to %.0f, has taken the place of this one", workers);
+            return EXIT_FAILURE;
+        }
         status = client_ask(wish->folders[0], "status", false);
     }
     if (status)

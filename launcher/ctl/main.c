@@ -49,7 +49,7 @@ static int print_help(void) {
 }
 
 static bool is_run_folder(const char *folder, struct stat *lock) {
-    return stat(path_join(folder, "accel.lock").text, lock) == 0 ||
+    return stat(path_join(folder, LOCK_FILE).text, lock) == 0 ||
            stat(path_join(folder, "checkpoints").text, lock) == 0;
 }
 

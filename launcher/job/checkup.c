@@ -55,11 +55,13 @@ static struct sample take_sample(const struct job *job, int rank) {
 
 /* Returns whether something outside the program holds the rank up. */
 static bool look_closer(struct job *job, int rank, bool at_process) {
-    const struct worker *worker = &job->attempt.workers[rank];
+    const struct sample *sample = &job->attempt.samples[rank];
     bool excused = false;
-    for (int which = 0; which < STREAM_COUNT; which++)
-        excused |=
-            worker->streams[which].paused || stream_at_debugger_prompt(&worker->streams[which]);
+    for (int which = 0; which < STREAM_COUNT; which++) {
+        struct stream *stream = &job->attempt.workers[rank].streams[which];
+        stream_note_work(stream, sample->micro_batches + sample->steps_here);
+        excused |= stream->paused || stream_at_debugger_prompt(stream);
+    }
     pid_t pid = at_process ? attempt_main_process(job, rank, 0) : 0;
     if (pid > 0) {
         struct process_status status = inspect_status(pid);

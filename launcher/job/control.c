@@ -2,6 +2,7 @@
  * may be on a slow server. */
 #include <signal.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/base/number.h"
 #include "config/base/words.h"
@@ -24,6 +25,9 @@ struct control {
     char *answer;   /* to be written */
     int stacks_due; /* machines */
     int64_t stacks_deadline_ns;
+    bool owes_save;
+    uint64_t step_to_save; /* or a later one */
+    int asked_attempt;
 };
 
 static void on_change(uv_fs_event_t *watch, const char *name, int events, int status) {
@@ -57,6 +61,7 @@ void control_close(struct job *job) {
 
 void control_free(struct job *job) {
     if (job->control) {
+        rmdir(job->control->folder.text); /* unless an answer has yet to be fetched */
         buffer_free(&job->control->request);
         buffer_free(&job->control->stacks);
         free(job->control->answer);
@@ -159,6 +164,27 @@ static int resize(struct job *job, const char *number, struct fault *fault) {
                                                             : job_resize(job, (int)workers, fault);
 }
 
+static bool is_training(const struct job *job) {
+    return job->attempt.board && page_get(attempt_page(&job->attempt, 0)->stage) == STAGE_TRAINING;
+}
+
+static void ask_to_save(struct job *job) {
+    atomic_fetch_add(&job->attempt.board->save_requests, 1);
+    job->control->step_to_save = page_get(attempt_page(&job->attempt, 0)->step);
+    job->control->owes_save = true;
+    job->control->asked_attempt = job->attempt_number;
+}
+
+/* A request is lost with the attempt that it was made of. */
+static void renew_save(struct job *job) {
+    struct control *control = job->control;
+    if (job->has_checkpoint && job->saved_step >= control->step_to_save)
+        control->owes_save = false;
+    if (control->owes_save && control->asked_attempt != job->attempt_number && is_training(job) &&
+        page_get(attempt_page(&job->attempt, 0)->step) >= control->step_to_save)
+        ask_to_save(job);
+}
+
 static int obey(struct job *job, const char *request, struct fault *fault) {
     if (strcmp(request, "status") == 0)
         return 0;
@@ -169,13 +195,13 @@ static int obey(struct job *job, const char *request, struct fault *fault) {
     }
     if (!supervisor_is_calm(&job->supervisor))
         return fail(fault, "the job is starting or stopping its workers; try again");
-    if (!job->attempt.board || page_get(attempt_page(&job->attempt, 0)->stage) != STAGE_TRAINING)
+    if (!is_training(job))
         return fail(fault, "the program is not in the runtime's training loop");
     if (starts_with(request, "resize "))
         return resize(job, request + strlen("resize "), fault);
     if (strcmp(request, "save") != 0)
         return fail(fault, "the job's accel " ACCEL_RELEASE " does not know that request");
-    atomic_fetch_add(&job->attempt.board->save_requests, 1);
+    ask_to_save(job);
     return 0;
 }
 
@@ -188,7 +214,9 @@ static void on_exchanged(uv_work_t *work, int status) {
     control->busy = control->has_request;
     if (!control->has_request || job->status >= 0)
         return;
-    if (strcmp(request, "stacks") == 0 && supervisor_is_calm(&job->supervisor))
+    bool is_sound =
+        job->supervisor.phase == SUPERVISING && job->supervisor.cause.kind == CAUSE_NONE;
+    if (strcmp(request, "stacks") == 0 && is_sound)
         ask_for_stacks(job);
     else if (obey(job, request, &fault) < 0)
         answer(job, json_pack("{ss}", "error", fault.text));
@@ -198,10 +226,13 @@ static void on_exchanged(uv_work_t *work, int status) {
 
 void control_tick(struct job *job) {
     struct control *control = job->control;
-    if (control && !control->busy && job_now(job) >= control->next_look_ns) {
+    if (!control)
+        return;
+    renew_save(job);
+    if (!control->busy && job_now(job) >= control->next_look_ns) {
         control->next_look_ns = job_now(job) + POLL_NS;
         go_to_mailbox(job);
-    } else if (control && control->stacks_due > 0 && job_now(job) > control->stacks_deadline_ns) {
+    } else if (control->stacks_due > 0 && job_now(job) > control->stacks_deadline_ns) {
         answer_with_stacks(job);
     }
 }

@@ -285,9 +285,8 @@ static void begin(struct job *job) {
     struct supervisor_policy policy = policy_of(job->settings, job->plan->workers);
     policy.gathers = job->coordinator != NULL;
     policy.warning_signal = signals_warning(job);
-    policy.resumes =
-        job->default_folder.text[0] &&
-        access(path_join(job->default_folder.text, "checkpoints/latest").text, F_OK) == 0;
+    policy.resumes = job->default_folder.text[0] &&
+                     access(path_join(job->default_folder.text, LATEST_LINK).text, F_OK) == 0;
     uv_timer_start(&job->tick, on_tick, TICK_MS, TICK_MS);
     nodes_tick(job);
     if (job->following)

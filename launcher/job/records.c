@@ -114,7 +114,7 @@ int records_open_folder(struct job *job, struct fault *fault) {
     struct fault warning;
     if (run_folder_open(&job->folder, name, &warning, fault) < 0)
         return -1;
-    if ((job->events_fd = open_for_lines(job, "events.jsonl", fault)) < 0 ||
+    if ((job->events_fd = open_for_lines(job, EVENTS_FILE, fault)) < 0 ||
         (job->timings_fd = open_for_lines(job, "timings.jsonl", fault)) < 0) {
         run_folder_close(&job->folder);
         return -1;

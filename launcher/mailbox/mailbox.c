@@ -58,6 +58,8 @@ bool mailbox_take(const char *folder, char name[64], struct buffer *request) {
 int mailbox_put(const char *folder, const char *name, const char *suffix, const char *text) {
     struct path draft = mailbox_path(folder, name, ".draft");
     int fd = open(draft.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    if (fd >= 0) /* whatever the umask, since root may be asking another user's job */
+        fchmod(fd, 0644);
     int result = fd < 0 ? -1 : file_write_all(fd, text, strlen(text));
     close_fd(&fd);
     return result < 0 ? -1 : rename(draft.text, mailbox_path(folder, name, suffix).text);

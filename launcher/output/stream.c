@@ -24,6 +24,7 @@ static void write_scratch(struct stream *stream) {
 
 static void take_in(struct stream *stream, const char *data, size_t size) {
     stream->idle = false;
+    stream->first_work = stream->last_work = 0;
     stream->console->bytes_read += size;
     size_t kept = min_u64(size, TAIL_BYTES);
     if (stream->tail.size > TAIL_BYTES || kept < size) /* never with a gap in it */
@@ -107,7 +108,15 @@ void stream_tick(struct stream *stream, bool has_stdin) {
     stream->idle = true;
 }
 
+void stream_note_work(struct stream *stream, uint64_t work) {
+    stream->last_work = work + 1;
+    if (stream->first_work == 0)
+        stream->first_work = stream->last_work;
+}
+
 bool stream_at_debugger_prompt(const struct stream *stream) {
+    if (stream->last_work != stream->first_work)
+        return false;
     const char *end =
         buffer_text(&stream->tail) + stream->tail.size - min_u64(stream->tail.size, 8);
     return ends_with(end, "(Pdb) ") || ends_with(end, "ipdb> ") || ends_with(end, "(gdb) ");

@@ -15,7 +15,8 @@ struct stream {
     struct buffer tail; /* at least the last TAIL_BYTES */
     int log_fd;
     bool paused;
-    bool idle; /* nothing has come since the last stream_tick */
+    bool idle;                      /* nothing has come since the last stream_tick */
+    uint64_t first_work, last_work; /* as noted since the last output, plus 1 */
 };
 
 /* `rank` is -1 for a lone worker, who gets no label. Takes `fd` over. */
@@ -27,6 +28,8 @@ void stream_log_to(struct stream *stream, int fd);
 void stream_resume(struct stream *stream);
 /* Shows an unfinished line that has been waiting, if somebody may need to answer it. */
 void stream_tick(struct stream *stream, bool has_stdin);
+/* `work` grows as the worker trains, which shows that a prompt has been answered. */
+void stream_note_work(struct stream *stream, uint64_t work);
 bool stream_at_debugger_prompt(const struct stream *stream);
 
 /* Takes in what the pipe holds now. */

@@ -188,9 +188,9 @@ static void on_exited(struct supervisor *s, struct event event, int64_t now) {
             s->cause = (struct cause){CAUSE_EXITED, event.rank, event.code};
     } else if (event.kind == EVENT_EXITED_FOR_PEER && s->linked == 0) {
         await_culprit(s, event, now);
-    } else if (event.code != 0 && !(s->paused && event.code == EXIT_PREEMPTED)) {
+    } else if (event.code != 0 && !(s->paused && (event.code == EXIT_PREEMPTED || rank->killed))) {
         lose_worker(s, CAUSE_EXITED, event.rank, event.code, now);
-    } else if (rank->link == LINKED) {
+    } else if (rank->link == LINKED && !(s->paused && rank->killed)) {
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
     }
 }
@@ -200,6 +200,9 @@ static void on_left(struct supervisor *s, struct event event, int64_t now) {
     s->highest_step = max_u64(s->highest_step, event.step);
     if (s->rescue == RESCUING && event.rank == s->rescuer)
         s->rescue = AWAITING_OFFERS;
+    /* No rank ends its loop before the pause is saved. */
+    if (s->paused && event.code == STAGE_ENDED && s->rescue == NO_RESCUE)
+        s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
     if (event.code == STAGE_TRAINING || (s->stop_signal && event.code == STAGE_OPENED))
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
 }
@@ -309,6 +312,7 @@ static void on_swept(struct supervisor *s, int64_t now) {
     s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
     if (failed && !s->final)
         s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
+    s->restarts.best_step = max_u64(s->restarts.best_step, s->highest_step);
     act(s, ACTION_REPORT, -1, 0);
     if (s->decision.outcome == RESTART_GRANTED) {
         s->phase = BACKING_OFF;

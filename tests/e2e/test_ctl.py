@@ -5,13 +5,14 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from html.parser import HTMLParser
 
 import pytest
 
-from e2e.saved_runs import ENDLESS
-from e2e.scripted import go, pids, script
-from harness import json_lines
+from e2e.saved_runs import ENDLESS, MISHAP
+from e2e.scripted import ENDLESS_GRACE, go, pids, script
+from harness import json_lines, process_state
 
 
 @pytest.fixture
@@ -80,6 +81,77 @@ def test_a_resize_that_cannot_work_is_refused_and_the_job_goes_on(run, ctl):
     job.finish()
 
 
+def test_a_failure_right_after_a_resize_is_restarted(run, ctl):
+    job = run.start("at=compute:0:5:hold", "at=compute:2:6:kill")
+    run.await_hold(job, 5, 0)
+    resizing = ctl("resize", 3, "run")
+    job.says("resizing")
+    run.release(5)
+    run.ends_unbroken(job)
+    assert "rank 2" in job.err
+    resizing.finish(None)
+
+
+def test_a_resize_does_not_wait_for_ever_for_a_wrapper(run, ctl):
+    wrapper = ["sh", "-c", '"$@" || exec sleep 600', "sh"]
+    job = run.start("trace=1", wrapper=wrapper, training__steps=ENDLESS, supervisor__grace="0.2s")
+    run.await_progress(job, 6)
+    ctl("resize", 3, "run").finish()
+    assert "the grace of 0.2 s ran out" in job.err
+    assert status(ctl)["restarts"] == 0
+
+
+def test_a_resize_that_a_later_one_replaces_says_so(run, ctl):
+    job = run.start("at=compute:0:5:hold", "compute=1", training__steps=ENDLESS)
+    run.await_hold(job, 5, 0)
+    first = ctl("resize", 3, "run")
+    job.says("to 3 workers")
+    second = ctl("resize", 4, "run")
+    job.says("to 4 workers")
+    run.release(5)
+    second.finish()
+    assert "a later resize" in first.finish(1).err
+
+
+def test_a_save_that_a_crash_overtakes_is_made_by_the_next_attempt(run, ctl):
+    job = run.start("at=compute:0:5:hold", "at=sync:0:5:kill", n=1, training__steps=ENDLESS)
+    run.await_hold(job, 5, 0)
+    job.send(signal.SIGSTOP)
+    job.until(lambda: process_state(job.pid) == "T")
+    saving = ctl("save", "run")
+    (letter,) = saving.until(lambda: list(run.path.glob("control/*.ask")))
+    job.send(signal.SIGCONT)
+    job.until(lambda: not letter.exists())
+    status(ctl)  # requests are served in turn
+    run.release(5)
+    saving.finish()
+    assert run.latest() >= 4
+
+
+def test_stacks_show_why_a_worker_will_not_stop(run, ctl):
+    job = run.start("at=compute:1:5:hold", supervisor__grace=ENDLESS_GRACE[1])
+    run.await_hold(job, 5, 1)
+    job.send(signal.SIGTERM)
+    job.says("stopping")
+    assert "mishap.h" in ctl("stacks", "run").finish().out
+
+
+def test_it_works_on_a_file_system_without_locks(run, training, ctl, tmp_path):
+    source = "#include <errno.h>\nint flock(int fd, int how) { errno = ENOSYS; return -1; }"
+    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "lockless.so"]
+    subprocess.run(compile_it, input=source, text=True, check=True)
+    env = {"LD_PRELOAD": "./lockless.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    assert "run: running" in ctl("status", "run", env=env).finish().out
+    assert "not running" in ctl("stop", "run", env=env).finish().out
+
+
+def test_a_run_that_goes_on_without_the_launcher_is_known_as_such(run, start, ctl):
+    run.stop_at(4)
+    job = start(MISHAP, "at=compute:0:6:hold", env={"ACCEL_LAUNCH_RUN_DIR": "run"})
+    run.await_hold(job, 6, 0)
+    assert "runs without accel-launch" in ctl("status", "run").finish(1).err
+
+
 def test_only_the_owner_can_ask(run, training, ctl):
     control = run.path / "control"
     assert control.stat().st_mode & 0o777 == 0o700
@@ -93,8 +165,9 @@ def test_only_the_owner_can_ask(run, training, ctl):
 
 def test_a_request_that_is_given_up_is_not_carried_out_later(run, training, ctl):
     training.send(signal.SIGSTOP)
-    asking = ctl("stop", "run")
-    asking.until(lambda: list(run.path.glob("control/*.ask")))
+    asking = ctl("stop", "run", umask=0o077)
+    (letter,) = asking.until(lambda: list(run.path.glob("control/*.ask")))
+    assert letter.stat().st_mode & 0o004  # or the job could not read one of root's
     asking.send(signal.SIGTERM)
     asking.finish(-signal.SIGTERM)
     training.send(signal.SIGCONT)

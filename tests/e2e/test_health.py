@@ -129,6 +129,13 @@ def test_a_debugger_s_prompt_pauses_the_timeout(launch):
     assert "root cause" not in job.finish(0).err
 
 
+def test_it_no_longer_does_once_training_has_gone_on(run):
+    wrapper = ["sh", "-c", 'printf "(Pdb) "; exec "$@"', "sh"]
+    script = ["compute=20", "at=compute:0:25:hold"]
+    limits = {"supervisor__hang_timeout": 2, "supervisor__max_restarts": 0}
+    run.start(*script, n=1, wrapper=wrapper, **limits).finish(124)
+
+
 def test_time_spent_suspended_is_no_hang(launch):
     # In a group of its own but our session: the kernel would not suspend an orphaned group.
     group = {"start_new_session": False, "preexec_fn": os.setpgrp}
