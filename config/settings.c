@@ -199,3 +199,10 @@ int settings_unpack(struct settings *settings, const char *data, size_t size, st
     }
     return 0;
 }
+
+const char *settings_variable(const struct settings *settings, const char *name) {
+    for (size_t i = 0; i < settings->variable_count; i++)
+        if (strcmp(settings->variables[i].name, name) == 0)
+            return settings->variables[i].setting.value.text;
+    return NULL;
+}

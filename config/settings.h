@@ -75,3 +75,5 @@ struct citation {
     char text[320];
 };
 struct citation settings_cite(const struct settings *settings, enum setting_id id);
+/* Its value in [env], or NULL. */
+const char *settings_variable(const struct settings *settings, const char *name);

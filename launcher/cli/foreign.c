@@ -62,7 +62,7 @@ static int set_port(const struct flag_use *use, const char *port) {
     return flag_set(use, "launch.master_port", strcmp(port, "0") == 0 ? "auto" : port);
 }
 
-static int set_main_port(const struct flag_use *use) {
+int flag_set_port(const struct flag_use *use) {
     return set_port(use, use->value);
 }
 
@@ -142,7 +142,7 @@ const struct flag foreign_flags[] = {
      .help = "`launch.master_addr`."},
     {"local-addr", 0, "HOST", already_so,
      .help = "Not needed: no machine's own name is ever looked up."},
-    {"main-process-port", 0, "PORT", set_main_port, .help = "`launch.master_port`; 0 is `auto`."},
+    {"main-process-port", 0, "PORT", flag_set_port, .help = "`launch.master_port`; 0 is `auto`."},
     {"rdzv-endpoint", 0, "HOST:PORT", set_endpoint,
      .help = "`launch.master_addr` and `launch.master_port`."},
     {"rdzv-backend", 0, "NAME", already_so, .choices = " c10d static ",

@@ -87,6 +87,8 @@ static bool find_flag(const char *name, char letter, struct flag *found, struct 
             continue;
         *found =
             (struct flag){spec->flag, 0, spec->placeholder, flag_set_target, .target = spec->name};
+        if (id == LAUNCH_MASTER_PORT)
+            found->apply = flag_set_port;
         if (letter ? letter == 'n' && id == LAUNCH_WORKERS : same_name(name, spec->flag))
             return true;
         suggestion_consider(near, spec->flag);

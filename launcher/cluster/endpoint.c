@@ -42,11 +42,11 @@ bool endpoint_is_loopback(const struct endpoint *endpoint) {
            strcmp(endpoint->host, "localhost") == 0;
 }
 
-enum locality endpoint_locality(const struct endpoint *endpoint) {
+bool endpoint_is_here(const struct endpoint *endpoint) {
     struct addrinfo *found = NULL;
     if (getaddrinfo(endpoint->host, NULL, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found) !=
         0)
-        return HOST_IS_UNKNOWN;
+        return false;
     bool here = false;
     for (const struct addrinfo *next = found; next && !here; next = next->ai_next) {
         int fd = socket(next->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -54,7 +54,7 @@ enum locality endpoint_locality(const struct endpoint *endpoint) {
         close_fd(&fd);
     }
     freeaddrinfo(found);
-    return here ? HOST_IS_HERE : HOST_IS_ELSEWHERE;
+    return here;
 }
 
 static int listen_on(union address *address) {

@@ -15,9 +15,7 @@ int endpoint_parse(const char *text, int default_port, struct endpoint *endpoint
 /* By its spelling: a machine's own name may resolve to loopback and still be reached from outside.
  */
 bool endpoint_is_loopback(const struct endpoint *endpoint);
-
-enum locality { HOST_IS_HERE, HOST_IS_ELSEWHERE, HOST_IS_UNKNOWN };
-enum locality endpoint_locality(const struct endpoint *endpoint);
+bool endpoint_is_here(const struct endpoint *endpoint);
 
 /* Listens on every address, or only on loopback if that is the host. Port 0 is replaced by a free
  * one. Returns a descriptor, or -1 with errno set. */

@@ -57,8 +57,8 @@ static void become_follower(struct job *job, const struct buffer *token, struct 
 static int take_role(struct job *job, const struct buffer *token, struct fault *fault) {
     const struct placement *placement = &job->plan->placement;
     bool by_hand = placement->starter == STARTED_BY_HAND;
-    bool named_here = by_hand && placement->node_rank <= 0 &&
-                      endpoint_locality(&placement->rendezvous) == HOST_IS_HERE;
+    bool named_here =
+        by_hand && placement->node_rank <= 0 && endpoint_is_here(&placement->rendezvous);
     struct endpoint endpoint = placement->rendezvous;
     int fd = -1;
     if (placement->node_rank == 0 || named_here) {

@@ -21,25 +21,18 @@ void hardware_detect(struct hardware *hardware) {
     gethostname(hardware->host, sizeof hardware->host - 1);
 }
 
-static const char *workers_variable(const struct settings *settings, const char *name) {
-    for (size_t i = 0; i < settings->variable_count; i++)
-        if (strcmp(settings->variables[i].name, name) == 0)
-            return settings->variables[i].setting.value.text;
-    return NULL;
-}
-
 const char *hardware_gpu_list(const struct hardware *hardware, const struct settings *settings) {
     if (settings_is(settings, LAUNCH_GPUS, "none"))
         return "";
     if (!settings_is(settings, LAUNCH_GPUS, "all"))
         return settings_text(settings, LAUNCH_GPUS);
-    const char *list = workers_variable(settings, "CUDA_VISIBLE_DEVICES");
+    const char *list = settings_variable(settings, "CUDA_VISIBLE_DEVICES");
     return list ? list : hardware->visible_devices;
 }
 
 int hardware_find_gpus(const struct hardware *hardware, const struct settings *settings,
                        struct cards *cards, struct fault *fault) {
-    const char *order = workers_variable(settings, "CUDA_DEVICE_ORDER");
+    const char *order = settings_variable(settings, "CUDA_DEVICE_ORDER");
     order = order ? order : getenv("CUDA_DEVICE_ORDER");
     bool named = settings_has_number(settings, LAUNCH_GPUS);
     if (cards_find(cards, hardware_gpu_list(hardware, settings), named,

@@ -26,11 +26,8 @@ static bool is_same_file(const char *a, const char *b) {
 
 /* The PATH that the workers get. */
 static const char *search_folders(const struct settings *settings) {
-    for (size_t i = 0; i < settings->variable_count; i++)
-        if (strcmp(settings->variables[i].name, "PATH") == 0)
-            return settings->variables[i].setting.value.text;
-    const char *inherited = getenv("PATH");
-    return inherited ? inherited : "/usr/local/bin:/usr/bin:/bin";
+    const char *given = settings_variable(settings, "PATH"), *inherited = getenv("PATH");
+    return given ? given : inherited ? inherited : "/usr/local/bin:/usr/bin:/bin";
 }
 
 /* The first folder that has any of `names` wins, so an active environment's Python does. */

@@ -10,6 +10,7 @@
 #include "config/sources.h"
 #include "launcher/plan/plan.h"
 #include "launcher/wizard/wizard.h"
+#include "runtime/checkpoint/run_folder.h"
 
 int config_resolve(struct settings *settings, const char *file, struct fault *fault) {
     struct fault warning = {""};
@@ -135,13 +136,15 @@ int config_test(const struct call *call, struct fault *fault) {
         return fail(fault, "cannot make a folder here: %s", strerror(errno));
     setenv("ACCEL_SCHEDULER_KIND", "constant", 1);
     int status = run_self_test(call, folder, "--set=training.steps=2", fault);
-    if (status == 0)
+    /* Not after --dry-run or --help. */
+    bool has_run = access(path_join(folder, LATEST_LINK).text, F_OK) == 0;
+    if (status == 0 && has_run)
         status = run_self_test(call, folder, "--set=training.steps=4", fault);
     if (status == 0 || rmdir(folder) == 0)
         folder_remove(folder);
     else
         complain("the test failed; its records are in %s", folder);
-    if (status == 0)
+    if (status == 0 && has_run)
         puts("The workers start, their sums are right, and a checkpoint comes back whole.");
     return status;
 }

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "config/base/number.h"
 #include "launcher/cli/request.h"
 #include "launcher/plan/program.h"
 #include "launcher/wizard/wizard.h"
@@ -29,12 +30,25 @@ static bool gives(char *const *options, int count, const char *prefix) {
     return false;
 }
 
+/* 0 unless an option ends in it, as --gres=gpu:a100:8 does. */
+static int gpus_in(char *const *options, int count) {
+    for (int i = 0; i < count; i++) {
+        const char *option = options[i], *colon = strrchr(option, ':');
+        int64_t gpus = 0;
+        if ((starts_with(option, "--gpus-per-node=") || starts_with(option, "--gres=gpu")) &&
+            !strchr(option, ',') &&
+            number_parse_count((colon ? colon : strchr(option, '=')) + 1, &gpus))
+            return (int)min_u64((uint64_t)gpus, MOST_WORKERS);
+    }
+    return 0;
+}
+
 static void add_resources(struct buffer *script, const struct settings *settings,
                           char *const *options, int count) {
     int gpus = (int)settings_count(settings, SLURM_GPUS_PER_NODE),
         workers = (int)settings_count(settings, LAUNCH_WORKERS);
-    bool by_cluster = settings->of[SLURM_NODES].layer == LAYER_DEFAULT &&
-                      settings->of[CLUSTER_NODES].layer != LAYER_DEFAULT;
+    bool by_cluster = settings->of[CLUSTER_NODES].layer > settings->of[SLURM_NODES].layer &&
+                      !settings_is(settings, CLUSTER_NODES, "auto");
     const char *nodes = settings_text(settings, by_cluster ? CLUSTER_NODES : SLURM_NODES);
     if (!gives(options, count, "--nodes"))
         buffer_printf(script, "#SBATCH --nodes=%s\n",
@@ -42,6 +56,7 @@ static void add_resources(struct buffer *script, const struct settings *settings
     buffer_puts(script, "#SBATCH --ntasks-per-node=1\n");
     if (gpus > 0 && !gives(options, count, "--gres") && !gives(options, count, "--gpus"))
         buffer_printf(script, "#SBATCH --gres=gpu:%d\n", gpus);
+    gpus = gpus_in(options, count) > 0 ? gpus_in(options, count) : gpus;
     if (!gives(options, count, "--cpus-per-"))
         buffer_printf(script, "#SBATCH --cpus-per-task=%d\n",
                       workers > 0 ? workers
@@ -73,21 +88,26 @@ static void add_command(struct buffer *script, const struct settings *settings, 
     buffer_puts(script, "\n");
 }
 
-/* The launcher's flags bear on what must be reserved. */
-static int apply_flags(struct settings *settings, char *const *words, int count,
-                       struct fault *fault) {
+/* The launcher's flags bear on what must be reserved. A file among them is theirs to pass on. */
+static int resolve(struct settings *settings, const char *file, char *const *words, int count,
+                   struct fault *fault) {
     char **argv = allocate((size_t)count + 2, sizeof *argv);
     argv[0] = "accel-launch";
     memcpy((void *)(argv + 1), (const void *)words, (size_t)count * sizeof *argv);
     struct hardware hardware;
     struct request request;
     hardware_detect(&hardware);
-    int result = request_parse(&request, count + 1, argv, &hardware, fault) < 0
-                     ? -1
-                     : settings_merge(settings, &request.settings, fault);
+    bool sound =
+        request_parse(&request, count + 1, argv, &hardware, fault) == 0 &&
+        config_resolve(settings, request.config_file ? request.config_file : file, fault) == 0 &&
+        settings_merge(settings, &request.settings, fault) == 0;
+    if (sound && request.config_file) {
+        free(settings->file);
+        settings->file = NULL;
+    }
     settings_free(&request.settings);
     free((void *)argv);
-    return result;
+    return sound ? 0 : -1;
 }
 
 int config_sbatch(const struct call *call, struct fault *fault) {
@@ -96,14 +116,14 @@ int config_sbatch(const struct call *call, struct fault *fault) {
            call->words[options][2])
         options++;
     int first = options + (options < call->count && strcmp(call->words[options], "--") == 0);
-    struct settings settings;
+    struct settings settings = {0};
     struct buffer script = {0};
-    int result = config_resolve(&settings, call->file, fault);
-    if (result == 0 && (first == call->count || (first == options && *call->words[first] == '-')))
+    int result = 0;
+    if (first == call->count || (first == options && *call->words[first] == '-'))
         result = fail(fault, "usage: accel-config sbatch [--OPTION=VALUE...] [-- LAUNCHER_OPTIONS] "
                              "PROGRAM [ARGS...]");
     if (result == 0)
-        result = apply_flags(&settings, call->words + first, call->count - first, fault);
+        result = resolve(&settings, call->file, call->words + first, call->count - first, fault);
     if (result == 0 &&
         (settings_has(&settings, CLUSTER_HOSTS) || settings_has(&settings, CLUSTER_RENDEZVOUS)))
         result = fail(fault, "Slurm chooses the machines, so remove %s",

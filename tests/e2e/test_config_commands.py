@@ -172,6 +172,28 @@ def test_the_batch_script_reserves_what_the_file_and_the_flags_ask_for(config, t
         assert f"#SBATCH --{option}\n" in script
 
 
+@pytest.mark.parametrize(
+    ("text", "words", "options"),
+    [
+        ("[slurm]\nnodes = 1", "-- --nodes 4", ["nodes=4"]),
+        ("", "-- -c big.ini", ["nodes=4", "gres=gpu:8", "cpus-per-task=8"]),
+        ("", "--gpus-per-node=a100:8", ["cpus-per-task=8"]),
+        ("", "--gres=gpu:2", ["cpus-per-task=2"]),
+        ("[cluster]\nnodes = auto", "", ["nodes=1"]),
+    ],
+)
+def test_it_does_so_wherever_the_numbers_come_from(config, tmp_path, text, words, options):
+    (tmp_path / "accel.ini").write_text(text)
+    (tmp_path / "big.ini").write_text("[slurm]\nnodes = 4\ngpus_per_node = 8\n")
+    script = config("sbatch", *words.split(), "true").finish().out
+    assert all(f"#SBATCH --{option}\n" in script for option in options), script
+    assert script.count(" -c ") == 1
+
+
+def test_a_self_test_that_ran_nothing_is_no_pass(config):
+    assert "sums are right" not in config("test", "--dry-run").finish().out
+
+
 def test_set_loses_nothing_in_silence(config, tmp_path):
     (tmp_path / "accel.ini").write_text("[training]\nepochs = 3\n")
     assert "removed training.epochs = 3" in config("set", "training.steps", 5).finish().out

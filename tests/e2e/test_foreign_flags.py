@@ -51,6 +51,7 @@ def test_a_flag_reaches_the_workers(launch, spell, flags, variables):
     ("flags", "planned"),
     [
         ("--master-port 29411", "MASTER_PORT=29411"),
+        ("--master-port 0", r"master_port += auto +\(--master.port"),
         ("--main-process-port 29411", "MASTER_PORT=29411"),
         ("--rdzv-endpoint localhost:29411", "MASTER_PORT=29411 .*MASTER_ADDR=localhost"),
         ("--shutdown-timeout 7", r"supervisor.grace += 7"),
