@@ -115,6 +115,22 @@ static int publish(const struct link *link, const char *hidden, const char *path
     return 0;
 }
 
+void store_recover(const struct link *link) {
+    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
+    char name[32] = "";
+    if (access(path_join(checkpoints.text, BEING_WRITTEN).text, F_OK) < 0 ||
+        readlink(path_join(checkpoints.text, "latest").text, name, sizeof name - 1) < 0)
+        return;
+    struct path path = path_join(checkpoints.text, name), last = {""}, next;
+    for (int serial = 1; access(path.text, F_OK) < 0; serial++, last = next) {
+        snprintf(next.text, sizeof next.text, "%.4000s.old-%d", path.text, serial);
+        if (access(next.text, F_OK) < 0)
+            break;
+    }
+    if (last.text[0] && rename(last.text, path.text) == 0)
+        link_say(link, "the replacing of %s was cut short, so it is back in its place", path.text);
+}
+
 static int write_and_publish(const struct link *link, const char *checkpoints, const char *name,
                              struct snapshot *snapshot, bool replacing, struct fault *fault) {
     struct path hidden = path_join(checkpoints, BEING_WRITTEN);

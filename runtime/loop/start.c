@@ -1,6 +1,6 @@
-/* accel_start. But for adopting a rescue left aside, nothing on disk changes until every check has
- * passed, so a refused resume loses nothing. An error on one rank is shared where that is cheap, so
- * that all return the same one; otherwise the launcher ends the others' waits. */
+/* accel_start. But for bringing in a checkpoint that was left aside, nothing on disk changes until
+ * every check has passed, so a refused resume loses nothing. An error on one rank is shared where
+ * that is cheap, so that all return the same one; otherwise the launcher ends the others' waits. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +11,7 @@
 #include "runtime/checkpoint/choose.h"
 #include "runtime/checkpoint/environment.h"
 #include "runtime/checkpoint/restore.h"
+#include "runtime/checkpoint/store.h"
 #include "runtime/loop/choices.h"
 #include "runtime/loop/run.h"
 #include "runtime/loop/signals.h"
@@ -29,10 +30,11 @@ static int agree(accel_run *run, int result) {
 static int find_checkpoint(accel_run *run, struct start *start) {
     struct buffer text = {0};
     int result = 0;
-    if (run->link.rank == 0)
+    if (run->link.rank == 0) {
+        store_recover(&run->link);
         aside_adopt(&run->link);
-    if (run->link.rank == 0)
         result = choice_make(&start->choice, &run->link, &run->settings, &run->fault);
+    }
     if (result == 0 && start->choice.found &&
         manifest_encode(&start->choice.checkpoint.manifest, &text, &run->fault) < 0)
         result = ACCEL_ERROR_MEMORY;

@@ -60,16 +60,20 @@ def test_so_is_any_where_folders_cannot_be_exchanged(run):
     assert run.names() == ["latest", "step-4", "step-4.old-1"]
 
 
-def test_a_kill_anywhere_in_the_replacing_leaves_one_of_the_two(run):
+@pytest.mark.parametrize("marked", [False, True])
+def test_a_kill_anywhere_in_the_replacing_leaves_one_of_the_two(run, marked):
     def finish(*fault):
         shutil.rmtree(run.path, ignore_errors=True)
         for mark in run.folder.glob("*-0-[45]"):
             mark.unlink()
         run.stop_at(4, n=1)
         old = run.tensors(4)
+        if marked:
+            (run.checkpoints / "step-4/KEEP").touch()
         run.start(*FINISH, *fault, n=1, program=FAULTY_DISK, supervisor__max_restarts=0).finish(
             137 if fault else 0
         )
+        assert "damaged" not in run.start(n=1, training__steps=4).finish().err
         return old, run.tensors(4)
 
     old, new = finish()
