@@ -135,6 +135,8 @@ static void judge(struct job *job, bool excused_here) {
     if (attempt->health.first_step_at_ns == observation.now && start > job->longest_start_ns)
         job->longest_start_ns = start;
     report_finding(job, &finding);
+    if (attempt->samples[0].stage == STAGE_ENDED)
+        job_supervise(job, (struct event){.kind = EVENT_LOOP_ENDED});
     if (finding.kind == FOUND_HANG)
         blame_each(job, EVENT_HUNG);
     else if (finding.kind == FOUND_ABANDONMENT)

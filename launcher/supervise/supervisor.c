@@ -200,9 +200,6 @@ static void on_left(struct supervisor *s, struct event event, int64_t now) {
     s->highest_step = max_u64(s->highest_step, event.step);
     if (s->rescue == RESCUING && event.rank == s->rescuer)
         s->rescue = AWAITING_OFFERS;
-    /* No rank ends its loop before the pause is saved. */
-    if (s->paused && event.code == STAGE_ENDED && s->rescue == NO_RESCUE)
-        s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
     if (event.code == STAGE_TRAINING || (s->stop_signal && event.code == STAGE_OPENED))
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
 }
@@ -361,6 +358,10 @@ static void on_worker_event(struct supervisor *s, struct event event, int64_t no
         s->next_workers = event.kind == EVENT_RESIZE ? event.code : s->next_workers;
         if (supervisor_is_calm(s))
             act(s, ACTION_PAUSE, -1, 0);
+        break;
+    case EVENT_LOOP_ENDED:
+        if (s->paused && s->rescue == NO_RESCUE)
+            s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
         break;
     case EVENT_OFFER:
         on_offer(s, event, now);

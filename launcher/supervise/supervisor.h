@@ -39,6 +39,7 @@ enum event_kind {
     EVENT_NODE_WAITS,     /* to be taken in */
     EVENT_RESIZE,         /* code: the next attempt's workers */
     EVENT_TIMER,
+    EVENT_LOOP_ENDED, /* and so its last save is on disk */
 };
 
 struct event {
