@@ -75,6 +75,10 @@ def test_what_would_depend_on_the_workers_is_named(python):
         with raises(accel.UsageError, '"bias" was added or replaced'):
             with accel.Run(model, sgd(model), rows(12), micro_batch=4) as run:
                 train(run, model, lambda _: setattr(model, "bias", nn.Parameter(torch.ones(1))))
+        model = nn.Sequential(nn.Linear(4, 1), nn.Linear(1, 1))
+        with raises(accel.UsageError, '"1.bias" was added or replaced'):
+            with accel.Run(model, sgd(model), rows(12), micro_batch=4) as run:
+                train(run, model, lambda _: setattr(model[1], "bias", model[0].bias))
         for wrap in (torch.compile, nn.Sequential):
             with raises(accel.UsageError, "the plain model"):
                 accel.Run(wrap(nn.DataParallel(model)), sgd(model), rows(12))
@@ -93,6 +97,7 @@ FREEZING = """
     model = nn.Sequential(nn.BatchNorm1d(4), nn.Linear(4, 1))
     with accel.Run(model, Counting(model.parameters()), rows(64), micro_batch=4,
         global_batch=8) as run:
+        model.train()
         for step in run:
             if step.number == 3:
                 model[0].requires_grad_(False).eval()
@@ -108,6 +113,51 @@ def test_a_modules_mode_and_an_optimizers_own_keys_survive_a_crash(python):
     alone, job = python(FREEZING.replace("KILL", "0")), python(FREEZING.replace("KILL", "6"), n=2)
     assert digests(job) == digests(alone)
     assert resumes(job) == [5]
+
+
+def test_what_a_program_does_as_it_leaves_does_no_harm(python):
+    text = """
+        def fit(folder, steps, leave=None):
+            torch.manual_seed(0)
+            last = nn.utils.parametrizations.weight_norm(nn.Linear(4, 1))
+            model, counter = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(), last), Counter()
+            counter.state_dict = lambda: {"at": time.time_ns(), "strided": torch.ones(1, 3)[:, 0]}
+            in_folder(folder)
+            with accel.Run(model, sgd(model), rows(64), micro_batch=4, steps=steps,
+                state={"c": counter}) as run:
+                for step in run:
+                    for x, y in step:
+                        step.backward(mse_loss(model(x), y))
+                    if leave and step.number == 5:
+                        leave(model, x)
+                        break
+                    step.update()
+                    model.train(step.number < step.total)
+            return digest(model), Path(folder, "checkpoints/latest/model.safetensors").read_bytes()
+
+        short = fit("extended", 4)
+        assert fit("extended", 8) == fit("unbroken", 8)
+        assert fit("forward", 8, lambda model, x: model(x)) == short
+        strip = nn.utils.parametrize.remove_parametrizations
+        fit("stripped", 8, lambda model, x: strip(model[2], "weight"))
+        assert Path("stripped/checkpoints/step-4").exists()
+    """
+    words = python(text).finish().err
+    assert words.count("Warning") == words.count('"2.weight" is new') == 1
+
+
+def test_a_resize_does_not_wait_for_ever_for_a_program_to_close_its_run(python, ctl):
+    text = """
+        model = nn.Linear(4, 1)
+        with accel.Run(model, sgd(model), rows(8), micro_batch=2, steps=10**9) as run:
+            try:
+                train(run, model, lambda step: step.number == 1 and print("under way"))
+            finally:
+                time.sleep(600)
+    """
+    job = python(text, n=1, supervisor__grace="0.2s")
+    job.says("under way")
+    ctl("resize", 2, "run").finish()
 
 
 def test_a_step_is_not_given_up_for_a_rescue_that_would_be_refused(python):

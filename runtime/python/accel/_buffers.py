@@ -89,9 +89,15 @@ class Buffers:
         self._after_forward = [self._mark(saved.name) for saved in self.saved]
 
     def undo_forward(self) -> None:
-        """For a step that is given up. What the program has loaded since a backward pass stays."""
-        for number, (start, saved) in enumerate(zip(self._starts, self.saved, strict=True)):
-            if not self._after_forward or self._after_forward[number] == self._mark(saved.name):
+        """For a step that is given up. A module that was loaded since a backward pass stays."""
+        owners = [saved.name.rpartition(".")[0] for saved in self.saved]
+        not_loaded = {
+            owner
+            for number, (owner, saved) in enumerate(zip(owners, self.saved, strict=True))
+            if not self._after_forward or self._after_forward[number] == self._mark(saved.name)
+        }
+        for owner, start, saved in zip(owners, self._starts, self.saved, strict=True):
+            if owner in not_loaded:
                 saved.fetch().detach().copy_(start)
 
     def reset(self) -> None:

@@ -84,7 +84,12 @@ class Snapshot:
 
     def fingerprint(self) -> object:
         small = [
-            each.cpu().flatten().contiguous().view(torch.uint8).numpy().tobytes()
+            each.cpu()
+            .clone(memory_format=torch.contiguous_format)
+            .flatten()
+            .view(torch.uint8)
+            .numpy()
+            .tobytes()
             for each in self._tensors.values()
             if 0 < each.nbytes <= _LARGEST_COPIED
         ]

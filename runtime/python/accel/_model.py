@@ -1,5 +1,6 @@
 """The model's parameters, and their gradients' way to the runtime and back."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -73,14 +74,17 @@ class Model:
         return saved
 
     def refresh(self) -> None:
-        for name, parameter in self.module.named_parameters():
-            if id(parameter) in self._ids:
+        for name, parameter in self.module.named_parameters(remove_duplicate=False):
+            known = name in self._by_name
+            if self._by_name[name] is parameter if known else id(parameter) in self._ids:
                 continue
-            if not self._session.finishing or name not in self._by_name:
+            if not self._session.finishing:
                 raise UsageError(
                     f'"{name}" was added or replaced during the run, so it would be neither '
                     "trained nor saved; change its values in place"
                 )
+            if not known:
+                warnings.warn(f'"{name}" is new, so it is not saved', stacklevel=4)
             self._by_name[name] = parameter
         for saved in self._parameters:
             saved.refresh()

@@ -80,7 +80,6 @@ class Optimizer:
             for group in self._optimizer.param_groups
         ]
         self._trained = [name for name, (each, _) in self._parameters.items() if each.requires_grad]
-        self._given_modes = {name: part.training for name, part in self._parts.items()}
         register_object(session, self._prefix, self._plain_state, self._load_plain_state)
         self.refresh()
         self._hook = self._optimizer.register_step_pre_hook(self._refuse_other_steps)
@@ -131,9 +130,6 @@ class Optimizer:
         for name in plain["frozen"]:
             self._parameters[name][0].requires_grad_(False)
         self._changed_modes = plain.get("modes", {})
-        for name, training in self._changed_modes.items():
-            if name in self._parts:
-                self._parts[name].training = training
         self._optimizer.state.update(plain.get("own", {}))
 
     def _register(self, name: str, key: str) -> None:
@@ -161,13 +157,21 @@ class Optimizer:
         self._optimizer.state[parameter][key] = tensor
         self._register(name, key)
 
+    def begin_loop(self) -> None:
+        """Not sooner, since a program may call train() between `with` and its loop."""
+        self._given_modes = {name: part.training for name, part in self._parts.items()}
+        for name, training in self._changed_modes.items():
+            if name in self._parts:
+                self._parts[name].training = training
+
+    def note_modes(self) -> None:
+        self._changed_modes = {
+            name: part.training
+            for name, part in self._parts.items()
+            if part.training != self._given_modes[name]
+        }
+
     def refresh(self) -> None:
-        if not self._session.finishing:  # a break may come between eval() and train()
-            self._changed_modes = {
-                name: part.training
-                for name, part in self._parts.items()
-                if part.training != self._given_modes[name]
-            }
         for (name, key), saved in self._saved.items():
             if key not in self._optimizer.state.get(self._parameters[name][0], ()):
                 raise UsageError(f'"{saved.name}" was removed; to reset it, fill it with zeros')

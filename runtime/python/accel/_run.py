@@ -211,10 +211,17 @@ class Run:
             training.model.buffers.undo_forward()
         if self._step:
             training.model.refresh()
+            # An eval() at the very end is not meant for the steps of a longer run.
+            goes_on = not session.finishing and self._step.number != self._step.total
             for optimizer in self._optimizers:
                 optimizer.refresh()
+                if goes_on:
+                    optimizer.note_modes()
             for take_snapshot in session.at_step_end:
                 take_snapshot()
+        else:
+            for optimizer in self._optimizers:
+                optimizer.begin_loop()
         training.model.note_versions()
         training.model.drop_gradients()
         facts = session.lib.accel_next_step(session.handle)

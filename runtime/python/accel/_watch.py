@@ -21,6 +21,9 @@ class Watch:
     def begin(self) -> None:
         self._versions = {name: version_of(each) for name, each in self._parameters.items()}
         self._prints = self._prints_now()
+        for name, again in self._prints_now().items():
+            if again != self._prints[name]:  # a clock, which changes by itself
+                del self._objects[name]
 
     def end(self) -> None:
         changed = [
