@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,12 @@ from e2e.loopback import Meeting  # noqa: E402
 from e2e.saved_runs import Run  # noqa: E402
 from e2e.terminal import Terminal  # noqa: E402
 from harness import CONFIG, CTL, LAUNCHER, NEEDS_GPU, Job  # noqa: E402
+
+
+def pytest_configure():
+    """A shell that runs the tests in the background has them, and all they start, ignore INT."""
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -25,8 +25,6 @@ def alone(run, start):
         "log=1",
         *script,
         env={"ACCEL_LAUNCH_RUN_DIR": str(run.path)},
-        # A shell that runs the tests in the background has them ignore INT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
 
 
