@@ -35,7 +35,7 @@ static json_t *describe_rank(const struct job *job, int rank) {
         return object;
     json_t *seconds = json_pack("{sf}", "caused", seconds_from_ns(sample->caused_ns));
     for (int phase = PHASE_DATA; phase < PHASE_AFTER_LOOP; phase++)
-        json_object_set_new(seconds, phase_name(phase),
+        json_object_set_new(seconds, phase_name((enum phase)phase),
                             json_real(seconds_from_ns(sample->phase_ns[phase])));
     json_object_set_new(object, "step", json_integer((json_int_t)sample->step));
     json_object_set_new(object, "seconds", seconds);

@@ -27,7 +27,7 @@ static void write_line(struct job *job, bool ends_attempt) {
                   seconds_from_ns(now - job->timed_at_ns));
     for (int phase = PHASE_DATA; phase <= PHASE_AFTER_LOOP; phase++) {
         bool caused = phase == PHASE_AFTER_LOOP; /* which has no place here, and lends its turn */
-        buffer_printf(&line, ",\"%s\":", caused ? "caused" : phase_name(phase));
+        buffer_printf(&line, ",\"%s\":", caused ? "caused" : phase_name((enum phase)phase));
         for (int rank = 0; rank < attempt->world; rank++) {
             const struct sample *is = &attempt->samples[rank], *was = &attempt->timed[rank];
             int64_t ns = caused ? is->caused_ns - was->caused_ns
