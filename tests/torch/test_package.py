@@ -214,7 +214,7 @@ def test_it_installs_from_a_wheel_and_from_git_and_says_when_the_runtime_is_miss
         )
         assert (tmp_path / name / "accel/py.typed").exists()
     example = [ROOT / "examples/train.py", "--samples", 256]
-    job = start(TORCH_PYTHON, *example, env={"PYTHONPATH": "wheel"}).finish(1)
+    job = start(TORCH_PYTHON, *example, env={"PYTHONPATH": "wheel", "PATH": "."}).finish(1)
     assert "Run the program with accel-launch, or put accel-launch in PATH" in job.err
     env = {"PYTHONPATH": "git", "PATH": str(BUILD / "bin"), "OMP_NUM_THREADS": "1"}
     injected = start(LAUNCHER, TORCH_PYTHON, *example, env={"PYTHONPATH": "wheel"})
