@@ -17,11 +17,15 @@ static enum restart_outcome judge(const struct restarts *restarts) {
     return restarts->fruitless < MOST_FRUITLESS_ATTEMPTS ? RESTART_GRANTED : RESTART_FRUITLESS;
 }
 
+void restarts_note_step(struct restarts *restarts, uint64_t highest_step) {
+    restarts->best_step = max_u64(restarts->best_step, highest_step);
+}
+
 struct restart_decision restarts_decide(struct restarts *restarts, uint64_t highest_step,
                                         int64_t lasted_ns) {
     bool fruitful = restarts->uses_runtime ? highest_step > restarts->best_step
                                            : restarts->used == 0 || lasted_ns >= FRUITFUL_NS;
-    restarts->best_step = max_u64(restarts->best_step, highest_step);
+    restarts_note_step(restarts, highest_step);
     restarts->fruitless = fruitful ? 0 : restarts->fruitless + 1;
 
     struct restart_decision decision = {.outcome = judge(restarts)};

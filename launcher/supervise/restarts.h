@@ -34,3 +34,5 @@ struct restart_decision {
 /* `highest_step` is the last that the failed attempt finished, or 0. */
 struct restart_decision restarts_decide(struct restarts *restarts, uint64_t highest_step,
                                         int64_t lasted_ns);
+/* For an attempt that needs no decision, as one that ends for a resize. */
+void restarts_note_step(struct restarts *restarts, uint64_t highest_step);

@@ -170,6 +170,7 @@ static void set_link(struct supervisor *s, int rank, enum link_state link) {
 
 static void on_exited(struct supervisor *s, struct event event, int64_t now) {
     struct rank_state *rank = &s->ranks[event.rank];
+    bool outstayed_pause = s->paused && rank->killed;
     s->alive -= rank->alive;
     rank->alive = false;
     if (event.kind == EVENT_CANNOT_START) {
@@ -188,9 +189,10 @@ static void on_exited(struct supervisor *s, struct event event, int64_t now) {
             s->cause = (struct cause){CAUSE_EXITED, event.rank, event.code};
     } else if (event.kind == EVENT_EXITED_FOR_PEER && s->linked == 0) {
         await_culprit(s, event, now);
-    } else if (event.code != 0 && !(s->paused && (event.code == EXIT_PREEMPTED || rank->killed))) {
+    } else if (event.code != 0 && !outstayed_pause &&
+               !(s->paused && event.code == EXIT_PREEMPTED)) {
         lose_worker(s, CAUSE_EXITED, event.rank, event.code, now);
-    } else if (rank->link == LINKED && !(s->paused && rank->killed)) {
+    } else if (rank->link == LINKED && !outstayed_pause) {
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
     }
 }
@@ -309,7 +311,8 @@ static void on_swept(struct supervisor *s, int64_t now) {
     s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
     if (failed && !s->final)
         s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
-    s->restarts.best_step = max_u64(s->restarts.best_step, s->highest_step);
+    else
+        restarts_note_step(&s->restarts, s->highest_step);
     act(s, ACTION_REPORT, -1, 0);
     if (s->decision.outcome == RESTART_GRANTED) {
         s->phase = BACKING_OFF;

@@ -56,7 +56,8 @@ static void add_resources(struct buffer *script, const struct settings *settings
     buffer_puts(script, "#SBATCH --ntasks-per-node=1\n");
     if (gpus > 0 && !gives(options, count, "--gres") && !gives(options, count, "--gpus"))
         buffer_printf(script, "#SBATCH --gres=gpu:%d\n", gpus);
-    gpus = gpus_in(options, count) > 0 ? gpus_in(options, count) : gpus;
+    int asked = gpus_in(options, count);
+    gpus = asked > 0 ? asked : gpus;
     if (!gives(options, count, "--cpus-per-"))
         buffer_printf(script, "#SBATCH --cpus-per-task=%d\n",
                       workers > 0 ? workers

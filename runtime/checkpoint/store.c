@@ -119,13 +119,16 @@ void store_recover(const struct link *link) {
     struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
     char name[32] = "";
     if (access(path_join(checkpoints.text, BEING_WRITTEN).text, F_OK) < 0 ||
-        readlink(path_join(checkpoints.text, "latest").text, name, sizeof name - 1) < 0)
+        readlink(path_join(link->folder.path.text, LATEST_LINK).text, name, sizeof name - 1) < 0)
         return;
     struct path path = path_join(checkpoints.text, name), last = {""}, next;
-    for (int serial = 1; access(path.text, F_OK) < 0; serial++, last = next) {
+    if (access(path.text, F_OK) == 0)
+        return;
+    for (int serial = 1;; serial++) {
         snprintf(next.text, sizeof next.text, "%.4000s.old-%d", path.text, serial);
         if (access(next.text, F_OK) < 0)
             break;
+        last = next;
     }
     if (last.text[0] && rename(last.text, path.text) == 0)
         link_say(link, "the replacing of %s was cut short, so it is back in its place", path.text);

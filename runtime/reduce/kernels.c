@@ -1,6 +1,6 @@
 #include "runtime/reduce/kernels.h"
 
-#include <string.h>
+#include "runtime/reduce/element.h"
 
 #ifdef __clang__ /* which warns of loops that it leaves scalar, as it must under a sanitizer */
 #pragma clang diagnostic ignored "-Wpass-failed"
@@ -40,9 +40,7 @@ INLINED double mean_as(float *out, const float *left, const float *right, float 
 
 /* Dividing by a power of two gives the bits of the much faster product with its reciprocal. */
 INLINED bool has_exact_reciprocal(float divisor) {
-    uint32_t bits = 0;
-    memcpy(&bits, &divisor, sizeof bits);
-    return (bits & 0x7FFFFF) == 0 && divisor >= 0x1p-126F && divisor <= 0x1p126F;
+    return (to_bits(divisor) & 0x7FFFFF) == 0 && divisor >= 0x1p-126F && divisor <= 0x1p126F;
 }
 
 INLINED double mean(float *out, const float *left, const float *right, float divisor,

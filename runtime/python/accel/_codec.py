@@ -60,9 +60,17 @@ def version_of(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def _dense_copy(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.cpu().clone(memory_format=torch.contiguous_format)
+
+
+def _bytes_of(tensor: torch.Tensor) -> bytes:
+    return _dense_copy(tensor).flatten().view(torch.uint8).numpy().tobytes()
+
+
 def _sample(tensor: torch.Tensor) -> bytes:
     places = torch.arange(0, tensor.numel(), tensor.numel() // 61)
-    return tensor.take(places).view(torch.uint8).numpy().tobytes()
+    return _bytes_of(tensor.take(places))
 
 
 class Snapshot:
@@ -84,24 +92,14 @@ class Snapshot:
 
     def fingerprint(self) -> object:
         small = [
-            each.cpu()
-            .clone(memory_format=torch.contiguous_format)
-            .flatten()
-            .view(torch.uint8)
-            .numpy()
-            .tobytes()
-            for each in self._tensors.values()
-            if 0 < each.nbytes <= _LARGEST_COPIED
+            _bytes_of(each) for each in self._tensors.values() if 0 < each.nbytes <= _LARGEST_COPIED
         ]
         return json.dumps(self._structure), small, self._marks
 
     def encode(self) -> bytes:
         if self._marks != self._marks_now():
             raise UsageError(f"{self._name} has changed since the step's end; do that after update")
-        tensors = {
-            key: tensor.cpu().clone(memory_format=torch.contiguous_format)
-            for key, tensor in self._tensors.items()
-        }
+        tensors = {key: _dense_copy(tensor) for key, tensor in self._tensors.items()}
         structure = bytearray(json.dumps(self._structure).encode())
         tensors["structure"] = torch.frombuffer(structure, dtype=torch.uint8)
         return safetensors.torch.save(tensors)

@@ -76,7 +76,8 @@ class Model:
     def refresh(self) -> None:
         for name, parameter in self.module.named_parameters(remove_duplicate=False):
             known = name in self._by_name
-            if self._by_name[name] is parameter if known else id(parameter) in self._ids:
+            renamed = not known and id(parameter) in self._ids
+            if renamed or self._by_name.get(name) is parameter:
                 continue
             if not self._session.finishing:
                 raise UsageError(
