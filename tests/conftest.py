@@ -10,6 +10,9 @@ from e2e.saved_runs import Run  # noqa: E402
 from e2e.terminal import Terminal  # noqa: E402
 from harness import CONFIG, CTL, LAUNCHER, NEEDS_GPU, Job  # noqa: E402
 
+JOBS = pytest.StashKey[list]()
+MOST_JOBS_REPORTED = 32
+
 
 def pytest_configure():
     """A shell that runs the tests in the background has them, and all they start, ignore INT."""
@@ -18,10 +21,10 @@ def pytest_configure():
 
 
 @pytest.fixture
-def start(tmp_path, tmp_path_factory):
+def start(request, tmp_path, tmp_path_factory):
     """start(*command, env=..., **popen) runs a command in the test's own folder."""
     captures = tmp_path_factory.mktemp("output")
-    jobs = []
+    jobs = request.node.stash[JOBS] = []
 
     def start_job(*command, **options):
         jobs.append(Job(command, tmp_path, captures / str(len(jobs)), **options))
@@ -68,10 +71,20 @@ def ctl(start):
     return lambda *arguments, **options: start(CTL, *arguments, **options)
 
 
+def describe_jobs(jobs):
+    """Sections for a report. If there are too many jobs, the latest are nearest to the failure."""
+    numbered = list(enumerate(jobs, 1))[-MOST_JOBS_REPORTED:]
+    return [(f"job {number} of {len(jobs)}", job.describe()) for number, job in numbered]
+
+
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """CI has all that the tests need, so a skip there would hide a broken set-up."""
+def pytest_runtest_makereport(item):
     report = yield
+    # A rare failure may never come again, and its cause is often in another job than the one that
+    # the assertion looked at. Sections travel with the report, so xdist shows them too.
+    if report.failed:
+        report.sections += describe_jobs(item.stash.get(JOBS, []))
+    # CI has all that the tests need, so a skip there would hide a broken set-up.
     if report.skipped and os.environ.get("CI") and NEEDS_GPU not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped in CI: {report.longrepr}"

@@ -1,9 +1,11 @@
 """Running the real programs from tests: start, watch, signal, and always clean up."""
 
 import contextlib
+import io
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import time
@@ -20,6 +22,9 @@ TORCH_PYTHON = ROOT / os.environ.get("TORCH_ENV", "build/torch-env") / "bin/pyth
 
 # Only a backstop, for a test that has already failed.
 PATIENCE_S = 180
+
+# A failure's report shows this much of the start of a long output, and of its end.
+HEAD_BYTES, TAIL_BYTES = 2000, 4000
 
 # The one reason for which a test may be skipped in CI.
 NEEDS_GPU = "needs a real GPU: make test-gpu"
@@ -102,6 +107,17 @@ def clean_environment(folder):
     return {**environment, "XDG_CONFIG_HOME": str(folder / "xdg"), "CUDA_VISIBLE_DEVICES": ""}
 
 
+def excerpt(file):
+    """The text of a binary file, without its middle if it is long. Some hold gigabytes."""
+    left_out = file.seek(0, os.SEEK_END) - HEAD_BYTES - TAIL_BYTES
+    file.seek(0)
+    text = file.read(HEAD_BYTES)
+    if left_out > 0:
+        file.seek(left_out, os.SEEK_CUR)
+        text += f"\n[{left_out} bytes left out]\n".encode()
+    return (text + file.read(TAIL_BYTES)).decode(errors="replace").removesuffix("\n")
+
+
 class Job:
     """A command that runs in `folder`, in a session of its own, with its output in files."""
 
@@ -131,6 +147,16 @@ class Job:
         found = re.search(r"done steps=.*digest=(\w+)", self.out)
         assert found, f"no done line:\n{self.out}\n{self.err}"
         return found[1]
+
+    def describe(self):
+        """Its command, status and output so far, for the report of a test that has failed."""
+        command = io.BytesIO(os.fsencode(shlex.join(self.process.args)))
+        status = "still running" if self.running() else self.process.returncode
+        with self._out.open("rb") as out, self._err.open("rb") as err:
+            return (
+                f"command: {excerpt(command)}\nstatus: {status}\n"
+                f"stdout:\n{excerpt(out)}\nstderr:\n{excerpt(err)}"
+            )
 
     def running(self):
         return self.process.poll() is None
