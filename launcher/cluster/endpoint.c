@@ -10,6 +10,8 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 
+enum { MOST_LISTEN_TRIES = 20 };
+
 union address {
     struct sockaddr any;
     struct sockaddr_in v4;
@@ -57,18 +59,34 @@ bool endpoint_is_here(const struct endpoint *endpoint) {
     return here;
 }
 
-static int listen_on(union address *address) {
+/* Returns a descriptor, or -1 with errno set. */
+static int bind_to(const union address *address) {
     int fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    socklen_t size = sizeof *address;
     if (fd < 0)
         return -1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     if (address->any.sa_family == AF_INET6)
         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    if (bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-        getsockname(fd, &address->any, &size) < 0)
+    if (bind(fd, &address->any, sizeof *address) < 0)
         close_fd(&fd);
     return fd;
+}
+
+/* SO_REUSEADDR lets two launchers bind one port, so listen() decides which of them is node 0. Linux
+ * marks a socket as listening before it looks for a rival, and two calls at the same moment can
+ * therefore both fail. Each launcher would then wait for the other to host. So only bind() is
+ * believed when it says that the port is taken: whoever is refused by listen() starts again. */
+static int listen_on(union address *address) {
+    for (int tries = 0; tries < MOST_LISTEN_TRIES; tries++) {
+        int fd = bind_to(address);
+        socklen_t size = sizeof *address;
+        if (fd < 0 || (listen(fd, SOMAXCONN) == 0 && getsockname(fd, &address->any, &size) == 0))
+            return fd;
+        close_fd(&fd);
+        if (errno != EADDRINUSE)
+            break;
+    }
+    return -1;
 }
 
 int endpoint_listen(struct endpoint *endpoint) {
