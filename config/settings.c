@@ -14,8 +14,14 @@ static void clear(struct setting *setting) {
 
 int settings_init(struct settings *settings, struct fault *fault) {
     *settings = (struct settings){0};
+    return settings_forget(settings, LAYER_DEFAULT, fault);
+}
+
+int settings_forget(struct settings *settings, enum layer layer, struct fault *fault) {
     for (enum setting_id id = 0; id < SETTING_COUNT; id++) {
         const char *fallback = setting_table[id].fallback;
+        if (settings->of[id].layer != layer)
+            continue;
         clear(&settings->of[id]);
         if (fallback && settings_set(settings, id, fallback, LAYER_DEFAULT, "default", fault) < 0)
             return -1;

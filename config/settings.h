@@ -6,7 +6,14 @@
 
 enum { MOST_VARIABLES = 1024 };
 
-enum layer { LAYER_DEFAULT, LAYER_PROGRAM, LAYER_FILE, LAYER_ENVIRONMENT, LAYER_FLAG };
+enum layer {
+    LAYER_DEFAULT,
+    LAYER_PROGRAM,
+    LAYER_FILE,
+    LAYER_ENVIRONMENT,
+    LAYER_FLAG,
+    LAYER_PINNED, /* by the program, which refuses any other value */
+};
 
 struct setting {
     struct value value;
@@ -36,6 +43,9 @@ int settings_set(struct settings *settings, enum setting_id id, const char *text
                  const char *origin, struct fault *fault);
 int settings_set_named(struct settings *settings, const char *section, const char *key,
                        const char *text, enum layer layer, const char *origin, struct fault *fault);
+
+/* Puts our defaults back wherever `layer` has the last word. */
+int settings_forget(struct settings *settings, enum layer layer, struct fault *fault);
 
 /* Adds what `other` has above the defaults. */
 int settings_merge(struct settings *settings, const struct settings *other, struct fault *fault);

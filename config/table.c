@@ -234,8 +234,9 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
          .type = TYPE_WORD,
          .words = WORDS("keep", "drop"),
          .fallback = "keep",
-         .on_resume = RESUME_FIXED,
-         .help = "What becomes of an epoch's last step when it is short of `global_batch`."},
+         .on_resume = RESUME_ANNOUNCED,
+         .help = "What becomes of an epoch's last step when it is short of `global_batch`. Once "
+                 "the run has trained on a short one, it cannot change to `drop`."},
     [TRAINING_CLIP_NORM] =
         {.name = "training.clip_norm",
          .type = TYPE_REAL,
@@ -262,6 +263,14 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                              .on_resume = RESUME_FIXED,
                              .help = "The factor on the loss for f16 gradients. With one, a step "
                                      "that overflows is skipped."},
+    [TRAINING_NON_FINITE] = {.name = "training.non_finite",
+                             .type = TYPE_WORD,
+                             .words = WORDS("fail", "skip"),
+                             .fallback = "fail",
+                             .on_resume = RESUME_ANNOUNCED,
+                             .help = "What a gradient with an infinity or a NaN does to a run that "
+                                     "has no `loss_scale`. `fail` first saves the step before. "
+                                     "`skip` leaves the update out, and the data moves on."},
     [TRAINING_REFERENCE_WORKERS] = {.name = "training.reference_workers",
                                     .type = TYPE_INTEGER,
                                     .least = 1,

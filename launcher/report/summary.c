@@ -221,6 +221,26 @@ static void add_consequences(struct summary *summary) {
     show_grouped(summary, ends, show_consequence);
 }
 
+/* A step counts as finished once any rank has finished it, so the others never do its rest. */
+static void add_what_is_lost(struct summary *summary, uint64_t saved_step) {
+    const struct job *job = summary->job;
+    /* Nobody finishes a step before its hooks have ended. */
+    if (job->supervisor.highest_step < saved_step)
+        return;
+    bool *behind = allocate((size_t)job->attempt.world, sizeof *behind);
+    for (int rank = 0; rank < job->attempt.world; rank++)
+        behind[rank] = job->attempt.workers[rank].step < saved_step;
+    struct buffer ranks = {0};
+    if (append_ranks(&ranks, behind, job->attempt.world))
+        buffer_printf(&summary->text,
+                      "\n  %s had not finished step %" PRIu64 ", so what the program does there "
+                      "after the update, such as writing files, may be lost; a hook would be run "
+                      "again (Run.after_step, accel_hooks_begin)",
+                      buffer_text(&ranks), saved_step);
+    buffer_free(&ranks);
+    free(behind);
+}
+
 static void add_what_is_saved(struct summary *summary) {
     const struct job *job = summary->job;
     const struct attempt *attempt = &job->attempt;
@@ -231,13 +251,15 @@ static void add_what_is_saved(struct summary *summary) {
                       attempt->step_left_aside);
         json_object_set_new(summary->event, "rescued",
                             json_integer((json_int_t)attempt->step_left_aside));
+        add_what_is_lost(summary, attempt->step_left_aside);
         return;
     }
     if (attempt->rescued) {
-        buffer_printf(&summary->text,
-                      "\n  a survivor saved step %" PRIu64 ", the last one finished",
-                      job->saved_step);
+        buffer_printf(&summary->text, "\n  a survivor saved step %" PRIu64 ", %s", job->saved_step,
+                      job->supervisor.highest_step < job->saved_step ? "whose hooks will run again"
+                                                                     : "the last one finished");
         json_object_set_new(summary->event, "rescued", json_integer((json_int_t)job->saved_step));
+        add_what_is_lost(summary, job->saved_step);
         return;
     }
     if (job->supervisor.highest_step == 0 ||
@@ -358,8 +380,10 @@ void report_attempt(struct job *job) {
                     job->supervisor.highest_step, job->attempt.why_no_rescue ? ": " : " in time",
                     job->attempt.why_no_rescue ? job->attempt.why_no_rescue : "");
     /* The same command would only be refused again. */
-    job->refused =
-        job->supervisor.cause.kind == CAUSE_REPORTED && job->supervisor.highest_step == 0;
+    const struct cause *cause = &job->supervisor.cause;
+    job->refused = cause->kind == CAUSE_REPORTED &&
+                   (job->supervisor.highest_step == 0 ||
+                    job->attempt.workers[cause->rank].error_code == ACCEL_ERROR_NOT_FINITE);
     report_decision(job);
 }
 

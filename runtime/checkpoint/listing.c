@@ -32,6 +32,15 @@ enum entry_state entry_read_manifest(const char *checkpoint, struct manifest *ma
     return state;
 }
 
+bool is_checkpoint_name(const char *name) {
+    static const char allowed[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+    size_t size = strspn(name, allowed);
+    return size > 0 && size <= LONGEST_CHECKPOINT_NAME && name[size] == '\0' &&
+           strcmp(name, "latest") != 0 && !starts_with(name, "step-") &&
+           !starts_with(name, "aside-");
+}
+
 static bool examine(const char *checkpoints, const char *name, struct entry *entry) {
     int64_t step = 0;
     if (!starts_with(name, "step-") || strlen(name) >= sizeof entry->name ||
@@ -46,6 +55,7 @@ static bool examine(const char *checkpoints, const char *name, struct entry *ent
         entry->commit = manifest.commit;
         entry->run_id = manifest.run_id;
         entry->kind = manifest.kind;
+        entry->hooks_due = manifest.hooks_due != NULL;
         entry->renamed = manifest.cursor.step != entry->step;
     }
     manifest_free(&manifest);

@@ -22,6 +22,7 @@ struct entry {
     enum entry_state state;
     uint64_t commit, run_id;
     enum checkpoint_kind kind;
+    bool hooks_due;
     bool renamed; /* the name is not its step's, so somebody else put it here */
 };
 
@@ -34,6 +35,11 @@ struct listing {
 /* A folder that does not exist is empty. Call listing_free even if it fails. */
 int listing_read(struct listing *listing, const char *checkpoints, struct fault *fault);
 void listing_free(struct listing *listing);
+
+enum { LONGEST_CHECKPOINT_NAME = 63 };
+
+/* Whether a program may give a checkpoint this name, which nothing else in the folder can have. */
+bool is_checkpoint_name(const char *name);
 
 /* Reads one checkpoint's manifest. Call manifest_free whatever it returns. */
 enum entry_state entry_read_manifest(const char *checkpoint, struct manifest *manifest,

@@ -7,7 +7,8 @@
 
 #include "runtime/checkpoint/checksum.h"
 
-const char *const checkpoint_kind_names[KIND_COUNT] = {"regular", "stop", "final", "rescue"};
+const char *const checkpoint_kind_names[KIND_COUNT] = {"regular", "stop", "final", "rescue",
+                                                       "named"};
 const char *const tensor_file_names[FILE_COUNT] = {"model.safetensors", "state.safetensors",
                                                    "workers.safetensors"};
 
@@ -83,6 +84,8 @@ static json_t *to_json(const struct manifest *manifest) {
     root = with(root, "environment", json_incref(manifest->environment));
     root = with(root, "chosen", manifest->chosen ? json_incref(manifest->chosen) : json_object());
     root = with(root, "seconds_unsaved", count(manifest->seconds_unsaved));
+    if (manifest->hooks_due)
+        root = with(root, "hooks_due", json_incref(manifest->hooks_due));
     root = with(root, "files", files);
     return with(root, "metrics",
                 json_pack("{so ss}", "length", count(manifest->metrics_length), "lines",
@@ -163,6 +166,7 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
     buffer_append(&manifest->metrics_lines, json_string_value(lines), json_string_length(lines));
     manifest->finished_early = json_is_true(json_object_get(root, "finished_early"));
     manifest->samples = ACCEL_STREAM;
+    manifest->hooks_due = json_incref(json_object_get(root, "hooks_due"));
     return (json_is_null(json_object_get(root, "samples")) ||
             get_count(root, "samples", &manifest->samples)) &&
            get_hex(root, "run", &manifest->run_id) &&
@@ -170,6 +174,7 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
            get_count(root, "workers", &manifest->workers) &&
            get_count(root, "attempt", &manifest->attempt) &&
            get_cursor(json_object_get(root, "cursor"), manifest) &&
+           (!manifest->hooks_due || manifest->cursor.step > 0) &&
            get_texts(root, "settings", &manifest->settings) &&
            get_texts(root, "environment", &manifest->environment) &&
            (!json_object_get(root, "chosen") || get_texts(root, "chosen", &manifest->chosen)) &&
@@ -203,6 +208,7 @@ void manifest_free(struct manifest *manifest) {
     json_decref(manifest->settings);
     json_decref(manifest->environment);
     json_decref(manifest->chosen);
+    json_decref(manifest->hooks_due);
     buffer_free(&manifest->metrics_lines);
     *manifest = (struct manifest){0};
 }

@@ -11,7 +11,7 @@
 
 enum { FORMAT_VERSION = 1, LARGEST_MANIFEST = 512 * 1024 * 1024 };
 
-enum checkpoint_kind { KIND_REGULAR, KIND_STOP, KIND_FINAL, KIND_RESCUE, KIND_COUNT };
+enum checkpoint_kind { KIND_REGULAR, KIND_STOP, KIND_FINAL, KIND_RESCUE, KIND_NAMED, KIND_COUNT };
 extern const char *const checkpoint_kind_names[KIND_COUNT];
 
 enum tensor_file { FILE_MODEL, FILE_STATE, FILE_WORKERS, FILE_COUNT };
@@ -30,6 +30,7 @@ struct manifest {
     json_t *settings;    /* name -> resolved value, as text */
     json_t *environment; /* what -> identity, as text */
     json_t *chosen;      /* name -> text: the user's own values that a resume keeps; may be NULL */
+    json_t *hooks_due;   /* the step, if its hooks had not ended and so it has no line; or NULL */
     uint64_t seconds_unsaved; /* of training since the last checkpoint that was no rescue */
     /* metrics.jsonl as of this step is its first `metrics_length` bytes, then `metrics_lines`. */
     uint64_t metrics_length;
@@ -39,6 +40,11 @@ struct manifest {
         uint64_t checksum;
     } files[FILE_COUNT];
 };
+
+/* The last step that has its line in the metrics. */
+static inline uint64_t manifest_last_line(const struct manifest *manifest) {
+    return manifest->cursor.step - (manifest->hooks_due != NULL);
+}
 
 enum { MANIFEST_DAMAGED = -1, MANIFEST_TOO_NEW = -2 };
 

@@ -18,8 +18,51 @@ static bool find(const struct checkpoint *checkpoint, const accel_tensor *tensor
     return found;
 }
 
+static bool is_left_as_it_is(const struct checkpoint *checkpoint, const accel_tensor *tensor) {
+    return tensor->optional && !find(checkpoint, tensor, 0, &(struct stored_tensor){0});
+}
+
+static void append_without_parts(struct buffer *out, const char *name, const json_t *parts) {
+    for (const char *dot = ""; name;) {
+        size_t size = strcspn(name, ".");
+        char part[sizeof(struct stored_name)];
+        snprintf(part, sizeof part, "%.*s", (int)size, name);
+        if (!json_object_get(parts, part)) {
+            buffer_printf(out, "%s%.*s", dot, (int)size, name);
+            dot = ".";
+        }
+        name = name[size] ? name + size + 1 : NULL;
+    }
+}
+
+int restore_ignore_in_names(struct checkpoint *checkpoint, const json_t *parts,
+                            struct fault *fault) {
+    struct buffer plain = {0};
+    int result = 0;
+    for (size_t file = 0; parts && result == 0 && file < FILE_COUNT; file++) {
+        json_t *saved = checkpoint->catalogs[file].entries, *renamed = json_object(), *entry = NULL;
+        const char *name = NULL;
+        json_object_foreach (saved, name, entry) {
+            buffer_truncate(&plain, 0);
+            append_without_parts(&plain, name, parts);
+            if (json_object_get(renamed, buffer_text(&plain)))
+                result =
+                    refuse(fault, "cannot resume from %s: two of its tensors would be \"%.280s\"",
+                           checkpoint->path.text, buffer_text(&plain));
+            else if (plain.failed || json_object_set(renamed, buffer_text(&plain), entry) < 0)
+                result = fail_memory(fault);
+        }
+        checkpoint->catalogs[file].entries = renamed;
+        json_decref(saved);
+    }
+    buffer_free(&plain);
+    return result;
+}
+
 static int check_tensor(const struct checkpoint *checkpoint, const accel_tensor *tensor, int rank,
                         struct fault *fault) {
+    if (is_left_as_it_is(checkpoint, tensor))
+        return 0;
     struct stored_tensor stored;
     bool opaque = tensor_is_opaque(tensor);
     struct layout_text registered = layout_describe(&tensor->layout);
@@ -105,8 +148,9 @@ static int restore_through_copy(const struct checkpoint *checkpoint, bool resumi
     int rank = meeting->transport->link->rank, result = 0;
     struct buffer bytes = {0};
     if (rank == 0)
-        result = resuming ? read_tensor(checkpoint, tensor, owner, &bytes, fault)
-                          : tensor_append_bytes(tensor, &bytes, fault);
+        result = resuming && !is_left_as_it_is(checkpoint, tensor)
+                     ? read_tensor(checkpoint, tensor, owner, &bytes, fault)
+                     : tensor_append_bytes(tensor, &bytes, fault);
     if (result == 0)
         result = meeting_share(meeting, &bytes, 0, fault);
     if (result == 0 && (tensor->per_worker ? rank == owner : resuming || rank > 0))
@@ -128,7 +172,7 @@ int restore_tensors(const struct checkpoint *checkpoint, bool resuming, struct r
         } else if (tensor_is_opaque(tensor) || !tensor_is_on_host(tensor)) {
             result = restore_through_copy(checkpoint, resuming, tensor, 0, meeting, fault);
         } else {
-            if (resuming && transport->link->rank == 0)
+            if (resuming && transport->link->rank == 0 && !is_left_as_it_is(checkpoint, tensor))
                 result = read_tensor(checkpoint, tensor, 0, NULL, fault);
             if (result == 0)
                 result =

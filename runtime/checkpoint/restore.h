@@ -11,6 +11,10 @@ struct unknown_tensor {
     char name[LONGEST_TENSOR_NAME + 1];
 };
 
+/* Takes the dotted parts that are keys of `parts` out of the checkpoint's names. */
+int restore_ignore_in_names(struct checkpoint *checkpoint, const json_t *parts,
+                            struct fault *fault);
+
 /* Appends one for each saved state tensor that is not registered. */
 void restore_list_unknown(const struct checkpoint *checkpoint, const struct registry *registry,
                           struct buffer *list);

@@ -196,6 +196,22 @@ int saver_save(struct saver *saver, struct manifest *manifest, struct fault *fau
     return background ? result : meeting_agree(saver->meeting, CALL_SAVE, result, fault);
 }
 
+int saver_save_named(struct saver *saver, struct manifest *manifest, const char *name,
+                     struct fault *fault) {
+    const struct link *link = saver->machine->link;
+    adopt(saver, manifest);
+    int result = take_snapshot(saver, stages_always(saver), fault), written = 0;
+    if (result == 0 && link->rank == 0 &&
+        store_commit_named(link, &saver->snapshot, name, fault) < 0)
+        written = fail_as(ACCEL_ERROR_CHECKPOINT, fault,
+                          "the checkpoint \"%s\" was not written: %s", name, fault->text);
+    snapshot_free(&saver->snapshot);
+    if (result < 0)
+        return result;
+    result = meeting_agree(saver->meeting, CALL_SAVE, written, fault);
+    return result == ACCEL_ERROR_CHECKPOINT ? SAVER_NOT_WRITTEN : result;
+}
+
 int saver_rescue(struct saver *saver, struct manifest *manifest, struct fault *fault) {
     adopt(saver, manifest);
     int result = stages_always(saver) ? staging_fill(&saver->staging, saver->registry,

@@ -34,5 +34,11 @@ bool saver_is_busy(struct saver *saver);
  * memory copy, and only warns if it cannot be written. The others return once it is on disk. */
 int saver_save(struct saver *saver, struct manifest *manifest, struct fault *fault);
 
+enum { SAVER_NOT_WRITTEN = 1 };
+
+/* Likewise for checkpoints/NAME. If only the writing fails, every rank gets SAVER_NOT_WRITTEN. */
+int saver_save_named(struct saver *saver, struct manifest *manifest, const char *name,
+                     struct fault *fault);
+
 /* Writes this worker's state with no help from the others. Takes `manifest` over. */
 int saver_rescue(struct saver *saver, struct manifest *manifest, struct fault *fault);

@@ -5,10 +5,12 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/words.h"
 #include "runtime/checkpoint/listing.h"
 #include "runtime/checkpoint/writer.h"
 
@@ -93,13 +95,20 @@ void store_mark_latest(const struct link *link, const char *name) {
     }
 }
 
-/* With `replacing`, what was at `path` is ours, and is left at `hidden`. */
-static int publish(const struct link *link, const char *hidden, const char *path, bool replacing,
-                   struct fault *fault) {
+/* What becomes of a checkpoint that has the name already. One with somebody's files is kept. */
+enum predecessor {
+    PREDECESSOR_KEPT,      /* under another name */
+    PREDECESSOR_EXCHANGED, /* where the file system can do that; otherwise it is kept */
+    PREDECESSOR_REMOVED,   /* always, since a name that is saved often would fill the disk */
+};
+
+/* A predecessor that is not kept is left at `hidden`. */
+static int publish(const struct link *link, const char *hidden, const char *path,
+                   enum predecessor predecessor, struct fault *fault) {
     if (folder_sync(hidden) < 0)
         return fail(fault, "cannot sync %s: %s", hidden, strerror(errno));
-    if (replacing && holds_only_our_files(path) &&
-        renameat2(AT_FDCWD, hidden, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
+    bool replacing = predecessor != PREDECESSOR_KEPT && holds_only_our_files(path);
+    if (replacing && renameat2(AT_FDCWD, hidden, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
         return 0;
     struct stat status;
     struct path moved;
@@ -110,18 +119,15 @@ static int publish(const struct link *link, const char *hidden, const char *path
             rename(moved.text, path);
         return -1;
     }
-    if (made_way)
+    if (made_way &&
+        !(replacing && predecessor == PREDECESSOR_REMOVED && rename(moved.text, hidden) == 0))
         link_say(link, "%s was in the way, and is now %s", path, moved.text);
     return 0;
 }
 
-void store_recover(const struct link *link) {
-    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
-    char name[32] = "";
-    if (access(path_join(checkpoints.text, BEING_WRITTEN).text, F_OK) < 0 ||
-        readlink(path_join(link->folder.path.text, LATEST_LINK).text, name, sizeof name - 1) < 0)
-        return;
-    struct path path = path_join(checkpoints.text, name), last = {""}, next;
+/* If `name` is missing, gives it back to the checkpoint that was last moved out of its way. */
+static void put_back(const struct link *link, const char *checkpoints, const char *name) {
+    struct path path = path_join(checkpoints, name), last = {""}, next;
     if (access(path.text, F_OK) == 0)
         return;
     for (int serial = 1;; serial++) {
@@ -134,17 +140,62 @@ void store_recover(const struct link *link) {
         link_say(link, "the replacing of %s was cut short, so it is back in its place", path.text);
 }
 
+static void put_back_named(const struct link *link, const char *checkpoints) {
+    struct dirent **names = NULL;
+    int count = scandir(checkpoints, &names, NULL, NULL);
+    for (int i = 0; i < count; i++) {
+        char *name = names[i]->d_name;
+        if (ends_with(name, ".old-1")) {
+            *strrchr(name, '.') = '\0';
+            if (is_checkpoint_name(name))
+                put_back(link, checkpoints, name);
+        }
+        free(names[i]);
+    }
+    free((void *)names);
+}
+
+void store_recover(const struct link *link) {
+    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
+    if (access(path_join(checkpoints.text, BEING_WRITTEN).text, F_OK) < 0)
+        return;
+    char name[32] = "";
+    if (readlink(path_join(link->folder.path.text, LATEST_LINK).text, name, sizeof name - 1) > 0)
+        put_back(link, checkpoints.text, name);
+    put_back_named(link, checkpoints.text);
+}
+
 static int write_and_publish(const struct link *link, const char *checkpoints, const char *name,
-                             struct snapshot *snapshot, bool replacing, struct fault *fault) {
+                             struct snapshot *snapshot, enum predecessor predecessor,
+                             struct fault *fault) {
     struct path hidden = path_join(checkpoints, BEING_WRITTEN);
     if (folder_make(checkpoints) < 0 || mkdir(hidden.text, 0777) < 0)
         return fail(fault, "cannot make %s: %s", hidden.text, strerror(errno));
     int result = write_snapshot(snapshot, hidden.text, &link->page->progress, fault);
     if (result == 0)
-        result = publish(link, hidden.text, path_join(checkpoints, name).text, replacing, fault);
+        result = publish(link, hidden.text, path_join(checkpoints, name).text, predecessor, fault);
     if (result < 0)
         store_remove(link, hidden.text);
     return result;
+}
+
+/* Clears up after a writer that died. A rescue may come before the next start has done so. */
+static void remove_leftovers(const struct link *link, const char *checkpoints) {
+    store_recover(link);
+    store_remove(link, path_join(checkpoints, BEING_WRITTEN).text);
+    store_remove(link, path_join(checkpoints, BEING_REMOVED).text);
+}
+
+int store_commit_named(const struct link *link, struct snapshot *snapshot, const char *name,
+                       struct fault *fault) {
+    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
+    remove_leftovers(link, checkpoints.text);
+    if (write_and_publish(link, checkpoints.text, name, snapshot, PREDECESSOR_REMOVED, fault) < 0)
+        return -1;
+    if (folder_sync(checkpoints.text) < 0)
+        return fail(fault, "cannot sync %s: %s", checkpoints.text, strerror(errno));
+    store_remove(link, path_join(checkpoints.text, BEING_WRITTEN).text);
+    return 0;
 }
 
 int store_commit(const struct link *link, struct snapshot *snapshot, uint64_t keep,
@@ -154,22 +205,22 @@ int store_commit(const struct link *link, struct snapshot *snapshot, uint64_t ke
     char name[32];
     snprintf(name, sizeof name, "step-%" PRIu64, manifest->cursor.step);
 
-    /* What a writer that died has left, even if there turns out to be nothing to write. */
-    store_remove(link, path_join(checkpoints.text, BEING_WRITTEN).text);
-    store_remove(link, path_join(checkpoints.text, BEING_REMOVED).text);
+    /* Even if there turns out to be nothing to write. */
+    remove_leftovers(link, checkpoints.text);
 
     struct listing older;
     int result = listing_read(&older, checkpoints.text, fault);
     const struct entry *last = older.count > 0 ? &older.entries[0] : &(struct entry){0};
     bool exists = last->commit > 0 && !last->renamed && last->run_id == manifest->run_id &&
                   last->step == manifest->cursor.step;
-    bool writes = !exists || manifest->supersedes;
+    bool writes = !exists || manifest->supersedes || (last->hooks_due && !manifest->hooks_due);
     /* The listing alone would not do: it misses a manifest that cannot be read just now. */
     manifest->commit = max_u64(manifest->commit, last->commit + 1);
     if (!writes)
         manifest->kind = last->kind;
     if (result == 0 && writes)
-        result = write_and_publish(link, checkpoints.text, name, snapshot, exists, fault);
+        result = write_and_publish(link, checkpoints.text, name, snapshot,
+                                   exists ? PREDECESSOR_EXCHANGED : PREDECESSOR_KEPT, fault);
     if (result == 0 && folder_sync(checkpoints.text) < 0)
         result = fail(fault, "cannot sync %s: %s", checkpoints.text, strerror(errno));
     if (result == 0) {

@@ -9,16 +9,20 @@
 #include "runtime/link/link.h"
 
 /* `keep` is 0 to keep all. Does nothing if the run's newest checkpoint is of the same step,
- * unless the manifest supersedes it. The manifest's `commit` is raised if the folder holds one as
- * high. */
+ * unless the manifest supersedes it or has done its hooks. The manifest's `commit` is raised if the
+ * folder holds one as high. */
 int store_commit(const struct link *link, struct snapshot *snapshot, uint64_t keep,
                  struct fault *fault);
+
+/* Publishes checkpoints/NAME in place of the one before. It moves no link, and prunes nothing. */
+int store_commit_named(const struct link *link, struct snapshot *snapshot, const char *name,
+                       struct fault *fault);
 
 /* Points `latest` at the checkpoint `name`, or warns. */
 void store_mark_latest(const struct link *link, const char *name);
 
 /* Removes only files that we write, and the folder if that empties it. */
 void store_remove(const struct link *link, const char *folder);
-/* If a writer died between moving the newest checkpoint aside and publishing its replacement, puts
- * it back. */
+/* If a writer died between moving a checkpoint aside and publishing its replacement, puts it back.
+ */
 void store_recover(const struct link *link);

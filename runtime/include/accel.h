@@ -83,12 +83,20 @@ typedef struct accel_options {
  * not this succeeds. */
 accel_result accel_open(const accel_options *options, accel_run **run);
 
+/* Before accel_start: takes other options, and forgets what accel_default has set. A launch has one
+ * run, so this is the way to change one's mind. Pins and what is registered stay. */
+accel_result accel_reopen(accel_run *run, const accel_options *options);
+
 /* Frees the run. ACCEL_OK if training finished (or took no step), ACCEL_STOPPED, or the first
  * error. Closing in the middle of the loop saves nothing, and fails the job. */
 accel_result accel_close(accel_run *run);
 
 /* ACCEL_OK, ACCEL_STOPPED or the first error, so far. */
 accel_result accel_status(const accel_run *run);
+
+/* For a program that cannot go on, although its registered state is sound. It has the last finished
+ * step saved, as if another worker had failed. Only accel_close may follow. */
+void accel_abandon(accel_run *run);
 
 /* What this thread's last error was. It outlives accel_close. */
 const char *accel_error(void);
@@ -112,6 +120,10 @@ uint64_t accel_steps_done(const accel_run *run);
 /* The program's own default for a [training], [scheduler] or [checkpoint] setting, which a file,
  * the environment or a flag overrides. Before accel_start. */
 accel_result accel_default(accel_run *run, const char *name, const char *value);
+
+/* Like accel_default, for a setting that the program depends on, as when it has sized its buffers
+ * by training.micro_batch. Any other value is refused; the message includes `why`, if given. */
+accel_result accel_pin(accel_run *run, const char *name, const char *value, const char *why);
 
 /* A setting's value as text, or NULL if it has none. After accel_start it is the resolved one. */
 const char *accel_setting(accel_run *run, const char *name);
@@ -151,6 +163,8 @@ typedef enum accel_scope {
 #define ACCEL_CHANGES_IN_FORWARD UINT64_C(4)
 /* One element with no dimensions. Without this, a missing shape is an error. */
 #define ACCEL_SCALAR UINT64_C(8)
+/* Replicated state that older checkpoints lack. Resuming from one keeps rank 0's present value. */
+#define ACCEL_OPTIONAL UINT64_C(16)
 
 #define ACCEL_MAX_DIMENSIONS 8
 
@@ -176,8 +190,8 @@ accel_tensor *accel_parameter(accel_run *run, const accel_tensor_spec *spec);
 /* Saved only: an optimizer's moments, for example. With `adopt`, every rank may also register more
  * between accel_sync and accel_next_step. */
 accel_tensor *accel_state(accel_run *run, const accel_tensor_spec *spec);
-/* The tensor's data now lies elsewhere on its device. Between accel_sync and accel_next_step, or
- * once this rank has asked to finish. */
+/* The tensor's data now lies elsewhere on its device. Between accel_sync and accel_next_step, once
+ * this rank has asked to finish, or after the loop. */
 accel_result accel_move(accel_tensor *tensor, void *data);
 
 /* State that the program serialises itself, in any number of bytes. Both functions return false
@@ -191,12 +205,16 @@ typedef struct accel_bytes_spec {
     void *context;
     accel_scope scope;
     uint32_t reserved; /* 0 */
-    uint64_t flags;    /* ACCEL_CHANGES_IN_FORWARD, or 0 */
+    uint64_t flags;    /* ACCEL_CHANGES_IN_FORWARD, ACCEL_OPTIONAL, or 0 */
 } accel_bytes_spec;
 
 #define ACCEL_BYTES(...) ACCEL_SIZED(accel_bytes_spec, __VA_ARGS__)
 
 accel_tensor *accel_state_bytes(accel_run *run, const accel_bytes_spec *spec);
+
+/* A resume reads the saved names without this dotted part: with "wrapper", what was saved as
+ * "encoder.wrapper.weight" is found as "encoder.weight". Before accel_start. */
+accel_result accel_ignore_in_names(accel_run *run, const char *part);
 
 #define ACCEL_MAX_GROUPS 4096
 
@@ -275,6 +293,10 @@ bool accel_has_gradient(accel_tensor *parameter);
 
 double accel_learning_rate(accel_run *run, uint32_t group);
 
+/* For a program with a scheduler of its own: the rates of its groups in this step. The first goes
+ * to the metrics, and the run fails if the ranks' rates differ. Before the step's hooks. */
+accel_result accel_set_learning_rates(accel_run *run, const double *rates, uint32_t groups);
+
 /* For prefetching: the micro-batch that accel_next_batch will give this worker after `ahead` others
  * (at most 65536), in this step or a later one. NULL past the run's end. Valid until the next peek.
  * For a stream it assumes that the epoch goes on. */
@@ -284,11 +306,24 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead);
  * epoch ends with this step. With none, the micro-batch's gradient buffers need not be set. */
 accel_result accel_end_of_stream(accel_run *run, uint64_t found);
 
+/* Before accel_add, where an index stands for a group of samples: how many the micro-batch really
+ * had. It changes only the step's `samples`, and so the metrics. */
+accel_result accel_count_samples(accel_run *run, uint64_t samples);
+
 /* Adds a value to the step's line in metrics.jsonl. Inside a micro-batch it is a sum, which is
  * totalled over the step and divided by its weight, as the loss is. Elsewhere in the step it is
- * recorded as it is: the last value of the lowest rank that logs it. After the loop, rank 0's is
- * printed and goes to events.jsonl. */
+ * recorded as it is: the one that a single worker would have logged last, and the lowest rank's of
+ * those. After the loop, rank 0's is printed and goes to events.jsonl. */
 accel_result accel_log(accel_run *run, const char *name, double value);
+
+/* Logs a mean over the micro-batch, before or after its accel_add. The step's line gets the mean
+ * over the micro-batches that log it, by their weights. Elsewhere it is accel_log_value. */
+accel_result accel_log_mean(accel_run *run, const char *name, double value);
+
+/* Logs a finished figure, such as an evaluation's, as it is. It may come anywhere after
+ * accel_start. Before the loop it joins step 1's line, or on a resume is only printed. After a
+ * finished loop, rank 0's goes to a last line of its own. */
+accel_result accel_log_value(accel_run *run, const char *name, double value);
 
 typedef enum accel_request_kind {
     ACCEL_REQUEST_SAVE = 1,   /* save and go on */
@@ -299,9 +334,36 @@ typedef enum accel_request_kind {
 /* Any one rank may ask. All act on it at the next accel_next_step. */
 accel_result accel_request(accel_run *run, accel_request_kind request);
 
+/* Whether a signal, the launcher or another worker's failure is going to end the loop at the next
+ * accel_next_step. Long work between steps can then be cut short. */
+bool accel_stop_is_pending(accel_run *run);
+
+/* Writes the registered state, as it is now, to checkpoints/NAME, which it replaces atomically and
+ * which is never pruned or resumed from. The name has up to 63 letters, digits, "-" and "_". True
+ * once it is on disk. If only the writing failed, accel_error says why and the run may go on.
+ * Collective; anywhere after accel_start but inside a micro-batch. */
+bool accel_save_as(accel_run *run, const char *name);
+
 /* Tells the supervisor that the next `seconds` (or INFINITY) without progress are no hang. Holds
  * until then, until the next step begins, or until it is called with 0. */
 accel_result accel_long_work(accel_run *run, double seconds);
+
+/* ---- Hooks: work after the update that is done at least once for each step ----
+ *
+ *     do {
+ *         if ((step = accel_hooks_begin(run))) {
+ *             evaluate_and_report(step);
+ *             accel_hooks_end(run);
+ *         }
+ *     } while (train_one_step(run));
+ */
+
+/* After the update, gives the step. Straight after accel_start it gives the step whose hooks a
+ * failure cut short, or NULL if there is none. The mean gradient is gone. Collective. */
+const accel_step *accel_hooks_begin(accel_run *run);
+/* Returns once every rank has done its hooks. Until then a rescue saves the state that they began
+ * with, and the next start does them again. Collective. */
+accel_result accel_hooks_end(accel_run *run);
 
 /* ---- Evaluation: at any point after accel_start, with no effect on training ---- */
 

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "config/base/clock.h"
-#include "runtime/loop/choices.h"
 #include "runtime/loop/run.h"
 #include "runtime/loop/signals.h"
 
@@ -15,117 +14,61 @@ struct wishes {
     uint32_t requests;
     int32_t stop_signal;
     struct journal_mark durable; /* rank 0's counts */
+    uint64_t agreement;
 };
 
-static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, bool writing) {
-    struct manifest manifest = {.run_id = run->run_id,
-                                .kind = kind,
-                                .workers = (uint64_t)run->link.workers,
-                                .attempt = run->generation,
-                                .finished_early = run->finished_early,
-                                .supersedes = run->finishing,
-                                .cursor = run->cursor,
-                                .samples = run->options.samples};
-    if (writing) {
-        manifest.settings = json_deep_copy(run->recipe.resolved);
-        manifest.environment = json_deep_copy(run->environment);
-        manifest.chosen = choices_record(&run->settings);
-        journal_fill_manifest(&run->journal, &manifest);
-    }
-    return manifest;
+static int own_stop_signal(const accel_run *run) {
+    int signal = atomic_load(&run->link.board->stop_signal);
+    return signal ? signal : signals_stop_signal();
 }
 
-static bool step_is_due(const accel_run *run) {
-    uint64_t steps = settings_count(&run->settings, CHECKPOINT_EVERY_STEPS);
-    return steps > 0 && run->cursor.step % steps == 0;
+static int settle_logbook(accel_run *run) {
+    return logbook_settle(&run->logbook, run->weights, run->window.micro_batches, &run->fault);
 }
 
-/* A rescue that takes the place of a save that was due is kept as that would have been. */
-struct manifest run_rescue_manifest(accel_run *run) {
-    if (cursor_at_end(&run->recipe.order, &run->cursor))
-        return make_manifest(run, KIND_FINAL, true);
-    if (step_is_due(run))
-        return make_manifest(run, KIND_REGULAR, true);
-    struct manifest manifest = make_manifest(run, KIND_RESCUE, true);
-    manifest.seconds_unsaved = divide_up((uint64_t)(clock_now_ns() - run->last_save_ns), NS_PER_S);
-    return manifest;
-}
-
-static bool take_save_signal(accel_run *run) {
-    uint32_t count = atomic_load(&run->link.board->save_requests);
-    bool from_launcher = count != run->save_requests_seen;
-    run->save_requests_seen = count;
-    return signals_take_save_request() || from_launcher;
-}
-
-static bool save_is_due(accel_run *run) {
-    if (step_is_due(run))
-        return true;
-    /* Rank 0's clock decides, and never makes training wait for the save before. */
-    double seconds = settings_real(&run->settings, CHECKPOINT_EVERY_TIME);
-    return run->link.rank == 0 && seconds > 0 &&
-           clock_now_ns() - run->last_save_ns >= ns_from_seconds(seconds) &&
-           !saver_is_busy(&run->saver);
-}
-
-static int pool_wishes(accel_run *run, bool after_step, struct wishes *all) {
+/* Leaves everyone's requests in `run->requests`, and the lowest rank's signal in `stop_signal`. */
+static int pool_wishes(accel_run *run, enum call_kind kind, int *stop_signal) {
     struct wishes own = {.requests = run->requests,
-                         .stop_signal = atomic_load(&run->link.board->stop_signal),
-                         .durable = journal_durable(&run->journal)};
-    if (own.stop_signal == 0)
-        own.stop_signal = signals_stop_signal();
-    if (take_save_signal(run) || (after_step && save_is_due(run)))
-        own.requests |= ACCEL_REQUEST_SAVE;
-    if (atomic_load(&run->link.board->pause))
-        own.requests |= REQUEST_PAUSE;
-    run->requests = 0;
-    *all = own;
-
+                         .stop_signal = own_stop_signal(run),
+                         .durable = journal_durable(&run->journal),
+                         .agreement = run_agreement_hash(run)};
     struct logbook *logbook = &run->logbook;
-    struct buffer *message = meeting_prepare(
-        &run->meeting, (struct call){CALL_NEXT_STEP, {run->cursor.step, run->registry.count}});
+    struct buffer *message =
+        meeting_prepare(&run->meeting, (struct call){kind, {run->cursor.step}});
     buffer_append(message, &own, sizeof own);
     buffer_append(message, logbook->unsent.data, logbook->unsent.size);
     int result = meeting_hold(&run->meeting, &run->fault);
     if (result < 0) {
         /* A rescue may still save this step, with what this rank knows of it. */
         buffer_append(&logbook->received, logbook->unsent.data, logbook->unsent.size);
-        return result;
+        int settled = settle_logbook(run);
+        return settled < 0 ? settled : result;
     }
-    all->stop_signal = 0;
+    bool agreed = true;
     for (int rank = 0; rank < run->link.workers; rank++) {
         uint64_t size = 0;
         const struct wishes *wishes = meeting_part(&run->meeting, rank, &size);
-        all->requests |= wishes->requests;
-        if (all->stop_signal == 0)
-            all->stop_signal = wishes->stop_signal;
+        run->requests |= wishes->requests;
+        if (*stop_signal == 0)
+            *stop_signal = wishes->stop_signal;
         if (rank == 0)
             journal_learn(&run->journal, wishes->durable);
+        agreed &= wishes->agreement == own.agreement;
         buffer_append(&logbook->received, wishes + 1, size - sizeof *wishes);
     }
-    return 0;
+    result = settle_logbook(run);
+    return result < 0 || agreed ? result : run_check_agreement(run);
+}
+
+int run_pool(accel_run *run, enum call_kind kind) {
+    return pool_wishes(run, kind, &(int){0});
 }
 
 static int record_step(accel_run *run) {
-    int result =
-        logbook_settle(&run->logbook, run->window.micro_batches, run->step.weight, &run->fault);
-    if (result < 0)
-        return result;
     buffer_truncate(&run->user_metrics, 0);
-    logbook_close_step(&run->logbook, &run->user_metrics);
+    logbook_format(&run->logbook, &run->user_metrics);
+    logbook_clear(&run->logbook);
     return journal_record(&run->journal, &run->step, &run->user_metrics, &run->fault);
-}
-
-static int save(accel_run *run, enum checkpoint_kind kind) {
-    link_enter(&run->link, PHASE_CHECKPOINT);
-    if (kind != KIND_REGULAR)
-        journal_stop(&run->journal);
-    struct manifest manifest = make_manifest(run, kind, run->link.rank == 0);
-    int result = saver_save(&run->saver, &manifest, &run->fault);
-    /* One USR1 reaches the ranks at different moments; this save answers it for all. */
-    take_save_signal(run);
-    run->last_save_ns = clock_now_ns();
-    return result;
 }
 
 static void say_how_to_resume(const accel_run *run) {
@@ -143,7 +86,7 @@ static int end_loop(accel_run *run, bool finished, int stop_signal) {
         signals_set_agreed(stop_signal);
         link_report(&run->link, LINK_STOPPING, stop_signal, run->cursor.step, NULL);
     }
-    int result = save(run, finished ? KIND_FINAL : KIND_STOP);
+    int result = run_save(run, finished ? KIND_FINAL : KIND_STOP);
     if (result < 0)
         return result;
     saver_stop(&run->saver);
@@ -162,7 +105,7 @@ static int end_loop(accel_run *run, bool finished, int stop_signal) {
 
 static int cross_boundary(accel_run *run) {
     struct status_page *page = run->link.page;
-    bool after_step = run->state == RUN_UPDATING,
+    bool after_step = run->state == RUN_UPDATING || run->hooks_due,
          gives_up = run->state & (RUN_IN_STEP | RUN_IN_BATCH);
     bool has_computed = run->remaining.first > run->share.first;
     if (gives_up && !(run->requests & ACCEL_REQUEST_FINISH) &&
@@ -171,6 +114,10 @@ static int cross_boundary(accel_run *run) {
                        "step %" PRIu64 " cannot be given up, so ask to stop after the update: %s",
                        run->step.number, run->fault.text);
     run->state = RUN_BETWEEN_STEPS;
+    run->place = PLACE_AFTER_BATCHES;
+    run->hooks_due = false;
+    if (gives_up)
+        buffer_truncate(&run->logbook.unsent, 0);
     if (after_step) {
         run->cursor = run->next;
         page_set(page->step, run->cursor.step);
@@ -180,9 +127,14 @@ static int cross_boundary(accel_run *run) {
         page_set(page->learning_rate, run->step.learning_rate);
     }
     run_mark_state(run);
-    struct wishes all;
-    int met = pool_wishes(run, after_step, &all);
-    run->finishing = all.requests & ACCEL_REQUEST_FINISH;
+    if (run_take_save_signal(run) || (after_step && run_save_is_due(run)))
+        run->requests |= ACCEL_REQUEST_SAVE;
+    if (atomic_load(&run->link.board->pause))
+        run->requests |= REQUEST_PAUSE;
+    int stop_signal = 0, met = pool_wishes(run, CALL_NEXT_STEP, &stop_signal);
+    unsigned requests = run->requests;
+    run->requests = 0;
+    run->finishing = requests & ACCEL_REQUEST_FINISH;
     run->finished_early |= run->finishing;
     int recorded = after_step ? record_step(run) : 0;
     if (recorded < 0 || met < 0)
@@ -195,18 +147,20 @@ static int cross_boundary(accel_run *run) {
     page_set(page->long_work_until_ns, 0);
 
     bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);
-    if (finished || all.stop_signal || (all.requests & ACCEL_REQUEST_STOP))
-        return end_loop(run, finished, all.stop_signal);
-    if (all.requests & REQUEST_PAUSE)
+    if (finished || stop_signal || (requests & ACCEL_REQUEST_STOP))
+        return end_loop(run, finished, stop_signal);
+    if (requests & REQUEST_PAUSE)
         return end_loop(run, false, LINK_PAUSED);
-    return all.requests & ACCEL_REQUEST_SAVE ? save(run, KIND_REGULAR) : 0;
+    return requests & ACCEL_REQUEST_SAVE ? run_save(run, KIND_REGULAR) : 0;
 }
 
 const accel_step *accel_next_step(accel_run *run) {
     if (!run)
         return NULL;
     bool ending = run->requests & (ACCEL_REQUEST_STOP | ACCEL_REQUEST_FINISH);
-    if (run_expect(run, ending ? RUN_STARTED : RUN_BETWEEN_STEPS | RUN_UPDATING | RUN_ENDED,
+    if (run_expect(run,
+                   ending ? RUN_STARTED & ~RUN_IN_HOOKS
+                          : RUN_BETWEEN_STEPS | RUN_UPDATING | RUN_ENDED,
                    __func__) < 0 ||
         run->state == RUN_ENDED)
         return NULL;
@@ -229,6 +183,11 @@ accel_result accel_request(accel_run *run, accel_request_kind request) {
         return run_refuse(run, "%s does not know the request %d", __func__, (int)request);
     run->requests |= request;
     return ACCEL_OK;
+}
+
+bool accel_stop_is_pending(accel_run *run) {
+    return run_expect(run, RUN_STARTED, __func__) < 0 || own_stop_signal(run) ||
+           atomic_load(&run->link.board->pause) || link_aborted(&run->link);
 }
 
 accel_result accel_long_work(accel_run *run, double seconds) {

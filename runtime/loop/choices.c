@@ -9,6 +9,11 @@ static bool is_kept(enum setting_id id) {
 }
 
 static bool is_users(const struct settings *settings, enum setting_id id) {
+    enum layer layer = settings->of[id].layer;
+    return settings_has(settings, id) && layer > LAYER_PROGRAM && layer < LAYER_PINNED;
+}
+
+static bool is_decided(const struct settings *settings, enum setting_id id) {
     return settings_has(settings, id) && settings->of[id].layer > LAYER_PROGRAM;
 }
 
@@ -25,7 +30,7 @@ int choices_restore(struct settings *settings, const json_t *chosen, struct buff
                     struct fault *fault) {
     for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++) {
         const char *text = json_string_value(json_object_get(chosen, setting_table[id].name));
-        if (!text || is_users(settings, id) || is_users(settings, setting_rival(id)))
+        if (!text || is_decided(settings, id) || is_decided(settings, setting_rival(id)))
             continue;
         if (!settings_has(settings, id) || strcmp(text, settings_text(settings, id)) != 0)
             buffer_printf(kept, "%s%s = %s", kept->size > 0 ? ", " : "", setting_table[id].name,

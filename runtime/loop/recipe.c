@@ -174,6 +174,7 @@ int recipe_resolve(struct recipe *recipe, const struct settings *settings,
                                                      (uint64_t)workers)},
         .clip_norm = settings_real(settings, TRAINING_CLIP_NORM),
         .exact = settings_word(settings, TRAINING_REDUCTION) == REDUCTION_EXACT,
+        .skips_non_finite = settings_word(settings, TRAINING_NON_FINITE) == NON_FINITE_SKIP,
         .first_loss_scale = 1};
     if (settings_is(settings, TRAINING_LOSS_SCALE, "dynamic")) {
         recipe->scaling = LOSS_SCALING_DYNAMIC;
@@ -208,9 +209,16 @@ void recipe_free(struct recipe *recipe) {
     recipe->resolved = NULL;
 }
 
+/* A setting that is newer than the checkpoint had its default. */
+static const char *saved_text(const struct recipe *recipe, const struct manifest *saved,
+                              enum setting_id id) {
+    const char *text = text_in(saved->settings, id);
+    return text || !text_in(recipe->resolved, id) ? text : setting_table[id].fallback;
+}
+
 static bool has_changed(const struct recipe *recipe, const struct manifest *saved,
                         enum setting_id id) {
-    const char *then = text_in(saved->settings, id), *now = text_in(recipe->resolved, id);
+    const char *then = saved_text(recipe, saved, id), *now = text_in(recipe->resolved, id);
     return then && now ? strcmp(then, now) != 0 : then != now;
 }
 
@@ -227,10 +235,12 @@ static struct number_text describe_samples(uint64_t samples) {
 static int check_extension(const struct recipe *recipe, const struct settings *settings,
                            const struct manifest *saved, struct fault *fault) {
     const struct schedule *schedule = &recipe->schedule;
-    if (!schedule_uses_total(schedule->kind) || settings_has_number(settings, SCHEDULER_TOTAL) ||
-        recipe_has_same_length(recipe, saved) || run_length(recipe) <= schedule->total)
-        return 0;
     enum setting_id length = recipe->order.steps > 0 ? TRAINING_STEPS : TRAINING_EPOCHS;
+    if (recipe_has_same_length(recipe, saved))
+        length = TRAINING_LAST_WINDOW;
+    if (!schedule_uses_total(schedule->kind) || settings_has_number(settings, SCHEDULER_TOTAL) ||
+        !has_changed(recipe, saved, length) || run_length(recipe) <= schedule->total)
+        return 0;
     return refuse(fault,
                   "%s goes beyond the schedule's end at %" PRIu64 "; set scheduler.total = %" PRIu64
                   " to stretch the schedule, or %" PRIu64 " to stay at its last rate",
@@ -272,7 +282,7 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
             rule = RESUME_FIXED;
         if (rule == RESUME_FREE || !has_changed(recipe, saved, id))
             continue;
-        const char *then = text_in(saved->settings, id), *now = text_in(recipe->resolved, id);
+        const char *then = saved_text(recipe, saved, id), *now = text_in(recipe->resolved, id);
         const char *origin =
             settings->of[settings_has(settings, id) ? id : setting_rival(id)].origin;
         fault_set(fault, "%s was %s and is now %s (%s)", setting_table[id].name,
@@ -284,9 +294,14 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                           fault->text);
         buffer_printf(changes, "%s%s", changes->size > 0 ? "; " : "", fault->text);
     }
-    /* Only a manifest that was made by hand can fail this, but a window would be empty. */
-    if (saved->cursor.position % recipe->order.global_batch != 0 ||
-        cursor_window(&recipe->order, &saved->cursor).samples == 0)
+    if (recipe->order.drop_last && has_changed(recipe, saved, TRAINING_LAST_WINDOW) &&
+        cursor_used_short_window(&recipe->order, &saved->cursor))
+        return refuse(fault,
+                      "training.last_window was keep and is now drop (%s), but the run has trained "
+                      "on an epoch's short last step; restore it, or choose another run folder",
+                      settings->of[TRAINING_LAST_WINDOW].origin);
+    /* Only a manifest that was made by hand can fail this. */
+    if (saved->cursor.position % recipe->order.global_batch != 0)
         return fail_as(ACCEL_ERROR_CHECKPOINT, fault, "its place in the data is impossible");
     compare_groups(recipe, saved, changes);
     int result = check_not_past_end(&recipe->order, settings, &saved->cursor, fault);

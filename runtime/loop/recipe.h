@@ -11,6 +11,7 @@ struct recipe {
     struct schedule schedule;
     double clip_norm; /* 0 for none */
     bool exact;
+    bool skips_non_finite;
     enum loss_scaling scaling;
     double first_loss_scale;
     json_t *resolved; /* name -> text, for every setting that bears on this run's result */

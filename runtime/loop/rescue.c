@@ -1,6 +1,8 @@
 /* A survivor's part when another worker has failed. It stops writing, offers the last step that it
  * finished, and waits: the launcher has one worker with the highest step write it, then lets all
  * go. State is offered only if it is certainly that of a finished step. */
+#include <inttypes.h>
+
 #include "runtime/loop/run.h"
 
 void run_mark_state(accel_run *run) {
@@ -30,7 +32,9 @@ bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct faul
 
 static bool can_rescue(const accel_run *run, struct fault *why_not) {
     why_not->text[0] = '\0';
-    if (run->state & (RUN_OPENED | RUN_ENDED) || page_get(run->link.page->steps_here) == 0)
+    bool has_news =
+        run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
+    if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
         return false;
     if (run->state == RUN_UPDATING) {
         fault_set(why_not, "the failure came during a collective call between accel_sync and "
@@ -62,6 +66,13 @@ int run_check_abort(accel_run *run) {
     return 0;
 }
 
+static void rescue_without_launcher(accel_run *run, bool able, struct fault *fault) {
+    if (able && run_save_alone(run, fault) == 0)
+        link_say(&run->link, "saved step %" PRIu64 ", the last one finished", run->cursor.step);
+    else if (fault->text[0])
+        link_say(&run->link, "no rescue, because %s", fault->text);
+}
+
 void run_take_part_in_rescue(accel_run *run) {
     if (run->gpu_transport)
         run->gpu_transport->ops->abort(run->gpu_transport);
@@ -69,11 +80,21 @@ void run_take_part_in_rescue(accel_run *run) {
     journal_stop(&run->journal);
     struct fault fault;
     bool able = can_rescue(run, &fault);
+    if (run->link.fd < 0) {
+        rescue_without_launcher(run, able, &fault);
+        return;
+    }
     link_report(&run->link, LINK_OFFER, able, run->cursor.step, fault.text);
     while (link_await_order(&run->link) == LINK_RESCUE) {
-        link_enter(&run->link, PHASE_CHECKPOINT);
-        struct manifest manifest = run_rescue_manifest(run);
-        bool saved = saver_rescue(&run->saver, &manifest, &fault) == 0;
+        bool saved = run_save_alone(run, &fault) == 0;
         link_report(&run->link, LINK_RESCUED, saved, run->cursor.step, saved ? NULL : fault.text);
     }
+}
+
+void accel_abandon(accel_run *run) {
+    if (!run || run->result < 0 || run->state & (RUN_OPENED | RUN_ENDED))
+        return;
+    /* Not reported as the cause: the program has its own reason, and may be retried. */
+    run->result = fail_as(ACCEL_ERROR_USAGE, &run->fault, "the program has abandoned the run");
+    run_take_part_in_rescue(run);
 }

@@ -45,6 +45,10 @@ int read_sized(void *out, size_t size, const void *in, const char *type, struct 
     return 0;
 }
 
+void run_note_error(const accel_run *run) {
+    last_error = run->fault;
+}
+
 int run_settle(accel_run *run, int result) {
     if (result >= 0)
         return result;
@@ -52,7 +56,10 @@ int run_settle(accel_run *run, int result) {
     run->result = result;
     if (result != ACCEL_ERROR_PEER || !run->link.page)
         link_report(&run->link, LINK_FAILED, result, 0, run->fault.text);
-    if ((result == ACCEL_ERROR_PEER || result == ACCEL_ERROR_HARDWARE) && run->link.page)
+    /* These errors cast no doubt on the state of the last finished step. */
+    if ((result == ACCEL_ERROR_PEER || result == ACCEL_ERROR_HARDWARE ||
+         result == ACCEL_ERROR_NOT_FINITE) &&
+        run->link.page)
         run_take_part_in_rescue(run);
     return result;
 }
@@ -65,6 +72,8 @@ static const char *expected_call(const accel_run *run) {
         return run->remaining.first < run->remaining.end ? "accel_next_batch" : "accel_sync";
     case RUN_IN_BATCH:
         return "accel_add";
+    case RUN_IN_HOOKS:
+        return "accel_hooks_end";
     case RUN_ENDED:
         return "accel_close";
     default:
@@ -105,6 +114,14 @@ static bool spans_machines(const accel_run *run) {
     return run->link.local_workers < run->link.workers;
 }
 
+static int default_to_own_schedule(accel_run *run) {
+    if (run->options.schedule &&
+        settings_set(&run->settings, SCHEDULER_KIND, "custom", LAYER_PROGRAM,
+                     "the program's schedule", &run->fault) < 0)
+        return ACCEL_ERROR_MEMORY;
+    return 0;
+}
+
 static int join_job(accel_run *run) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     accel_run *none = NULL;
@@ -113,11 +130,7 @@ static int join_job(accel_run *run) {
     pthread_once(&once, watch_forks);
     signals_catch_save(SIGUSR1);
     signals_set_agreed(0);
-    if (settings_init(&run->settings, &run->fault) < 0)
-        return ACCEL_ERROR_MEMORY;
-    if (run->options.schedule &&
-        settings_set(&run->settings, SCHEDULER_KIND, "custom", LAYER_PROGRAM,
-                     "the program's schedule", &run->fault) < 0)
+    if (settings_init(&run->settings, &run->fault) < 0 || default_to_own_schedule(run) < 0)
         return ACCEL_ERROR_MEMORY;
     int result = link_open(&run->link, &run->settings, &run->fault);
     if (result < 0)
@@ -144,6 +157,16 @@ accel_result accel_open(const accel_options *options, accel_run **opened) {
     journal_init(&run->journal, &run->link);
     int result = read_options(run, options);
     return run_settle(run, result < 0 ? result : join_job(run));
+}
+
+accel_result accel_reopen(accel_run *run, const accel_options *options) {
+    int result = run_expect(run, RUN_OPENED, __func__);
+    if (result < 0)
+        return result;
+    result = read_options(run, options);
+    if (result == 0 && settings_forget(&run->settings, LAYER_PROGRAM, &run->fault) < 0)
+        result = ACCEL_ERROR_MEMORY;
+    return run_settle(run, result < 0 ? result : default_to_own_schedule(run));
 }
 
 /* A rank that left MPI alone could cut off what it had sent to the others. */
@@ -174,6 +197,8 @@ static void free_run(accel_run *run, bool together) {
     recipe_free(&run->recipe);
     settings_free(&run->settings);
     json_decref(run->environment);
+    json_decref(run->ignored_parts);
+    buffer_free(&run->own_rates);
     buffer_free(&run->gathered_bytes);
     buffer_free(&run->gathered_sizes);
     buffer_free(&run->user_metrics);

@@ -1,6 +1,7 @@
 /* What a program declares before accel_start: defaults, tensors and groups. */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/loop/run.h"
 
@@ -22,6 +23,30 @@ accel_result accel_default(accel_run *run, const char *name, const char *value) 
                      "the program's default", &run->fault) < 0)
         return run_settle(run, ACCEL_ERROR_SETTINGS);
     return ACCEL_OK;
+}
+
+accel_result accel_pin(accel_run *run, const char *name, const char *value, const char *why) {
+    int result = run_expect(run, RUN_OPENED, __func__);
+    int found = result < 0 ? result : find_runtime_setting(run, name, __func__);
+    if (found < 0)
+        return found;
+    struct settings *settings = &run->settings;
+    enum setting_id id = (enum setting_id)found;
+    enum setting_id chosen = settings_has(settings, id) ? id : setting_rival(id);
+    bool was_chosen = settings->of[chosen].layer > LAYER_DEFAULT;
+    struct citation before = settings_cite(settings, chosen);
+    struct value old = settings->of[chosen].value;
+    if (settings_set(settings, id, value ? value : "", LAYER_PINNED, "pinned by the program",
+                     &run->fault) < 0)
+        return run_settle(run, ACCEL_ERROR_SETTINGS);
+    const struct value *pinned = &settings->of[id].value;
+    if (!was_chosen || (chosen == id && old.word == pinned->word &&
+                        old.integer == pinned->integer && old.real == pinned->real))
+        return ACCEL_OK;
+    return run_settle(run, fail_as(ACCEL_ERROR_SETTINGS, &run->fault,
+                                   "%s, but the program needs %s = %s%s%.300s; remove that setting",
+                                   before.text, setting_table[id].name, pinned->text,
+                                   why ? ", because " : "", why ? why : ""));
 }
 
 const char *accel_setting(accel_run *run, const char *name) {
@@ -90,7 +115,8 @@ accel_result accel_move(accel_tensor *tensor, void *data) {
     if (!tensor)
         return ACCEL_ERROR_USAGE;
     bool finishing = tensor->run->requests & ACCEL_REQUEST_FINISH;
-    int result = run_expect(tensor->run, finishing ? RUN_STEP_OPEN : RUN_UPDATING, __func__);
+    int result = run_expect(
+        tensor->run, finishing ? RUN_STEP_OPEN : RUN_UPDATING | RUN_IN_HOOKS | RUN_ENDED, __func__);
     if (result < 0)
         return result;
     if (tensor->bytes > 0 && (!data || !tensor->device->ops->holds(tensor->device, data)))
@@ -106,6 +132,17 @@ accel_result accel_depends_on(accel_run *run, const char *what, const char *valu
     run->environment = run->environment ? run->environment : json_object();
     if (json_object_set_new(run->environment, what, json_string(value)) < 0)
         return run_refuse(run, "%s needs two texts of UTF-8", __func__);
+    return ACCEL_OK;
+}
+
+accel_result accel_ignore_in_names(accel_run *run, const char *part) {
+    int result = run_expect(run, RUN_OPENED, __func__);
+    if (result < 0)
+        return result;
+    run->ignored_parts = run->ignored_parts ? run->ignored_parts : json_object();
+    if (!part || !*part || strchr(part, '.') ||
+        json_object_set_new(run->ignored_parts, part, json_true()) < 0)
+        return run_refuse(run, "%s needs a part of a name, in UTF-8 and without a dot", __func__);
     return ACCEL_OK;
 }
 

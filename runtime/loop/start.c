@@ -35,6 +35,9 @@ static int find_checkpoint(accel_run *run, struct start *start) {
         aside_adopt(&run->link);
         result = choice_make(&start->choice, &run->link, &run->settings, &run->fault);
     }
+    if (result == 0 && start->choice.found)
+        result =
+            restore_ignore_in_names(&start->choice.checkpoint, run->ignored_parts, &run->fault);
     if (result == 0 && start->choice.found &&
         manifest_encode(&start->choice.checkpoint.manifest, &text, &run->fault) < 0)
         result = ACCEL_ERROR_MEMORY;
@@ -94,43 +97,9 @@ static int resolve_recipe(accel_run *run, struct start *start) {
     return agree(run, result);
 }
 
-static void describe_run(const accel_run *run, struct buffer *out) {
-    buffer_printf(out, "%" PRIu64 " samples\nflags %" PRIu64 "\n", run->options.samples,
-                  run->options.flags);
-    for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++)
-        if (settings_has(&run->settings, id))
-            buffer_printf(out, "%s = %s\n", setting_table[id].name,
-                          settings_text(&run->settings, id));
-    registry_describe(&run->registry, out);
-    buffer_puts(out, "no more tensors\n");
-}
-
-static int compare_lines(accel_run *run, const char *first, const char *own) {
-    while (*first && *own) {
-        int first_size = (int)strcspn(first, "\n"), own_size = (int)strcspn(own, "\n");
-        if (first_size != own_size || memcmp(first, own, (size_t)own_size) != 0)
-            return fail_as(ACCEL_ERROR_MISMATCH, &run->fault,
-                           "the ranks set up different runs: rank 0 has \"%.*s\" where rank %d has "
-                           "\"%.*s\"",
-                           first_size, first, run->link.rank, own_size, own);
-        first += first_size + 1;
-        own += own_size + 1;
-    }
-    return 0;
-}
-
 static int check_ranks_agree(accel_run *run, struct start *start) {
     (void)start;
-    struct buffer own = {0}, first = {0};
-    describe_run(run, &own);
-    buffer_append(&first, own.data, own.size);
-    int result = own.failed ? fail_memory(&run->fault)
-                            : meeting_share(&run->meeting, &first, 0, &run->fault);
-    if (result == 0)
-        result = agree(run, compare_lines(run, buffer_text(&first), buffer_text(&own)));
-    buffer_free(&own);
-    buffer_free(&first);
-    return result;
+    return run_check_agreement(run);
 }
 
 static int allocate(accel_run *run, struct start *start) {
@@ -212,11 +181,12 @@ static int load_state(accel_run *run, struct start *start) {
         return result;
     if (saved) {
         run->cursor = saved->cursor;
+        cursor_pass_dropped_window(&run->recipe.order, &run->cursor);
         run->run_id = saved->run_id;
         run->saver.last_commit = saved->commit;
         run->generation = saved->attempt + 1;
         run->finished_early = saved->finished_early && recipe_has_same_length(&run->recipe, saved);
-        return agree(run, 0);
+        return agree(run, saved->hooks_due ? run_reopen_step(run, saved->hooks_due) : 0);
     }
     run->cursor = (struct cursor){.loss_scale = run->recipe.first_loss_scale};
     if (getrandom(&run->run_id, sizeof run->run_id, 0) < 0)
@@ -250,7 +220,10 @@ static void announce_recipe(const accel_run *run) {
 
 static void announce_resume(const accel_run *run, const struct start *start) {
     const struct link *link = &run->link;
-    if (run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor))
+    if (run->hooks_due)
+        link_say(link, "resuming from step %" PRIu64 ", whose hooks were cut short and run again",
+                 run->cursor.step);
+    else if (run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor))
         link_say(link, "this run has already finished, at step %" PRIu64 "; it trains no further",
                  run->cursor.step);
     else
@@ -312,8 +285,8 @@ accel_result accel_start(accel_run *run) {
 
     run->state = RUN_BETWEEN_STEPS;
     run->last_save_ns = clock_now_ns() - (int64_t)seconds_unsaved * NS_PER_S;
-    page_set(run->link.page->step, run->cursor.step);
-    page_set(run->link.page->total_steps, order_total_steps(&run->recipe.order));
+    page_set(run->link.page->step, run->cursor.step - run->hooks_due);
+    page_set(run->link.page->total_steps, cursor_total_steps(&run->recipe.order, &run->cursor));
     for (size_t i = 0; i < run->registry.count; i++)
         if (run->registry.tensors[i]->per_worker)
             page_set(run->link.page->has_own_state, true);

@@ -34,25 +34,30 @@ void run_begin_step(accel_run *run) {
                              .number = run->cursor.step + 1,
                              .update = run->cursor.updates + 1,
                              .epoch = run->cursor.epoch,
-                             .total_steps = order_total_steps(order),
+                             .total_steps = cursor_total_steps(order, &run->cursor),
                              .micro_batches = run->window.micro_batches,
                              .samples = run->window.samples,
                              .learning_rate = current_rate(run),
                              .loss_scale = run->cursor.loss_scale,
                              .ends_epoch = run->window.ends_epoch};
+    run->place = PLACE_BEFORE_BATCHES;
+    buffer_truncate(&run->own_rates, 0);
     accumulator_begin_step(&run->accumulator);
     run->state = RUN_IN_STEP;
     link_enter(&run->link, PHASE_COMPUTE);
 }
 
 const accel_batch *accel_next_batch(accel_run *run) {
-    if (run_expect(run, RUN_IN_STEP, __func__) < 0 || run->remaining.first == run->remaining.end)
+    if (run_expect(run, RUN_IN_STEP, __func__) < 0)
         return NULL;
-    if (run_check_abort(run) < 0)
+    run->place = PLACE_AFTER_BATCHES;
+    if (run->remaining.first == run->remaining.end || run_check_abort(run) < 0)
         return NULL;
     uint64_t number = run->remaining.first++;
     run->batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->indices);
-    run->leaves[number - run->share.first].samples = run->batch.count;
+    run->leaves[number - run->share.first] =
+        (struct leaf){.items = run->batch.count, .samples = run->batch.count};
+    run->place = number + 1;
     accumulator_begin_batch(&run->accumulator);
     run->state = RUN_IN_BATCH;
     if (run->marks_data)
@@ -115,8 +120,15 @@ accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
                           "%s is for a micro-batch that came up short, but %" PRIu64 " of %" PRIu64
                           " items were found",
                           __func__, found, run->batch.count);
-    open_leaf(run)->samples = found;
+    open_leaf(run)->items = open_leaf(run)->samples = found;
     return ACCEL_OK;
+}
+
+accel_result accel_count_samples(accel_run *run, uint64_t samples) {
+    int result = run_expect(run, RUN_IN_BATCH, __func__);
+    if (result == 0)
+        open_leaf(run)->samples = samples;
+    return result;
 }
 
 accel_result accel_add(accel_run *run, double loss, double weight) {
@@ -131,7 +143,7 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
         link_enter(&run->link, PHASE_COMPUTE);
     open_leaf(run)->loss = loss;
     open_leaf(run)->weight = weight;
-    accumulator_end_batch(&run->accumulator, run->batch.number, open_leaf(run)->samples == 0);
+    accumulator_end_batch(&run->accumulator, run->batch.number, open_leaf(run)->items == 0);
     run->state = RUN_IN_STEP;
     page_add(run->link.page->micro_batches, 1);
     link_progress(&run->link);
@@ -145,21 +157,26 @@ double accel_learning_rate(accel_run *run, uint32_t group) {
         run_refuse(run, "%s needs a group below %d, not %u", __func__, ACCEL_MAX_GROUPS, group);
         return 0;
     }
+    if (group < run->own_rates.size / sizeof(double))
+        return ((const double *)run->own_rates.data)[group];
     return run->step.learning_rate * (run->group_factors ? run->group_factors[group] : 1);
 }
 
-accel_result accel_log(accel_run *run, const char *name, double value) {
-    int result = run_expect(run, RUN_STEP_OPEN | RUN_ENDED, __func__);
+accel_result accel_set_learning_rates(accel_run *run, const double *rates, uint32_t groups) {
+    int result = run_expect(run, RUN_STEP_OPEN & ~RUN_IN_HOOKS, __func__);
     if (result < 0)
         return result;
-    if (run->state == RUN_ENDED) {
-        if (run->link.rank == 0)
-            link_say(&run->link, "after step %" PRIu64 ": %.80s = %g", run->cursor.step,
-                     name ? name : "", value);
-        return ACCEL_OK;
-    }
-    uint64_t micro_batch = run->state == RUN_IN_BATCH ? run->batch.number : NOT_IN_A_BATCH;
-    return run_settle(run, logbook_add(&run->logbook, name, micro_batch, value, &run->fault));
+    if (!rates || groups == 0 || groups > ACCEL_MAX_GROUPS)
+        return run_refuse(run, "%s needs the rates of 1 to %d groups", __func__, ACCEL_MAX_GROUPS);
+    for (uint32_t group = 0; group < groups; group++)
+        if (!isfinite(rates[group]))
+            return run_refuse(run,
+                              "the program's scheduler gives group %u the rate %g at step %" PRIu64,
+                              group, rates[group], run->step.number);
+    buffer_truncate(&run->own_rates, 0);
+    buffer_append(&run->own_rates, rates, groups * sizeof *rates);
+    run->step.learning_rate = rates[0];
+    return run->own_rates.failed ? run_settle(run, fail_memory(&run->fault)) : ACCEL_OK;
 }
 
 const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {

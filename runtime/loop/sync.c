@@ -5,6 +5,8 @@
 
 #include "runtime/loop/run.h"
 
+enum { MOST_SKIPS_TOLD = 10 };
+
 /* Followed by the rank's leaves, its logged values, and a byte per parameter for "has a gradient".
  */
 struct contribution {
@@ -13,7 +15,7 @@ struct contribution {
 };
 
 struct stream_tally {
-    uint64_t samples;
+    uint64_t items, samples;
     bool ended, resumed_after_end;
 };
 
@@ -37,10 +39,11 @@ static void take_contribution(accel_run *run, int rank, struct stream_tally *tal
     for (uint64_t number = share.first; number < share.end; number++, leaf++) {
         run->losses[number] = leaf->loss;
         run->weights[number] = leaf->weight;
+        tally->items += leaf->items;
         tally->samples += leaf->samples;
-        tally->resumed_after_end |= tally->ended && leaf->samples > 0;
+        tally->resumed_after_end |= tally->ended && leaf->items > 0;
         tally->ended |=
-            leaf->samples < min_u64(micro_batch, run->window.samples - number * micro_batch);
+            leaf->items < min_u64(micro_batch, run->window.samples - number * micro_batch);
     }
     run->requests |= (unsigned)head->requests;
     buffer_append(&run->logbook.received, leaf, head->logged_bytes);
@@ -56,9 +59,9 @@ static int check_stream(accel_run *run, const struct stream_tally *tally) {
                        "in step %" PRIu64 " the stream had items after its end; call "
                        "accel_end_of_stream for every micro-batch that comes up short",
                        run->step.number);
-    if (tally->ended && run->cursor.position == 0 && (tally->samples == 0 || order->drop_last))
+    if (tally->ended && run->cursor.position == 0 && (tally->items == 0 || order->drop_last))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
-                       "the stream has %" PRIu64 " items, too few for a step", tally->samples);
+                       "the stream has %" PRIu64 " items, too few for a step", tally->items);
     return 0;
 }
 
@@ -81,19 +84,43 @@ static const char *first_parameter_not_finite(const accel_run *run) {
     return "a parameter";
 }
 
-static int handle_overflow(accel_run *run) {
+static void advise_to_skip(const accel_run *run, struct buffer *out) {
+    bool launched = run->link.fd >= 0;
+    buffer_puts(out, "to skip such steps, run the same command with ");
+    buffer_puts(out, launched ? "--set training.non_finite=skip --run-dir "
+                              : "ACCEL_TRAINING_NON_FINITE=skip ACCEL_LAUNCH_RUN_DIR=");
+    buffer_shell_word(out, run->link.folder.path.text);
+    buffer_puts(out, " (for f16, begin a new run with training.loss_scale = dynamic)");
+}
+
+static int handle_non_finite(accel_run *run) {
+    const accel_step *step = &run->step;
+    bool scaled = run->recipe.scaling != LOSS_SCALING_OFF;
     loss_scale_after_overflow(run->recipe.scaling, &run->next);
-    if (run->recipe.scaling != LOSS_SCALING_OFF && run->next.overflows < MOST_OVERFLOWS_IN_A_ROW)
+    bool may_skip = scaled || run->recipe.skips_non_finite;
+    bool skips = may_skip && run->next.overflows < MOST_OVERFLOWS_IN_A_ROW;
+    /* Under a loss scale an overflow is routine. */
+    if (skips && (scaled || run->link.rank > 0 || ++run->skips_told > MOST_SKIPS_TOLD))
         return 0;
-    fault_set(&run->fault, "the gradient of \"%s\" is not finite at step %" PRIu64 " (loss %g)",
-              first_parameter_not_finite(run), run->step.number, run->step.loss);
-    if (run->recipe.scaling == LOSS_SCALING_OFF)
-        return fail_as(ACCEL_ERROR_NOT_FINITE, &run->fault,
-                       "%s; lower the rate, or for f16 set training.loss_scale = dynamic",
-                       run->fault.text);
-    return fail_as(ACCEL_ERROR_NOT_FINITE, &run->fault,
-                   "%s, after %d such steps in a row; the loss scale is %g", run->fault.text,
-                   MOST_OVERFLOWS_IN_A_ROW - 1, run->step.loss_scale);
+    struct buffer text = {0};
+    buffer_printf(&text, "the gradient of \"%s\" is not finite at step %" PRIu64 " (loss %g)",
+                  first_parameter_not_finite(run), step->number, step->loss);
+    if (skips) {
+        link_say(&run->link, "%s, so the step is skipped%s", buffer_text(&text),
+                 run->skips_told < MOST_SKIPS_TOLD ? "" : "; from now on only the metrics say so");
+    } else if (may_skip) {
+        buffer_printf(&text, ", after %d such steps in a row", MOST_OVERFLOWS_IN_A_ROW - 1);
+        if (scaled)
+            buffer_printf(&text, " and with the loss scale at %g", step->loss_scale);
+        buffer_puts(&text,
+                    "; mend the data or the loss and resume, or begin a new run with a lower rate");
+    } else {
+        buffer_puts(&text, "; ");
+        advise_to_skip(run, &text);
+    }
+    fault_set(&run->fault, "%s", buffer_text(&text));
+    buffer_free(&text);
+    return skips ? 0 : ACCEL_ERROR_NOT_FINITE;
 }
 
 static int form_mean(accel_run *run) {
@@ -104,10 +131,10 @@ static int form_mean(accel_run *run) {
     if (result < 0)
         return result;
     if (!isfinite(step->gradient_norm))
-        return handle_overflow(run);
+        return handle_non_finite(run);
     step->skipped = false;
     run->next.updates++;
-    run->next.samples_applied += step->samples;
+    run->next.samples_applied += run->window.samples;
     loss_scale_after_update(run->recipe.scaling, &run->next);
     return 0;
 }
@@ -122,7 +149,8 @@ static int sync_step(accel_run *run) {
 
     accel_step *step = &run->step;
     uint64_t micro_batches = run->window.micro_batches;
-    step->samples = run->window.samples = tally.samples;
+    step->samples = tally.samples;
+    run->window.samples = tally.items;
     step->ends_epoch = run->window.ends_epoch = run->window.ends_epoch || tally.ended;
     step->weight = tree_total(run->weights, micro_batches);
     step->loss = step->weight > 0 ? tree_total(run->losses, micro_batches) / step->weight : NAN;
@@ -132,7 +160,7 @@ static int sync_step(accel_run *run) {
 
     result = check_stream(run, &tally);
     if (result == 0)
-        result = logbook_settle(&run->logbook, micro_batches, step->weight, &run->fault);
+        result = logbook_settle(&run->logbook, run->weights, micro_batches, &run->fault);
     if (result < 0)
         return result;
     bool dropped = tally.ended && run->recipe.order.drop_last;
@@ -151,6 +179,7 @@ bool accel_sync(accel_run *run) {
     /* Before the meeting, so that a GPU that is stuck or broken is known as this rank's. */
     if (run->gpu && run_settle(run, run->gpu->ops->wait(run->gpu, &run->fault)) < 0)
         return false;
+    run->place = PLACE_AFTER_BATCHES;
     link_enter(&run->link, PHASE_EXCHANGE);
     if (run_settle(run, sync_step(run)) < 0)
         return false;

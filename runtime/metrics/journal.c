@@ -175,7 +175,7 @@ static uint64_t start_of_line(int fd, uint64_t offset) {
 }
 
 static uint64_t last_step_in_file(const struct manifest *resumed) {
-    uint64_t step = resumed->cursor.step;
+    uint64_t step = manifest_last_line(resumed);
     for (size_t i = 0; i < resumed->metrics_lines.size; i++)
         step -= resumed->metrics_lines.data[i] == '\n';
     return step;
@@ -212,7 +212,7 @@ static int rewind_file(struct journal *journal, const char *path, const struct m
         link_say(link, "the earlier " FILE_NAME " is kept as %s", path_last_part(moved.text));
         journal->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     }
-    journal->written = (struct journal_mark){resumed ? resumed->cursor.step : 0, length};
+    journal->written = (struct journal_mark){resumed ? manifest_last_line(resumed) : 0, length};
     if (journal->fd < 0 || ftruncate(journal->fd, (off_t)length) < 0)
         return -1;
     if (!resumed)
@@ -301,6 +301,20 @@ int journal_record(struct journal *journal, const accel_step *step, const struct
     if (journal->running && backlog > WAIT_AT_BYTES && !failing)
         journal_flush(journal);
     return 0;
+}
+
+void journal_close_with(struct journal *journal, uint64_t step, const struct buffer *user) {
+    struct buffer line = {0};
+    buffer_printf(&line, LINE_START "\"after_loop\":true,\"user\":{%s}}\n", step,
+                  buffer_text(user));
+    line.failed |= user->failed;
+    /* The mark stays before this line, so that the next call replaces it. */
+    struct journal_mark steps = journal->written;
+    if (ftruncate(journal->fd, (off_t)steps.length) < 0 || append_lines(journal, &line, 0) < 0)
+        link_say(journal->link, "cannot write %s/" FILE_NAME ": %s",
+                 journal->link->folder.path.text, strerror(errno));
+    journal->written = steps;
+    buffer_free(&line);
 }
 
 struct journal_mark journal_durable(struct journal *journal) {

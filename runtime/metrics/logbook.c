@@ -18,17 +18,20 @@ static struct logged *entry_at(const struct buffer *list, size_t index) {
     return (struct logged *)list->data + index;
 }
 
-/* A micro-batch's entries are the list's last; the others may lie between micro-batches. */
-static int find_or_add(struct buffer *list, const char *name, uint64_t micro_batch,
+/* A micro-batch's sums and means are the last of their kinds in the list. */
+static int find_or_add(struct buffer *list, const char *name, enum logged_kind kind, uint64_t place,
                        struct logged **entry, struct fault *fault) {
+    if (!name || !*name || strlen(name) > LONGEST_METRIC_NAME || !utf8_valid(name, strlen(name)))
+        return fail_as(ACCEL_ERROR_USAGE, fault,
+                       "\"%.80s\" is no name for a logged value: use 1 to %d bytes of UTF-8",
+                       name ? name : "", LONGEST_METRIC_NAME);
     size_t others = 0;
     for (size_t i = count_of(list); i-- > 0;) {
         *entry = entry_at(list, i);
-        if ((*entry)->micro_batch != micro_batch) {
-            if (micro_batch == NOT_IN_A_BATCH)
-                continue;
+        if (kind != LOGGED_AS_IS && (*entry)->kind != LOGGED_AS_IS && (*entry)->place != place)
             break;
-        }
+        if ((*entry)->kind != kind)
+            continue;
         if (strcmp((*entry)->name, name) == 0)
             return 0;
         others++;
@@ -39,21 +42,28 @@ static int find_or_add(struct buffer *list, const char *name, uint64_t micro_bat
     *entry = buffer_extend(list, sizeof **entry);
     if (!*entry)
         return fail_memory(fault);
-    **entry = (struct logged){.micro_batch = micro_batch};
+    **entry = (struct logged){.kind = kind};
     memcpy((*entry)->name, name, strlen(name));
     return 0;
 }
 
-int logbook_add(struct logbook *logbook, const char *name, uint64_t micro_batch, double value,
-                struct fault *fault) {
-    if (!name || !*name || strlen(name) > LONGEST_METRIC_NAME || !utf8_valid(name, strlen(name)))
-        return fail_as(ACCEL_ERROR_USAGE, fault,
-                       "\"%.80s\" is no name for a logged value: use 1 to %d bytes of UTF-8",
-                       name ? name : "", LONGEST_METRIC_NAME);
+int logbook_add(struct logbook *logbook, const char *name, enum logged_kind kind, uint64_t place,
+                double value, struct fault *fault) {
     struct logged *entry = NULL;
-    int result = find_or_add(&logbook->unsent, name, micro_batch, &entry, fault);
+    int result = find_or_add(&logbook->unsent, name, kind, place, &entry, fault);
+    if (result < 0)
+        return result;
+    entry->place = place;
+    entry->value = kind == LOGGED_AS_IS ? value : entry->value + value;
+    entry->times++;
+    return 0;
+}
+
+int logbook_set(struct logbook *logbook, const char *name, double value, struct fault *fault) {
+    struct logged *entry = NULL;
+    int result = find_or_add(&logbook->values, name, LOGGED_AS_IS, 0, &entry, fault);
     if (result == 0)
-        entry->value = micro_batch == NOT_IN_A_BATCH ? value : entry->value + value;
+        entry->value = value;
     return result;
 }
 
@@ -63,44 +73,70 @@ static int by_name(const void *left, const void *right) {
     return order ? order : (a->arrival > b->arrival) - (a->arrival < b->arrival);
 }
 
-/* The entries share a name. A value recorded as it is wins over sums. */
-static double combine(const struct logged *entries, size_t count, double *leaves,
-                      uint64_t micro_batches, double weight) {
-    memset(leaves, 0, micro_batches * sizeof *leaves);
-    for (size_t i = 0; i < count; i++) {
-        if (entries[i].micro_batch >= micro_batches)
-            return entries[i].value;
-        leaves[entries[i].micro_batch] = entries[i].value;
+/* The micro-batches' weights, and room for two numbers for each. */
+struct totalling {
+    const double *weights;
+    uint64_t micro_batches;
+    double *sums, *counted;
+};
+
+static double weighted_mean(const struct logged *entries, size_t count, struct totalling step) {
+    memset(step.sums, 0, step.micro_batches * sizeof *step.sums);
+    memset(step.counted, 0, step.micro_batches * sizeof *step.counted);
+    for (const struct logged *entry = entries; entry < entries + count; entry++) {
+        uint64_t number = entry->place - 1;
+        double weight = step.counted[number] = step.weights[number];
+        if (entry->kind == LOGGED_SUM)
+            step.sums[number] = entry->value;
+        else if (weight > 0) /* A mean over nothing is NaN. */
+            step.sums[number] = entry->value / entry->times * weight;
     }
-    return tree_total(leaves, micro_batches) / weight;
+    return tree_total(step.sums, step.micro_batches) /
+           tree_total(entries->kind == LOGGED_SUM ? step.weights : step.counted,
+                      step.micro_batches);
 }
 
-int logbook_settle(struct logbook *logbook, uint64_t micro_batches, double weight,
+/* The entries share a name. A value that was recorded as it is wins over sums and means. */
+static int combine(struct logbook *logbook, const struct logged *entries, size_t count,
+                   struct totalling step, struct fault *fault) {
+    const struct logged *last = NULL;
+    bool mixed = false;
+    for (const struct logged *entry = entries; entry < entries + count; entry++) {
+        if (entry->kind == LOGGED_AS_IS && (!last || entry->place > last->place))
+            last = entry;
+        mixed |= entry->kind != entries->kind;
+    }
+    if (mixed && !last)
+        return fail_as(ACCEL_ERROR_USAGE, fault,
+                       "\"%s\" is logged both as a sum and as a mean; give the two their own names",
+                       entries->name);
+    return logbook_set(logbook, entries->name,
+                       last ? last->value : weighted_mean(entries, count, step), fault);
+}
+
+int logbook_settle(struct logbook *logbook, const double *weights, uint64_t micro_batches,
                    struct fault *fault) {
     struct buffer *received = &logbook->received;
     size_t count = count_of(received);
     buffer_truncate(&logbook->unsent, 0);
     if (count == 0 && !received->failed)
         return 0;
-    double *leaves = received->failed ? NULL : calloc(micro_batches, sizeof *leaves);
-    if (!leaves)
+    double *room = received->failed ? NULL : calloc(2 * micro_batches + 1, sizeof *room);
+    if (!room)
         return fail_memory(fault);
     for (size_t i = 0; i < count; i++)
         entry_at(received, i)->arrival = i;
     qsort(received->data, count, sizeof(struct logged), by_name);
 
+    struct totalling step = {weights, micro_batches, room, room + micro_batches};
     int result = 0;
     for (size_t first = 0, end = 0; result == 0 && first < count; first = end) {
         const char *name = entry_at(received, first)->name;
         while (end < count && strcmp(entry_at(received, end)->name, name) == 0)
             end++;
-        struct logged *total = NULL;
-        result = find_or_add(&logbook->values, name, NOT_IN_A_BATCH, &total, fault);
-        if (result == 0)
-            total->value =
-                combine(entry_at(received, first), end - first, leaves, micro_batches, weight);
+        result = combine(logbook, entry_at(received, first), end - first, step, fault);
     }
-    free(leaves);
+    free(room);
     buffer_truncate(received, 0);
     return result;
 }
@@ -112,7 +148,7 @@ void append_json_number(struct buffer *out, double value) {
         buffer_puts(out, "null");
 }
 
-void logbook_close_step(struct logbook *logbook, struct buffer *members) {
+void logbook_format(struct logbook *logbook, struct buffer *members) {
     size_t count = count_of(&logbook->values);
     if (count > 0)
         qsort(logbook->values.data, count, sizeof(struct logged), by_name);
@@ -126,6 +162,9 @@ void logbook_close_step(struct logbook *logbook, struct buffer *members) {
         free(quoted);
         json_decref(name);
     }
+}
+
+void logbook_clear(struct logbook *logbook) {
     buffer_truncate(&logbook->values, 0);
 }
 

@@ -108,6 +108,14 @@ void tensorboard_add(struct tensorboard *board, uint64_t step, const double loss
     buffer_free(&text);
 }
 
+void tensorboard_add_late(struct tensorboard *board, uint64_t step, const char *name,
+                          double value) {
+    buffer_truncate(&board->summary, 0);
+    add_value(&board->summary, "user/", name, value);
+    add_event(board, step, EVENT_SUMMARY, board->summary.data, board->summary.size);
+    tensorboard_flush(board);
+}
+
 void tensorboard_add_lines(struct tensorboard *board, const char *lines) {
     for (const char *end = NULL; board->fd >= 0 && (end = strchr(lines, '\n')); lines = end + 1) {
         json_t *line = json_loadb(lines, (size_t)(end - lines), JSON_DECODE_INT_AS_REAL, NULL);

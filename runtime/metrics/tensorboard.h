@@ -17,6 +17,8 @@ int tensorboard_open(struct tensorboard *board, const char *run_dir, uint64_t la
 /* `user` is the program's values, as JSON members. A step that is not new is ignored. */
 void tensorboard_add(struct tensorboard *board, uint64_t step, const double loss_rate_norm[3],
                      const char *user, size_t user_size);
+/* Writes one more of the program's values, for a step that has been added already. */
+void tensorboard_add_late(struct tensorboard *board, uint64_t step, const char *name, double value);
 /* Whole lines of metrics.jsonl. */
 void tensorboard_add_lines(struct tensorboard *board, const char *lines);
 void tensorboard_flush(struct tensorboard *board);

@@ -38,6 +38,27 @@ uint64_t order_total_samples(const struct order *order) {
                         steps % per_epoch * order->global_batch);
 }
 
+uint64_t cursor_total_steps(const struct order *order, const struct cursor *cursor) {
+    if (order->steps > 0 || order->samples == ACCEL_STREAM)
+        return order->steps;
+    return multiply_add(order->epochs - cursor->epoch, order_steps_per_epoch(order),
+                        cursor->step - cursor->position / order->global_batch);
+}
+
+bool cursor_used_short_window(const struct order *order, const struct cursor *cursor) {
+    if (order->samples == ACCEL_STREAM)
+        return cursor->epoch > 0;
+    return cursor->step > multiply_add(cursor->epoch, order->samples / order->global_batch,
+                                       cursor->position / order->global_batch);
+}
+
+void cursor_pass_dropped_window(const struct order *order, struct cursor *cursor) {
+    if (cursor->position == samples_per_epoch(order)) {
+        cursor->epoch++;
+        cursor->position = 0;
+    }
+}
+
 bool cursor_at_end(const struct order *order, const struct cursor *cursor) {
     return order->steps > 0 ? cursor->step >= order->steps : cursor->epoch >= order->epochs;
 }

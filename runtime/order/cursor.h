@@ -43,6 +43,13 @@ struct range share_of(uint64_t count, int rank, int workers);
 uint64_t order_total_steps(const struct order *order);
 uint64_t order_total_samples(const struct order *order);
 
+/* The run's length as seen from the cursor, which holds even if `drop_last` has changed. */
+uint64_t cursor_total_steps(const struct order *order, const struct cursor *cursor);
+/* Whether the run has trained on a short window, or as a stream may have. */
+bool cursor_used_short_window(const struct order *order, const struct cursor *cursor);
+/* Ends the epoch if only a short window is left of it, and that is now to be dropped. */
+void cursor_pass_dropped_window(const struct order *order, struct cursor *cursor);
+
 bool cursor_at_end(const struct order *order, const struct cursor *cursor);
 struct window cursor_window(const struct order *order, const struct cursor *cursor);
 /* Moves past the window in the data. Counting it as an update is the caller's business. */

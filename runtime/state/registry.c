@@ -34,6 +34,8 @@ static bool grow(accel_tensor ***list, size_t capacity) {
 
 static int append(struct registry *registry, const char *name, const accel_tensor *draft,
                   accel_tensor **added, struct fault *fault) {
+    if (draft->optional && draft->per_worker)
+        return refuse(fault, "\"%s\" is per worker, so it cannot be optional", name);
     if (registry->count == registry->capacity) {
         size_t capacity = 2 * registry->capacity + 16;
         if (!grow(&registry->tensors, capacity) || !grow(&registry->trainable, capacity))
@@ -84,7 +86,7 @@ static int read_layout(const accel_tensor_spec *spec, accel_tensor *tensor, stru
 static int check_options(const accel_tensor_spec *spec, bool trainable, struct fault *fault) {
     if (spec->device != ACCEL_HOST && spec->device != ACCEL_CUDA)
         return refuse(fault, "\"%s\" is on the unknown device %d", spec->name, (int)spec->device);
-    if (spec->flags & ~(ACCEL_FROZEN | ACCEL_CHANGES_IN_FORWARD | ACCEL_SCALAR))
+    if (spec->flags & ~(ACCEL_FROZEN | ACCEL_CHANGES_IN_FORWARD | ACCEL_SCALAR | ACCEL_OPTIONAL))
         return refuse(fault, "\"%s\" has flags that this runtime does not know", spec->name);
     if (spec->group >= ACCEL_MAX_GROUPS)
         return refuse(fault, "\"%s\" is in group %u; the last is %d", spec->name, spec->group,
@@ -145,7 +147,8 @@ int registry_add_tensor(struct registry *registry, const accel_tensor_spec *spec
                           .is_parameter = is_parameter,
                           .trainable = is_parameter && !(spec->flags & ACCEL_FROZEN),
                           .per_worker = spec->scope == ACCEL_PER_WORKER,
-                          .changes_in_forward = spec->flags & ACCEL_CHANGES_IN_FORWARD};
+                          .changes_in_forward = spec->flags & ACCEL_CHANGES_IN_FORWARD,
+                          .optional = spec->flags & ACCEL_OPTIONAL};
     if (check_common(registry, spec->name, spec->scope, fault) < 0 ||
         read_layout(spec, &draft, fault) < 0 || check_options(spec, draft.trainable, fault) < 0 ||
         check_place(registry, spec, &draft, fault) < 0)
@@ -160,12 +163,13 @@ int registry_add_bytes(struct registry *registry, const accel_bytes_spec *spec,
         return ACCEL_ERROR_USAGE;
     if (!spec->save || !spec->load)
         return refuse(fault, "\"%s\" needs both a save and a load function", spec->name);
-    if (spec->flags & ~ACCEL_CHANGES_IN_FORWARD)
+    if (spec->flags & ~(ACCEL_CHANGES_IN_FORWARD | ACCEL_OPTIONAL))
         return refuse(fault, "\"%s\" has flags that do not apply to bytes", spec->name);
     accel_tensor draft = {.device = &host_device,
                           .layout = {.type = ACCEL_U8, .dimensions = 1},
                           .per_worker = spec->scope == ACCEL_PER_WORKER,
-                          .changes_in_forward = spec->flags != 0,
+                          .changes_in_forward = spec->flags & ACCEL_CHANGES_IN_FORWARD,
+                          .optional = spec->flags & ACCEL_OPTIONAL,
                           .opaque = *spec};
     return append(registry, spec->name, &draft, added, fault);
 }

@@ -27,7 +27,7 @@ struct accel_tensor {
     struct layout layout;
     uint64_t elements, bytes;
     uint64_t mark; /* its probe at the last finished step */
-    bool is_parameter, trainable, per_worker, changes_in_forward;
+    bool is_parameter, trainable, per_worker, changes_in_forward, optional;
     struct gradient gradient;
     accel_bytes_spec opaque; /* `save` is set if the program serialises this state itself */
 };

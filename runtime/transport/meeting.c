@@ -34,7 +34,7 @@ static void describe(struct buffer *out, const struct gathered *all, int rank) {
         const char *arguments[3];
     } calls[] = {
         [CALL_START] = {"accel_start", {0}},
-        [CALL_NEXT_STEP] = {"accel_next_step", {"after step", "tensors"}},
+        [CALL_NEXT_STEP] = {"accel_next_step", {"after step"}},
         [CALL_SYNC] = {"accel_sync", {"step"}},
         [CALL_SAVE] = {"a save", {0}},
         [CALL_EVAL] = {"accel_eval_end", {"samples", "batch", "values"}},
@@ -44,6 +44,9 @@ static void describe(struct buffer *out, const struct gathered *all, int rank) {
         [CALL_BROADCAST] = {"accel_broadcast", {"bytes", "root"}},
         [CALL_GATHER] = {"accel_gather", {0}},
         [CALL_CLOSE] = {"accel_close", {0}},
+        [CALL_HOOKS_BEGIN] = {"accel_hooks_begin", {"step"}},
+        [CALL_HOOKS_END] = {"accel_hooks_end", {"step"}},
+        [CALL_SAVE_AS] = {"accel_save_as", {"tensors"}},
     };
     const struct call *call = gathered_part(all, rank);
     const char *const *labels = calls[call->kind].arguments;

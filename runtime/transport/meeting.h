@@ -16,6 +16,9 @@ enum call_kind {
     CALL_BROADCAST,
     CALL_GATHER,
     CALL_CLOSE,
+    CALL_HOOKS_BEGIN,
+    CALL_HOOKS_END,
+    CALL_SAVE_AS,
 };
 
 struct call {
