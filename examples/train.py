@@ -55,6 +55,8 @@ def main() -> None:
         epochs=5,
         schedule="cosine",
         warmup=50,
+        batch_norm="all",  # these two matter once a model has BatchNorm or uses f16
+        weighting="gradient",
     )
     torch.manual_seed(run.seed)
     model.fc1.reset_parameters()

@@ -3,12 +3,14 @@
 from accel._checkpoint import load
 from accel._errors import Error, PeerFailed, SettingsError, UsageError
 from accel._launch import launch
-from accel._memory import device
+from accel._results import Mean
 from accel._run import Run
+from accel._state.memory import device
 from accel._step import Step
 
 __all__ = [
     "Error",
+    "Mean",
     "PeerFailed",
     "Run",
     "SettingsError",

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import safetensors.torch
 
-from accel import _library as raw
-from accel._codec import decode
 from accel._errors import Error
-from accel._model import Models, as_one
+from accel._native import library as raw
+from accel._state.codec import decode
+from accel._state.names import Models, as_one, plain_name
 
 
 def _verify(folder: Path) -> None:
@@ -21,12 +21,16 @@ def _verify(folder: Path) -> None:
     raw.check(lib.accel_verify(os.fsencode(folder)))
 
 
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
-
-
 def load(model: Models, path: str | os.PathLike[str]) -> None:
-    """Loads the parameters and buffers of one checkpoint, or of a run folder's newest."""
+    """Loads a checkpoint's parameters and buffers, after checking every byte. Needs no launcher.
+
+    Args:
+        model: What the run was given, or one built alike. It may be compiled or not.
+        path: A checkpoint, such as `RUN/checkpoints/best`, or a run folder for its newest.
+
+    Raises:
+        Error: If there is no checkpoint, or it is damaged.
+    """
     folder, module = Path(path), as_one(model)
     folder = (
         folder / "checkpoints/latest" if (folder / "checkpoints").exists() else folder
@@ -35,9 +39,9 @@ def load(model: Models, path: str | os.PathLike[str]) -> None:
         raise Error(f"{path} holds no checkpoint")
     _verify(folder)
     wanted = module.state_dict(keep_vars=True)
-    own_names = {_uncompiled(name): name for name in wanted}
+    own_names = {plain_name(name): name for name in wanted}
     tensors = {
-        own_names.get(_uncompiled(name), name): tensor
+        own_names.get(plain_name(name), name): tensor
         for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
     }
     # Tied tensors are saved once, under their first name.
@@ -47,6 +51,8 @@ def load(model: Models, path: str | os.PathLike[str]) -> None:
             tensors.setdefault(name, found[id(value)])
         elif name.endswith("_extra_state"):
             with safetensors.safe_open(folder / "state.safetensors", "pt") as state:
-                owner = name.removesuffix("_extra_state").removesuffix(".")
-                tensors[name] = decode(state.get_tensor(f"extra_state.{owner}").numpy().tobytes())
+                owner = plain_name(name).removesuffix("_extra_state").removesuffix(".")
+                saved = {plain_name(key): key for key in state.keys()}  # noqa: SIM118
+                data = state.get_tensor(saved[f"extra_state.{owner}"])
+                tensors[name] = decode(data.numpy().tobytes())
     module.load_state_dict(tensors)

@@ -1,9 +1,9 @@
 class Error(Exception):
-    """Whatever the runtime reports."""
+    """Whatever the runtime reports. The base of `UsageError` and `SettingsError`."""
 
 
 class UsageError(Error):
-    """A bad argument, or a call out of order."""
+    """A bad argument, a call out of order, or something that accel does not support."""
 
 
 class SettingsError(Error):

@@ -1,32 +1,67 @@
 """A pass over a data set, shared among the workers, that leaves training as it was."""
 
+import contextlib
 import ctypes as c
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+import pickle
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import cloudpickle
 import torch
 from torch import nn
 
-from accel._codec import decode, encode
-from accel._data import Batches, Feed, Order, order_of
-from accel._errors import UsageError
-from accel._randomness import FORWARD, seed_all, undisturbed
-from accel._session import Session
+from accel._data.batches import Batches, Order, is_stream
+from accel._data.feed import Feed, moved
+from accel._data.randomness import FORWARD, STREAMING, seed_all, undisturbed
+from accel._errors import Error, UsageError
+from accel._native.session import Session
+from accel._results import joined, plain
+from accel._state.codec import decode, encode
+
+MOST_STREAMED_SAMPLES = 1_000_000
 
 
-def _joined(parts: list[Any], count: int) -> Any:
-    first = parts[0]
-    if isinstance(first, torch.Tensor) and first.dim() > 0 and sum(map(len, parts)) == count:
-        return torch.cat(parts)
-    if isinstance(first, list) and sum(map(len, parts)) == count:
-        return [item for part in parts for item in part]
-    if isinstance(first, tuple):
-        return tuple(_joined(list(column), count) for column in zip(*parts, strict=True))
-    if isinstance(first, Mapping):
-        return {key: _joined([part[key] for part in parts], count) for key in first}
-    raise UsageError(
-        "evaluation needs an entry for each sample: a tensor or list, or a tuple or dict of them"
-    )
+@contextlib.contextmanager
+def _evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
+    modes = [(part, part.training) for part in model.modules()]
+    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
+    with undisturbed(device), torch.no_grad():
+        try:
+            model.eval()
+            yield
+        finally:
+            for part, training in modes:
+                part.training = training
+            for name, before in buffers.items():  # each rank has seen other samples
+                buffer = model.get_buffer(name)
+                if buffer.shape == before.shape and not buffer.equal(before):
+                    buffer.copy_(before)
+
+
+def _indexable(samples: Any, seed: int) -> Any:
+    if is_stream(samples):
+        with undisturbed():
+            seed_all(seed, STREAMING)
+            samples = list(itertools.islice(samples, MOST_STREAMED_SAMPLES + 1))
+        if len(samples) > MOST_STREAMED_SAMPLES:
+            raise UsageError(
+                "an iterable data set is evaluated in memory, and may have at most "
+                f"{MOST_STREAMED_SAMPLES:,} samples; take a part of it"
+            )
+    if len(samples) == 0:
+        raise UsageError("there is no sample to evaluate")
+    return samples
+
+
+def _packed(error: Exception, rank: int) -> tuple[Exception, str]:
+    """For the other ranks, which raise it too, so that one `except` clause serves on all."""
+    story = f"the evaluation failed on rank {rank}:\n{''.join(traceback.format_exception(error))}"
+    try:
+        return pickle.loads(cloudpickle.dumps(error)), story
+    except Exception:  # its class cannot be rebuilt from its arguments
+        return Error(f"{type(error).__name__}: {error}"), story
 
 
 def evaluate(
@@ -38,37 +73,41 @@ def evaluate(
     loaders: int,
     device: torch.device,
 ) -> Any:
+    """Collective. If `function` or the data set raises on any rank, all ranks raise."""
     lib, unused = session.lib, c.byref(c.c_double())
-    seeds: list[int] = []
+    batches = Batches(_indexable(batches.samples, lib.accel_seed(session.handle)), batches.collate)
+    handed_out: list[tuple[int, int]] = []  # each batch's count and seed
 
-    def orders() -> Iterator[Order]:
+    def take_orders() -> Iterator[Order]:
         while batch := lib.accel_eval_next(session.handle):
-            seeds.append(batch.contents.seed)
-            order = order_of(batch.contents)
+            facts = batch.contents
+            handed_out.append((facts.count, facts.seed))
+            order = facts.indices[: facts.count], facts.seed
             lib.accel_eval_add(session.handle, unused)
             yield order
 
-    if len(batches.samples) == 0:
-        raise UsageError("there is no sample to evaluate")
-    session.check(lib.accel_eval_begin(session.handle, len(batches.samples), size, 1))
-    modes = [(part, part.training) for part in model.modules()]
-    buffers = {name: buffer.clone() for name, buffer in model.named_buffers()}
-    results = []
-    with undisturbed(device), torch.no_grad():
-        feed = Feed(batches, orders(), loaders, device)
-        try:
-            model.eval()
+    session.call("eval_begin", len(batches.samples), size, 1)
+    orders, results, failure = take_orders(), [], None
+    try:
+        with (
+            _evaluating(model, device),
+            contextlib.closing(Feed(batches.of_order, orders, loaders, device)) as feed,
+        ):
             for number, batch in enumerate(feed):
-                seed_all(seeds[number], FORWARD, device.type == "cuda")
-                results.append(function(batch))
-        finally:
-            feed.close()
-            for part, training in modes:
-                part.training = training
-            for name, before in buffers.items():  # each rank has seen other samples
-                buffer = model.get_buffer(name)
-                if buffer.shape == before.shape and not buffer.equal(before):
-                    buffer.copy_(before)
-    session.check(lib.accel_eval_end(session.handle, unused))
-    everyones = session.gather(encode(results, "the evaluation's result"))
-    return _joined([result for part in everyones for result in decode(part)], len(batches.samples))
+                count, seed = handed_out[number]
+                seed_all(seed, FORWARD, device)
+                results.append((count, plain(function(moved(batch, device)))))
+        own: object = encode(results, "the evaluation's result")
+    except Exception as error:
+        failure, own = error, _packed(error, session.rank)
+        for _ in orders:  # the pass has to end in step with the other ranks
+            pass
+    session.call("eval_end", unused)
+    everyones = [pickle.loads(part) for part in session.gather(cloudpickle.dumps(own))]
+    if failure:
+        raise failure
+    for part in everyones:
+        if not isinstance(part, bytes):
+            raise part[0] from Error(part[1])
+    counts, parts = zip(*(each for part in everyones for each in decode(part, device)), strict=True)
+    return joined(list(parts), list(counts))

@@ -12,7 +12,7 @@ from typing import TypeVar, cast
 import cloudpickle
 
 from accel._errors import Error
-from accel._library import launcher
+from accel._native.library import launcher
 
 Result = TypeVar("Result")
 
@@ -48,7 +48,21 @@ def launch(
     run_dir: str | os.PathLike[str] | None = None,
     settings: Mapping[str, object] | None = None,
 ) -> Result:
-    """Runs `function(*args)` on each worker of this machine, and returns rank 0's result."""
+    """Runs a function under accel-launch, on each worker of this machine, as from a notebook.
+
+    Args:
+        function: What each worker calls. It is sent with cloudpickle, and so is its result.
+        args: Its arguments.
+        workers: How many workers; by default one for each GPU.
+        run_dir: The run folder. Naming the same one again resumes.
+        settings: Any other settings, such as `{"training.epochs": 5}`. They count as flags.
+
+    Returns:
+        Rank 0's result.
+
+    Raises:
+        Error: If the job fails. Its output and summary have been printed.
+    """
     program = launcher()
     if not program:
         raise Error("accel-launch is not in PATH; `make install` in accel's sources installs it")

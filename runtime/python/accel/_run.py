@@ -1,37 +1,59 @@
-"""A run: from opening, through its steps, to saving and closing."""
+"""A run: the engine, a source of data, and the program's own loop around them."""
 
-import ctypes as c
+import math
 import os
-import signal
-import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 import torch
 
-from accel import _library as raw
-from accel._data import Batches
-from accel._errors import UsageError
+from accel._advice import Advice
+from accel._data.batches import Batches, Collate
+from accel._data.choice import choose_source
+from accel._engine import Engine, Stage
+from accel._errors import SettingsError, UsageError
 from accel._evaluation import evaluate
-from accel._model import Model, Models, as_one
-from accel._objects import Stateful, register_object
-from accel._optimizer import Optimizer
-from accel._randomness import END, seed_all, seed_of_step
-from accel._session import Session
-from accel._step import Step, Training
+from accel._native import library as raw
+from accel._native.session import Session
+from accel._results import means_in
+from accel._state.names import Models, as_one
+from accel._state.objects import Stateful
+from accel._state.training import Optimizers, TrainingState
+from accel._step import Step, as_number
 
-Collate = Callable[[list[Any]], Any]
+Hook = TypeVar("Hook", bound=Callable[[Step], object])
+
+
+def _check_choice(name: str, value: object, *choices: str) -> None:
+    if value is not None and value not in choices:
+        raise UsageError(f"`{name}` is {' or '.join(map(repr, choices))}, not {value!r}")
 
 
 class Run:
-    """The keywords up to `settings` are the program's defaults, which files and flags override."""
+    """A training run that gives the same weights on any number of workers, and after any crash.
+
+    Entering it resumes from the run folder's newest checkpoint, or else gives all ranks rank 0's
+    weights. Iterating gives the steps, and saves and stops between them.
+
+        with accel.Run(model, optimizer, dataset, micro_batch=64, global_batch=256) as run:
+            for step in run:
+                for x, y in step:
+                    step.backward(loss_fn(model(x), y))
+                step.update()
+
+    Attributes:
+        rank: This worker's number, from 0.
+        workers: How many there are.
+        seed: The run's seed. It is known before `with`, for the initial weights.
+        folder: The run folder, with the checkpoints and the metrics.
+    """
 
     def __init__(
         self,
         model: Models,
-        optimizer: torch.optim.Optimizer | Sequence[torch.optim.Optimizer],
+        optimizer: Optimizers,
         dataset: Any,
         *,
         micro_batch: int | None = None,
@@ -47,35 +69,99 @@ class Run:
         collate: Collate | None = None,
         loader_workers: int = 0,
         state: Mapping[str, Stateful] | None = None,
+        sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Sequence[int]] | None = None,
+        batches_per_step: int | None = None,
+        scheduler: Stateful | Sequence[Stateful] | None = None,
+        step_scheduler: bool = True,
+        batch_norm: Literal["all", "first"] | None = None,
+        weighting: Literal["gradient", "loss"] | None = None,
     ) -> None:
-        if not isinstance(dataset, Sized) or isinstance(
-            dataset, torch.utils.data.DataLoader | torch.utils.data.IterableDataset
-        ):
-            raise UsageError(
-                "accel needs the data set itself, with len() and indexing; it makes the DataLoader"
-            )
-        self._module, self._objects = as_one(model), dict(state or {})
-        self._batches, self._loaders = Batches(dataset, collate), loader_workers
-        self._optimizers: list[Optimizer] = []
-        several = isinstance(optimizer, Sequence)
-        for number, each in enumerate(
-            optimizer if isinstance(optimizer, Sequence) else [optimizer]
-        ):
-            groups = sum(len(earlier.base_rates) for earlier in self._optimizers)
-            self._optimizers.append(
-                Optimizer(each, f"optimizer{number if several else ''}", self._module, groups)
-            )
-        self._peak = next(
-            (rate for each in self._optimizers for rate in each.base_rates if rate), 0.0
-        )
-        self._device = next(
-            (p.device for p in self._module.parameters() if p.is_cuda), torch.device("cpu")
-        )
-        self._training: Training | None = None
-        self._step: Step | None = None
-        self._ended = self._lent_interrupt = False
+        """Sets a run up. It starts when it is entered.
 
-        defaults = {
+        The keywords from `micro_batch` to `settings` are the program's defaults, which accel.ini,
+        the environment and the launcher's flags override.
+
+        Args:
+            model: A module, or a list or dict of them, already on `accel.device()`. It may be
+                compiled, but not wrapped in DistributedDataParallel or FSDP.
+            optimizer: An optimizer, or a list of them that step together. The first group's rate
+                is the schedule's peak, and the other groups keep their ratio to it.
+            dataset: Anything with `len()` and indexing, or an iterable. Every rank gives the whole
+                data set, and the run shares it out.
+            micro_batch: The samples in one forward and backward pass.
+            global_batch: The samples in one step, over all workers. By default one micro-batch.
+            epochs: The passes over the data. By default one.
+            steps: The run's length in steps, in place of `epochs`.
+            seed: Decides the data's order, dropout and augmentation. By default 0.
+            clip_norm: The largest norm of the mean gradient. A larger one is scaled down to it.
+            loss_scale: For f16, in place of a GradScaler: "dynamic", or a fixed factor.
+            schedule: How the rate moves: "constant" (the default), "linear", "cosine",
+                "polynomial", "inverse_sqrt", "cosine_restarts" or "warmup_stable_decay". Or a pure
+                function of the count of updates and their total, giving a factor on the peak.
+            warmup: The updates over which the rate climbs from 0 to its peak.
+            settings: Any other defaults of accel.ini(5), such as `{"checkpoint.keep": 5}`.
+            collate: Makes a micro-batch of a list of samples, as a DataLoader's `collate_fn`.
+            loader_workers: Processes that load ahead, as a DataLoader's `num_workers`.
+            state: Other objects to save, by name, with `state_dict` and `load_state_dict`. They
+                are saved as they were at a step's end.
+            sampler: Gives an epoch's indices, in place of the run's own shuffle. It is drawn under
+                the epoch's seed, and must not split the data by rank.
+            batch_sampler: Likewise, but gives each micro-batch's list of indices. It takes the
+                place of `micro_batch` and `global_batch`.
+            batches_per_step: How many of `batch_sampler`'s batches make a step, over all workers.
+                By default one.
+            scheduler: A learning-rate scheduler of PyTorch's or transformers', or a list of them,
+                in place of `schedule` and `warmup`. It is saved, and stepped after each update.
+                One that needs a metric, as ReduceLROnPlateau does, gets the step's loss.
+            step_scheduler: False if the program steps `scheduler` itself, on all ranks: once an
+                epoch, say, or with a validation loss.
+            batch_norm: Which of a step's micro-batches move BatchNorm's running statistics. Use
+                "all", as plain PyTorch does. The default is "first", with a warning.
+            weighting: What a micro-batch's weight multiplies. Use "gradient", so that a large
+                count of tokens cannot overflow f16. The default is "loss", with a warning if it
+                overflows. The two differ in rounding.
+
+        Raises:
+            UsageError: If an argument is not supported. The message names it.
+            SettingsError: If a setting is wrong.
+        """
+        _check_choice("batch_norm", batch_norm, "all", "first")
+        _check_choice("weighting", weighting, "gradient", "loss")
+        if scheduler is not None and (schedule is not None or warmup is not None):
+            raise UsageError("`scheduler` takes the place of `schedule` and `warmup`")
+        if batch_sampler is None and batches_per_step is not None:
+            raise UsageError("`batches_per_step` is for a `batch_sampler`; give `global_batch`")
+        if batch_sampler is not None and (micro_batch is not None or global_batch is not None):
+            raise UsageError(
+                "a `batch_sampler` makes the micro-batches; in place of `micro_batch` and "
+                "`global_batch`, give `batches_per_step`"
+            )
+        session = Session()
+        training = TrainingState(
+            session,
+            as_one(model),
+            optimizer,
+            schedulers=scheduler,
+            steps_schedulers=step_scheduler,
+            objects=state or {},
+            chains_batch_norm=batch_norm == "all",
+        )
+        self._engine = Engine(session, training, weights_gradients=weighting == "gradient")
+        self._collate, self._loaders = collate, loader_workers
+        self._source = choose_source(
+            session,
+            Batches(dataset, collate),
+            loader_workers,
+            training.device,
+            sampler,
+            batch_sampler,
+        )
+        self._batches_per_step = 1 if batches_per_step is None else batches_per_step
+        self._has_batch_sampler = batch_sampler is not None
+        self._batch_norm, self._weighting = batch_norm, weighting
+        self._schedule = schedule if callable(schedule) else None
+        self._defaults = {
             "training.micro_batch": micro_batch,
             "training.global_batch": global_batch,
             "training.epochs": epochs,
@@ -85,91 +171,62 @@ class Run:
             "training.loss_scale": loss_scale,
             "scheduler.kind": None if callable(schedule) else schedule,
             "scheduler.warmup": warmup,
-            "scheduler.learning_rate": self._peak,
             **(settings or {}),
         }
-        self._session = Session()
+        self._step: Step | None = None
+        self._hooks: list[Callable[[Step], object]] = []
+        self._any_rank_has_hooks: bool | None = None  # known once the loop begins
+        self._best_scores: dict[str, float] = {}
+        self._logged: dict[str, float] = {}  # in this step, by `log`
+        self._evaluated: dict[str, object] = {}  # likewise: the data set behind each name
+        self._evaluation_error: Exception | None = None
+        self._open()
+
+    def _open(self) -> None:
+        session = self._engine.session
         try:
-            self._open(schedule if callable(schedule) else None, defaults)
+            self._engine.open(self._source.length(), self._schedule, self._defaults)
         except BaseException:
-            self._session.close()
+            session.close()
             raise
-        lib, handle = self._session.lib, self._session.handle
-        self.rank: int = lib.accel_rank(handle)
-        self.workers: int = lib.accel_workers(handle)
-        self.seed: int = lib.accel_seed(handle)
-        self.folder = Path(os.fsdecode(lib.accel_run_dir(handle)))
-        self.steps_done = 0
+        self.rank: int = session.rank
+        self.workers: int = session.lib.accel_workers(session.handle)
+        self.seed: int = self._engine.seed
+        self.folder = Path(os.fsdecode(session.lib.accel_run_dir(session.handle)))
 
-    def _open(
-        self, schedule: Callable[[int, int], float] | None, defaults: Mapping[str, object]
-    ) -> None:
-        session = self._session
-        options = raw.Options(
-            c.sizeof(raw.Options), len(self._batches.samples), flags=raw.OVERWRITES_GRADIENTS
-        )
-        options.adopt = session.callback(raw.Adopt, self._adopt, None)
-        if schedule:
-            options.schedule = session.callback(
-                raw.Schedule, lambda tick, total: float(schedule(tick, total)), float("nan")
-            )
-        if self._device.type == "cuda":
-            options.stream = torch.cuda.current_stream(self._device).cuda_stream
-        session.open(options)
-        for name, value in defaults.items():
-            if value is not None:
-                session.check(
-                    session.lib.accel_default(session.handle, name.encode(), str(value).encode())
-                )
+    @property
+    def steps_done(self) -> int:
+        """The steps that are finished, those before a resume included."""
+        return self._engine.steps_done
 
-    def _adopt(self, spec: Any) -> None:
-        for optimizer in self._optimizers:
-            optimizer.adopt(spec.contents)
-
-    def _declare_threads(self) -> None:
-        threads, usual = str(torch.get_num_threads()), os.environ.get("OMP_NUM_THREADS", "1")
-        self._session.lib.accel_depends_on(
-            self._session.handle, b"PyTorch's thread count", threads.encode()
-        )
-        if threads != usual and self.rank == 0 and self._device.type == "cpu":
-            warnings.warn(
-                f"PyTorch has {threads} threads, where accel-launch gives {usual}. The weights "
-                f"depend on that number: set OMP_NUM_THREADS={threads} to keep it on any number "
-                "of workers.",
-                stacklevel=4,
-            )
+    def _pin_batches(self) -> None:
+        """The runtime then counts the sampler's batches where it would count samples."""
+        session, why = self._engine.session, "its batch_sampler makes the micro-batches"
+        session.call("pin", "training.micro_batch", "1", why)
+        session.call("pin", "training.global_batch", str(self._batches_per_step), why)
+        if session.setting("scheduler.unit") == "samples":
+            raise SettingsError("scheduler.unit = samples does not work with a `batch_sampler`")
 
     def _start(self) -> None:
-        session = self._session
-        if self._training:
-            raise UsageError("a run can be entered only once")
-        self._declare_threads()
-        model = Model(
-            session,
-            self._module,
-            {each for optimizer in self._optimizers for each in optimizer.parameter_ids()},
-        )
-        for optimizer in self._optimizers:
-            optimizer.attach(session, self._peak)
-        for name, kept in self._objects.items():
-            register_object(session, f"state.{name}", kept.state_dict, kept.load_state_dict)
-        # The runtime takes only unhandled signals, and a KeyboardInterrupt would lose the step.
-        if (
-            threading.current_thread() is threading.main_thread()
-            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        ):
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-            self._lent_interrupt = True
-        session.check(session.lib.accel_start(session.handle))
-        model.restore()
-        for optimizer in self._optimizers:
-            optimizer.restore()
-        self.steps_done = session.lib.accel_steps_done(session.handle)
-        self._training = Training(
-            session, model, self._optimizers, self._batches, self._loaders, self._device
-        )
+        engine, session, objects = self._engine, self._engine.session, self._engine.state.objects
+        if not session.is_open:  # it has given way to a later run
+            self._open()
+        if self._has_batch_sampler:
+            self._pin_batches()
+        chosen = {"batch_norm": self._batch_norm or "first", "weighting": self._weighting or "loss"}
+        for option, value in chosen.items():
+            session.call("depends_on", f"Run's {option}", value)
+        self._source.register(objects)
+        scores = self._best_scores
+        objects.register("accel/best_scores", lambda: scores, scores.update, optional=True)
+        engine.start()
+        self._advice = Advice(session, engine.state.module, self._batch_norm, self._weighting)
+        if self._source.length() != raw.STREAM:
+            self._advice.at_start(self._source.length())
 
     def __enter__(self) -> "Run":
+        if self._engine.stage is not Stage.NOT_STARTED:
+            raise UsageError("a run can be entered only once")
         try:
             self._start()
         except BaseException:
@@ -177,67 +234,60 @@ class Run:
             raise
         return self
 
-    def _take_interrupt_back(self) -> None:
-        if self._lent_interrupt:
-            signal.signal(signal.SIGINT, signal.default_int_handler)
-        self._lent_interrupt = False
-
     def _close(self) -> int:
-        if self._training:
-            self._training.model.drop_gradients()
-        result = self._session.close()
-        self._take_interrupt_back()
-        for optimizer in self._optimizers:
-            optimizer.detach()
-        if self._training:
-            self._training.stop_loading()
+        result = self._engine.close()
+        self._source.close()
         return result
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, *_: object) -> None:
         try:
-            if kind is None and self._step and not self._ended:  # after a break
-                self.stop()
-                self._advance()
+            if error is None and self._step:  # after a break
+                self._finish_early(self._step)
+            elif error is not None and error is self._evaluation_error:
+                self._engine.abandon()  # every rank has raised it, so no survivor would save
         finally:
             result = self._close()
-        if kind is None:
+        if error is None:
             raw.check(result)
 
-    def _advance(self) -> Step | None:
-        session, training = self._session, self._training
-        if not training:
-            raise UsageError("use the run inside `with accel.Run(...) as run`")
-        if self._step and self._step.begun and not self._step.updated:
-            training.model.buffers.undo_forward()
-        if self._step:
-            training.model.refresh()
-            # An eval() at the very end is not meant for the steps of a longer run.
-            goes_on = not session.finishing and self._step.number != self._step.total
-            for optimizer in self._optimizers:
-                optimizer.refresh()
-                if goes_on:
-                    optimizer.note_modes()
-            for take_snapshot in session.at_step_end:
-                take_snapshot()
+    def _finish_early(self, step: Step) -> None:
+        # A step that is given up has no line in the metrics, so its values follow the last one.
+        orphans = self._logged if self._engine.stage not in (Stage.SYNCED, Stage.UPDATED) else {}
+        self.stop()
+        self._advance(runs_hooks=step.updated)
+        for name, value in orphans.items():
+            self.log(name, value)
+
+    def _call_hooks(self) -> None:
+        step = self._step = self._step or Step(self._engine, self._source, self._advice)
+        for hook in self._hooks:
+            hook(step)
+
+    def _advance(self, runs_hooks: bool = True) -> Step | None:
+        engine = self._engine
+        if engine.stage is Stage.ENDED:
+            return None
+        is_first = self._any_rank_has_hooks is None
+        if is_first:
+            self._any_rank_has_hooks = any(engine.session.gather(b"x" * bool(self._hooks)))
+        if self._any_rank_has_hooks and runs_hooks:
+            engine.run_hooks(self._call_hooks)
+        if is_first:
+            self._source.begin_loop()
+        self._step, self._logged, self._evaluated = None, {}, {}
+        if engine.begin_step():
+            self._step = Step(engine, self._source, self._advice)
         else:
-            for optimizer in self._optimizers:
-                optimizer.begin_loop()
-        training.model.note_versions()
-        training.model.drop_gradients()
-        facts = session.lib.accel_next_step(session.handle)
-        status = session.check()
-        self.steps_done = session.lib.accel_steps_done(session.handle)
-        self._step = Step(training, facts.contents) if facts else None
-        if not facts:
-            self._ended = True
-            training.stop_loading()
-            if status == raw.STOPPED:  # what follows the loop is for a finished run
-                raise SystemExit(session.lib.accel_exit_status(status))
-            self._take_interrupt_back()
-            seed_all(seed_of_step(self.seed, self.steps_done), END, training.on_gpu)
+            self._source.close()
         return self._step
 
+    def _check_entered(self) -> None:
+        if self._engine.stage is Stage.NOT_STARTED or not self._engine.session.is_open:
+            raise UsageError("use the run inside `with accel.Run(...) as run`")
+
     def __iter__(self) -> Iterator[Step]:
+        """Gives the steps that remain. On a stop signal it saves, and raises SystemExit."""
+        self._check_entered()
         while True:
             if self._step and not self._step.updated:
                 raise UsageError(f"step {self._step.number} was left without step.update()")
@@ -245,22 +295,108 @@ class Run:
                 return
             yield step
 
-    def _request(self, request: int) -> None:
-        if not self._ended:
-            self._session.check(self._session.lib.accel_request(self._session.handle, request))
+    def after_step(self, hook: Hook) -> Hook:
+        """Adds a hook: work that is done at least once for each step, whichever worker dies.
+
+        This is the place to evaluate, to save the best model and to call a tracker. Hooks run in
+        the order of their adding, after the loop's body and before the step is finished. If a
+        worker fails meanwhile, the next start runs that step's hooks again, from the state that
+        they began with. Add hooks before the loop; this method works as a decorator.
+
+        Args:
+            hook: Is called with the step. `.grad` is empty by then.
+
+        Returns:
+            `hook` itself.
+        """
+        if self._any_rank_has_hooks is not None:
+            raise UsageError("add hooks before the loop, so that a resume has them from its start")
+        self._hooks.append(hook)
+        return hook
 
     def stop(self) -> None:
-        """Any one rank may call it: all finish the run, for good, at the end of this step."""
-        self._request(raw.REQUEST_FINISH)
-        self._session.finishing = True
+        """Finishes the run for good, at the end of this step. Any one rank may call it."""
+        self._engine.finish()
 
     def save(self) -> None:
-        """Any one rank may call it: a checkpoint is made at the end of this step."""
-        self._request(raw.REQUEST_SAVE)
+        """Makes a checkpoint at the end of this step. Any one rank may call it."""
+        self._engine.save()
+
+    def save_as(self, name: str) -> Path:
+        """Writes the present state to a named checkpoint, for `accel.load`. All ranks call it.
+
+        It replaces the one of that name atomically. It is never pruned, and never resumed from.
+
+        Args:
+            name: Up to 63 letters, digits, "-" and "_".
+
+        Returns:
+            Its folder, `checkpoints/NAME` in the run folder, once it is on disk.
+
+        Raises:
+            Error: On all ranks, if it cannot be written. The earlier one stays, and a program that
+                catches this can go on training.
+        """
+        self._check_entered()
+        self._engine.save_as(name)
+        return self.folder / "checkpoints" / name
+
+    def save_best(
+        self, score: float | torch.Tensor, name: str = "best", *, higher_is_better: bool = False
+    ) -> bool:
+        """Calls `save_as` if the score is the best so far. All ranks call it, with the same score.
+
+        The best score is saved with the run, so a resume cannot replace a better model.
+
+        Args:
+            score: Such as a validation loss from `evaluate`. NaN is never the best.
+            name: The checkpoint's name. Each name has a best score of its own.
+            higher_is_better: True for a score such as an accuracy.
+
+        Returns:
+            Whether it was the best, and so was saved.
+        """
+        self._check_entered()
+        score, before = as_number(score), dict(self._best_scores)
+        scores = self._engine.session.gather(repr(score).encode())
+        if other := next((each for each in scores if each != scores[0]), None):
+            raise UsageError(
+                f"save_best needs one score on all ranks, as run.evaluate gives, but got "
+                f"{scores[0].decode()} and {other.decode()}"
+            )
+        sign = -1 if higher_is_better else 1
+        if math.isnan(score) or (name in before and sign * score >= sign * before[name]):
+            return False
+        self._best_scores[name] = score
+        try:
+            self.save_as(name)
+        except Exception:
+            self._best_scores.clear()
+            self._best_scores.update(before)
+            raise
+        return True
+
+    def log(self, name: str, value: float | torch.Tensor) -> None:
+        """Adds a finished figure, such as a perplexity, to metrics.jsonl and TensorBoard.
+
+        It joins the current step's line. Before the loop it joins step 1's, or on a resume is only
+        printed. After the loop it goes to a last line of its own.
+
+        Args:
+            name: Up to 63 bytes.
+            value: Recorded as it is. If the ranks' differ, the lowest rank's counts.
+        """
+        self._check_entered()
+        self._logged[name] = as_number(value)
+        self._engine.session.call("log_value", name, self._logged[name])
 
     def long_work(self, seconds: float) -> None:
-        """So long without progress, until the next step, is no hang."""
-        self._session.check(self._session.lib.accel_long_work(self._session.handle, seconds))
+        """Tells the supervisor that a time without progress is no hang.
+
+        Args:
+            seconds: How long it may take, or `math.inf`. It ends sooner if the next step begins.
+        """
+        self._engine.session.call("long_work", seconds)
 
     def evaluate(
         self,
@@ -269,9 +405,53 @@ class Run:
         *,
         batch: int = 0,
         collate: Collate | None = None,
+        name: str | None = "eval",
     ) -> Any:
-        """All ranks call it, and get `function`'s results for all samples, in order."""
-        batches = Batches(dataset, collate or self._batches.collate)
-        return evaluate(
-            self._session, self._module, function, batches, batch, self._loaders, self._device
-        )
+        """Calls `function` on a data set's batches, shared among the workers. All ranks call it.
+
+        The model is in eval mode and has no gradients meanwhile, and training is left as it was.
+        Each sample counts once, and the result does not depend on the number of workers.
+
+        Args:
+            function: Takes a batch. It returns a number (the batch's mean), an `accel.Mean`, a
+                tensor or list with an entry for each sample, or a tuple or dict of those.
+            dataset: Anything with `len()` and indexing, or an iterable, which is read into memory.
+            batch: The samples in a batch. By default, the run's `micro_batch`.
+            collate: By default, the run's.
+            name: The means are logged under this name, or as "NAME/KEY" if they are in a dict.
+                None logs nothing.
+
+        Returns:
+            On every rank, what `function` returns, for the whole data set. Numbers become their
+            weighted mean, as a float. Entries are joined in the samples' order: into one tensor,
+            or into a list if their shapes differ.
+
+        Raises:
+            Exception: Whatever `function` or the data set has raised on any rank is raised on all.
+                A program that catches it can go on training.
+        """
+        self._check_entered()
+        state = self._engine.state
+        batches = Batches(dataset, collate or self._collate)
+        try:
+            result = evaluate(
+                self._engine.session,
+                state.module,
+                function,
+                batches,
+                batch,
+                self._loaders,
+                state.device,
+            )
+        except Exception as error:
+            self._evaluation_error = error
+            raise
+        for key, value in means_in(result, name) if name else ():
+            if self._evaluated.setdefault(key, dataset) is not dataset and self.rank == 0:
+                warnings.warn(
+                    f'two data sets are logged as "{key}" in one step, so the metrics keep only '
+                    "the later; give each evaluation a `name`",
+                    stacklevel=2,
+                )
+            self.log(key, value)
+        return result

@@ -1,174 +1,167 @@
-"""One step of a run."""
+"""One step of a run, as the program's loop sees it."""
 
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from accel import _library as raw
-from accel._data import Batches, Feed, Order, order_of
+from accel._advice import Advice
+from accel._data.source import Source
+from accel._engine import Engine, Stage
 from accel._errors import UsageError
-from accel._model import Model
-from accel._optimizer import ALTERNATING, Optimizer
-from accel._randomness import BEFORE_UPDATE, FORWARD, STEP, UPDATE, seed_all, seed_of_step
-from accel._session import Session
-from accel._watch import Watch
+from accel._state.optimizer import ALTERNATING
 
 
-class Training:
-    """What lasts from step to step."""
-
-    def __init__(
-        self,
-        session: Session,
-        model: Model,
-        optimizers: list[Optimizer],
-        batches: Batches,
-        loaders: int,
-        device: torch.device,
-    ) -> None:
-        self.session, self.model, self.optimizers = session, model, optimizers
-        self.on_gpu = device.type == "cuda"
-        self.watch = Watch(session, model.module)
-        self.seed = int(session.lib.accel_seed(session.handle))
-        self._start_feed: Callable[[], Feed] = lambda: Feed(
-            batches, self._orders(), loaders, device
-        )
-        self._feed: Feed | None = None
-        self._taken = self._epoch = 0
-        self._has_loaders = loaders > 0
-
-    def _orders(self) -> Iterator[Order]:
-        given = 0
-        while True:
-            ahead = given - self._taken
-            batch = (
-                self._current
-                if ahead < 0
-                else self.session.lib.accel_peek(self.session.handle, ahead)
-            )
-            if not batch:
-                return
-            given += 1
-            yield order_of(batch.contents)
-
-    def load(self, batch: Any, epoch: int) -> Any:
-        """Takes what accel_next_batch has just returned."""
-        if epoch != self._epoch and self._has_loaders:  # their copies of the data set may be stale
-            self.stop_loading()
-        self._current, self._epoch = batch, epoch
-        self._taken += 1
-        self._feed = self._feed or self._start_feed()
-        return next(self._feed)
-
-    def stop_loading(self) -> None:
-        if self._feed:
-            self._feed.close()
-        self._feed, self._taken = None, 0
+def as_number(value: float | torch.Tensor) -> float:
+    return float(value.detach() if isinstance(value, torch.Tensor) else value)
 
 
 class Step:
-    """Iterating gives this worker's micro-batches, of which there may be none."""
+    """One update of the model, from one global batch. Iterating over a `Run` gives these.
 
-    def __init__(self, training: Training, facts: raw.StepFacts) -> None:
-        self._training, self._session, self._facts = training, training.session, facts
-        self._batch: raw.BatchFacts | None = None
-        self._seed = seed_of_step(training.seed, facts.number)
-        self.begun = self.updated = False
-        self.number: int = facts.number  # from 1
-        self.epoch: int = facts.epoch  # from 0
-        self.total: int = facts.total_steps
+    Iterating over a step gives this worker's micro-batches, on the model's device. A worker may get
+    none, so make no collective call in that loop.
+
+        for batch in step:
+            step.backward(loss_of(batch))
+        step.update()
+
+    Attributes:
+        number: Counts the run's steps from 1, skipped ones included.
+        epoch: Counts the passes over the data from 0.
+        total: The run's length in steps, or 0 for a stream whose end is not known.
+        ends_epoch: Whether this is its epoch's last step. A stream knows only after `sync`.
+        learning_rate: The rate of the first parameter group in this step.
+        loss: The mean over the whole global batch. NaN before `sync`.
+        gradient_norm: The mean gradient's norm before clipping. NaN before `sync`.
+        skipped: After `sync`, whether there is no update: the gradient was not finite, the weights
+            totalled 0, or a stream had ended.
+        begun: Whether the loop over the micro-batches has begun.
+        updated: Whether `update` has been called.
+    """
+
+    def __init__(self, engine: Engine, source: Source, advice: Advice) -> None:
+        """Only a `Run` makes steps."""
+        self._engine, self._source, self._advice = engine, source, advice
+        self._samples = 0  # of the open micro-batch
+        self.number: int = engine.step.number
+        self.epoch: int = engine.step.epoch
+        self.total: int = engine.step.total_steps
+        self.begun = self.updated = self._synced = engine.stage is Stage.UPDATED
+        self._read_facts()
+
+    def _read_facts(self) -> None:
+        facts = self._engine.step
         self.ends_epoch: bool = facts.ends_epoch
         self.learning_rate: float = facts.learning_rate
-        self.loss = self.gradient_norm = float("nan")  # until the update
-        seed_all(self._seed, STEP, training.on_gpu)
-
-    def _begin(self) -> bool:
-        """True the first time."""
-        self._training.model.refuse_stray_gradients()
-        is_first, self.begun = not self.begun, True
-        if is_first:
-            self._training.model.buffers.note_start()
-            self._training.watch.begin()
-        return is_first
+        self.loss: float = facts.loss if self._synced else float("nan")
+        self.gradient_norm: float = facts.gradient_norm if self._synced else float("nan")
+        self.skipped: bool = facts.skipped
 
     def __iter__(self) -> "Step":
         return self
 
     def __next__(self) -> Any:
-        session, training = self._session, self._training
-        if self._batch or self.updated:
-            raise UsageError(
-                "the step has been updated"
-                if self.updated
-                else "each micro-batch needs step.backward(loss) before the next is read"
-            )
-        is_first = self._begin()
-        batch = session.lib.accel_next_batch(session.handle)
-        if not batch:
-            session.check()
-            training.watch.end()
-            seed_all(self._seed, BEFORE_UPDATE, training.on_gpu)
-            raise StopIteration
-        data = training.load(batch, self.epoch)
-        self._batch = facts = batch.contents
-        session.lib.accel_data_ready(session.handle)
-        if not is_first:
-            training.model.buffers.reset()
-        training.model.buffers.begin_forward()
-        seed_all(facts.seed, FORWARD, training.on_gpu)
-        return data
+        engine = self._engine
+        if self._synced:
+            raise UsageError(f"the step has been {'updated' if self.updated else 'synced'}")
+        if engine.stage is Stage.IN_MICRO_BATCH:
+            raise UsageError("each micro-batch needs step.backward(loss) before the next is read")
+        if not self.begun:
+            self.begun = True
+            self._source.begin_step(engine.step)
+        while facts := engine.begin_micro_batch():
+            batch = self._source.take(facts)
+            if batch.items < facts.count:
+                engine.session.call("end_of_stream", batch.items)
+            if batch.samples != batch.items:
+                engine.session.call("count_samples", batch.samples)
+            if batch.items > 0:
+                self._samples = batch.samples
+                engine.begin_forward(facts.seed)
+                return batch.data
+            engine.end_micro_batch()
+        raise StopIteration
 
     def backward(self, loss: torch.Tensor, weight: float | torch.Tensor | None = None) -> None:
-        """`loss` is the micro-batch's mean over `weight` things: by default, its samples."""
-        batch, session, model = self._batch, self._session, self._training.model
-        if not batch:
+        """Runs the micro-batch's backward pass. Call it once for each, in place of `loss.backward`.
+
+        Args:
+            loss: The mean over this micro-batch. Do not divide it by the accumulation count, and
+                do not scale it for f16: the run does both.
+            weight: How many things `loss` is a mean of, such as tokens. By default, the
+                micro-batch's samples. With 0 the micro-batch adds nothing.
+        """
+        if self._engine.stage is not Stage.IN_MICRO_BATCH or self._synced:
             raise UsageError(
                 f"step.backward() needs a micro-batch that has had none; {ALTERNATING}"
             )
-        if loss.numel() != 1:
-            raise UsageError(
-                f"the loss must be one number, the mean, but has the shape {list(loss.shape)}"
-            )
-        count = float(batch.count if weight is None else weight)
-        total = 0.0
-        if count != 0:  # a mean over nothing is NaN
-            (loss.float() * (count * self._facts.loss_scale)).backward()
-            model.hand_over_gradients()
-            total = loss.item() * count
-        if batch.number == 0:
-            model.buffers.keep_first_outcome()
-        model.buffers.end_forward()
-        self._batch = None
-        session.check(session.lib.accel_add(session.handle, total, count))
+        self._engine.backward(loss, self._samples if weight is None else as_number(weight))
+        self._engine.end_micro_batch()
+
+    def sync(self) -> bool:
+        """Forms the mean gradient over all workers, and leaves it in each parameter's `.grad`.
+
+        This is optional, since `update` does it too. Call it to look at the gradient, or to change
+        it alike on all ranks, before it is applied. It is unscaled, and clipped to `clip_norm`.
+
+        Returns:
+            False if the step is skipped; `.grad` is then None. Call `update` in either case.
+        """
+        engine = self._engine
+        if not self._synced:
+            if engine.stage is not Stage.MICRO_BATCHES_DONE and (
+                engine.stage is Stage.IN_MICRO_BATCH or any(True for _ in self)
+            ):
+                raise UsageError(
+                    "step.update() needs every micro-batch read, and step.backward() for each"
+                )
+            self._source.end_step(engine.step)
+            engine.sync()
+            self._synced = True
+            self._read_facts()
+            self._advice.after_sync(engine.step)
+        return not self.skipped
 
     def update(self, *only: object) -> bool:
-        """Syncs, clips, sets the rates and steps every optimizer. False if the step is skipped."""
-        session, training = self._session, self._training
+        """Syncs, sets the rates, and steps every optimizer and scheduler. Call it once a step.
+
+        The mean gradient stays in `.grad` until the loop's body ends.
+
+        Args:
+            *only: Refused. All optimizers step together.
+
+        Returns:
+            False if the step was skipped.
+        """
         if self.updated or only:
             raise UsageError(ALTERNATING)
-        if self._batch or session.lib.accel_next_batch(session.handle):
-            raise UsageError(
-                "step.update() needs every micro-batch read, and step.backward() for each"
-            )
-        self._begin()
-        training.model.buffers.share_first_outcome()
-        applies = bool(session.lib.accel_sync(session.handle))
-        session.check()
+        applies = self.sync()
         self.updated = True
-        self.loss, self.gradient_norm = self._facts.loss, self._facts.gradient_norm
-        seed_all(self._seed, UPDATE, training.on_gpu)
-        if not applies:
-            training.model.buffers.reset()
-            return False
-        training.model.take_means()
-        for optimizer in training.optimizers:
-            optimizer.step()
-        return True
+        if applies:
+            self._engine.apply()
+            self._read_facts()
+        return applies
 
     def log(self, name: str, value: float | torch.Tensor) -> None:
-        """Before `backward` it is a sum, which is averaged as the loss is; elsewhere, as it is."""
-        number = float(value.detach() if isinstance(value, torch.Tensor) else value)
-        self._session.check(
-            self._session.lib.accel_log(self._session.handle, name.encode(), number)
-        )
+        """Adds a value to this step's line in metrics.jsonl, and to TensorBoard.
+
+        For a micro-batch's mean, such as its accuracy, use `log_mean`.
+
+        Args:
+            name: Up to 63 bytes.
+            value: In a micro-batch, before its `backward`, this is a sum: the sums are totalled
+                and divided by the step's weight. Anywhere else it is recorded as it is, and the
+                one that a single worker would have logged last counts.
+        """
+        self._engine.session.call("log", name, as_number(value))
+
+    def log_mean(self, name: str, value: float | torch.Tensor) -> None:
+        """Logs a mean over this micro-batch, before or after its `backward`.
+
+        The step's line gets the mean over all workers' micro-batches, weighted as the loss is.
+
+        Args:
+            name: Up to 63 bytes.
+            value: The mean. Outside the loop over micro-batches it is recorded as it is.
+        """
+        self._engine.session.call("log_mean", name, as_number(value))

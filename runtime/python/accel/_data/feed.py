@@ -1,4 +1,4 @@
-"""A DataLoader that loads whichever micro-batches the runtime says come next."""
+"""Loads micro-batches in a given order: in this process, or ahead of time in a DataLoader's."""
 
 import signal
 from collections.abc import Callable, Iterator, Mapping
@@ -6,38 +6,18 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils.data import DataLoader, Dataset, TensorDataset, default_collate
-
-from accel import _library as raw
-from accel._randomness import LOADING, seed_all
-
-# A micro-batch's indices and seed.
-Order = tuple[list[int], int]
+from torch.utils.data import DataLoader, Dataset
 
 # These reach every process of a job, and the loaders must live until the step has been saved.
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def order_of(batch: raw.BatchFacts) -> Order:
-    return batch.indices[: batch.count], batch.seed
-
-
 @dataclass
-class Batches(Dataset[Any]):
-    samples: Any
-    collate: Callable[[list[Any]], Any] | None
+class _Loading(Dataset[Any]):
+    load: Callable[[Any], Any]
 
-    def __getitem__(self, order: Order) -> Any:
-        indices, seed = order
-        if type(self.samples) is TensorDataset and not self.collate:
-            rows = torch.tensor(indices)
-            return [
-                tensor.index_select(0, rows.to(tensor.device)) for tensor in self.samples.tensors
-            ]
-        seed_all(seed, LOADING)
-        together = getattr(self.samples, "__getitems__", None)
-        samples = together(indices) if together else [self.samples[index] for index in indices]
-        return (self.collate or default_collate)(samples)
+    def __getitem__(self, order: Any) -> Any:
+        return self.load(order)
 
 
 def _as_it_is(batch: Any) -> Any:
@@ -51,6 +31,8 @@ def _start_loader(_number: int) -> None:
 
 
 def moved(batch: Any, device: torch.device) -> Any:
+    if device.type == "cpu":
+        return batch
     if hasattr(batch, "to"):
         return (
             batch.to(device, non_blocking=True)
@@ -66,25 +48,27 @@ def moved(batch: Any, device: torch.device) -> Any:
 
 
 class Feed:
-    """`orders` is read in the training thread, as far ahead as the loader prefetches."""
+    """Gives `load(order)` for each order. They are read in this thread, as far as it prefetches."""
 
     def __init__(
-        self, batches: Batches, orders: Iterator[Order], workers: int, device: torch.device
+        self, load: Callable[[Any], Any], orders: Iterator[Any], workers: int, device: torch.device
     ) -> None:
-        self._device = device
+        self._results: Iterator[Any] = map(load, orders)
+        if workers == 0:
+            return
         loader = DataLoader(
-            batches,
+            _Loading(load),
             batch_size=None,
             sampler=orders,
             collate_fn=_as_it_is,
             num_workers=workers,
             worker_init_fn=_start_loader,
-            pin_memory=device.type == "cuda" and workers > 0,
+            pin_memory=device.type == "cuda",
             generator=torch.Generator(),
         )
         before = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
-            self._batches = iter(loader)
+            self._results = iter(loader)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
@@ -92,10 +76,9 @@ class Feed:
         return self
 
     def __next__(self) -> Any:
-        batch = next(self._batches)
-        return batch if self._device.type == "cpu" else moved(batch, self._device)
+        return next(self._results)
 
     def close(self) -> None:
-        getattr(self._batches, "_shutdown_workers", lambda: None)()
-        for process in getattr(self._batches, "_workers", ()):
+        getattr(self._results, "_shutdown_workers", lambda: None)()
+        for process in getattr(self._results, "_workers", ()):
             process.kill()  # it would ignore the TERM that Python sends at its exit

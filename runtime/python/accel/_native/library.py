@@ -8,8 +8,9 @@ from pathlib import Path
 
 from accel._errors import Error, PeerFailed, SettingsError, UsageError
 
-STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_PEER = 1, -1, -2, -8
-OVERWRITES_GRADIENTS, FROZEN, SCALAR = 1, 2, 8
+STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_CHECKPOINT, ERROR_PEER = 1, -1, -2, -5, -8
+OVERWRITES_GRADIENTS, FROZEN, SCALAR, OPTIONAL = 1, 2, 8, 16
+STREAM = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
 
@@ -64,9 +65,11 @@ class BatchFacts(c.Structure):
 
 
 # What each returns, then what it takes.
-_FUNCTIONS: dict[str, tuple[type, ...]] = {
+_FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "open": (c.c_int, pointer, pointer),
+    "reopen": (c.c_int, pointer, pointer),
     "close": (c.c_int, pointer),
+    "abandon": (None, pointer),
     "status": (c.c_int, pointer),
     "error": (c.c_char_p,),
     "exit_status": (c.c_int, c.c_int),
@@ -78,6 +81,9 @@ _FUNCTIONS: dict[str, tuple[type, ...]] = {
     "steps_done": (u64, pointer),
     "seed": (u64, pointer),
     "default": (c.c_int, pointer, c.c_char_p, c.c_char_p),
+    "pin": (c.c_int, pointer, c.c_char_p, c.c_char_p, c.c_char_p),
+    "setting": (c.c_char_p, pointer, c.c_char_p),
+    "ignore_in_names": (c.c_int, pointer, c.c_char_p),
     "depends_on": (c.c_int, pointer, c.c_char_p, c.c_char_p),
     "parameter": (pointer, pointer, pointer),
     "state": (pointer, pointer, pointer),
@@ -89,13 +95,22 @@ _FUNCTIONS: dict[str, tuple[type, ...]] = {
     "next_batch": (c.POINTER(BatchFacts), pointer),
     "peek": (c.POINTER(BatchFacts), pointer, u64),
     "data_ready": (c.c_int, pointer),
+    "end_of_stream": (c.c_int, pointer, u64),
+    "count_samples": (c.c_int, pointer, u64),
     "gradient": (pointer, pointer),
     "add": (c.c_int, pointer, c.c_double, c.c_double),
     "sync": (c.c_bool, pointer),
     "mean_gradient": (pointer, pointer),
     "has_gradient": (c.c_bool, pointer),
     "learning_rate": (c.c_double, pointer, c.c_uint32),
+    "set_learning_rates": (c.c_int, pointer, pointer, c.c_uint32),
+    "hooks_begin": (c.POINTER(StepFacts), pointer),
+    "hooks_end": (c.c_int, pointer),
     "log": (c.c_int, pointer, c.c_char_p, c.c_double),
+    "log_mean": (c.c_int, pointer, c.c_char_p, c.c_double),
+    "log_value": (c.c_int, pointer, c.c_char_p, c.c_double),
+    "stop_is_pending": (c.c_bool, pointer),
+    "save_as": (c.c_bool, pointer, c.c_char_p),
     "request": (c.c_int, pointer, c.c_int),
     "long_work": (c.c_int, pointer, c.c_double),
     "eval_begin": (c.c_int, pointer, u64, u64, u64),

@@ -2,15 +2,23 @@
 
 import ctypes as c
 import functools
+import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-from accel import _library as raw
 from accel._errors import UsageError
+from accel._native import library as raw
+
+
+def say(text: str) -> None:
+    print(f"accel: {text}", file=sys.stderr, flush=True)
 
 
 class Session:
+    # A process has one open run. One that has not started gives way to the next.
+    _unstarted: ClassVar["Session | None"] = None
+
     def __init__(self) -> None:
         self.lib = raw.library()
         self._handle = c.c_void_p()
@@ -18,11 +26,6 @@ class Session:
         self._raised: BaseException | None = None
         self._declined: BaseException | None = None
         self._last_said = ""
-        self.finishing = False  # this rank has asked for it
-        self.objects: dict[str, Callable[[], object]] = {}
-        # A rescue comes in mid-step, so objects note here what they were at the last one's end.
-        self.at_step_end: list[Callable[[], None]] = []
-        self.before_save: Callable[[], None] = lambda: None
 
     @property
     def handle(self) -> c.c_void_p:
@@ -30,12 +33,43 @@ class Session:
             raise UsageError("the run is closed; use it inside `with accel.Run(...) as run`")
         return self._handle
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._handle)
+
+    @property
+    def rank(self) -> int:
+        return int(self.lib.accel_rank(self.handle))
+
     def open(self, options: raw.Options) -> None:
-        self.check(self.lib.accel_open(c.byref(options), c.byref(self._handle)))
+        earlier = Session._unstarted
+        if earlier and os.environ.get("ACCEL_LINK"):  # the launcher lets a worker join only once
+            self._handle, earlier._handle = earlier._handle, c.c_void_p()
+            self.call("reopen", c.byref(options))
+        else:
+            if earlier:
+                earlier.close()
+            self.check(self.lib.accel_open(c.byref(options), c.byref(self._handle)))
+        Session._unstarted = self
+
+    def start(self) -> None:
+        Session._unstarted = None
+        self.call("start")
 
     def close(self) -> int:
+        if Session._unstarted is self:
+            Session._unstarted = None
         handle, self._handle = self._handle, c.c_void_p()
         return int(self.lib.accel_close(handle)) if handle else 0
+
+    def call(self, name: str, *arguments: object) -> None:
+        """For the functions that take the run and return an accel_result."""
+        encoded = [each.encode() if isinstance(each, str) else each for each in arguments]
+        self.check(getattr(self.lib, f"accel_{name}")(self.handle, *encoded))
+
+    def setting(self, name: str) -> str:
+        """Empty if it has no value."""
+        return str((self.lib.accel_setting(self.handle, name.encode()) or b"").decode())
 
     def check(self, result: int | None = None) -> int:
         """Raises the run's error, or the exception in a callback that led to it."""
@@ -43,14 +77,14 @@ class Session:
         if raised:
             raise raised
         status = self.lib.accel_status(self.handle) if result is None else result
-        if declined and status < 0 and status != raw.ERROR_PEER:
+        if declined and status == raw.ERROR_CHECKPOINT:
             raise declined
         return raw.check(status)
 
     def _decline(self, error: UsageError) -> None:
         """Said at once: a trial raises nothing, and after a rescue the launcher ends this rank."""
         if str(error) != self._last_said:
-            print(f"accel: the last step cannot be saved now: {error}", file=sys.stderr, flush=True)
+            say(f"the last step cannot be saved now: {error}")
         self._declined, self._last_said = error, str(error)
 
     def callback(self, kind: Any, function: Callable[..., object], on_error: object) -> Any:
@@ -72,9 +106,7 @@ class Session:
 
     def gather(self, data: bytes) -> list[bytes]:
         start, sizes = c.c_void_p(), c.POINTER(c.c_uint64)()
-        self.check(
-            self.lib.accel_gather(self.handle, data, len(data), c.byref(start), c.byref(sizes))
-        )
+        self.call("gather", data, len(data), c.byref(start), c.byref(sizes))
         parts, address = [], start.value or 0
         for size in sizes[: self.lib.accel_workers(self.handle)]:
             parts.append(bytes((c.c_char * size).from_address(address)))

@@ -1,15 +1,19 @@
 """Buffers, which the forward pass may change: no micro-batch sees what another has done to them."""
 
 import functools
+import operator
 import warnings
+from typing import Any
 
 import torch
 from torch import nn
 
-from accel._codec import version_of
 from accel._errors import UsageError
-from accel._memory import Saved
-from accel._session import Session
+from accel._native.session import Session
+from accel._state.batch_norm import RunningStatistics, batch_norms
+from accel._state.codec import version_of
+from accel._state.memory import Saved
+from accel._state.names import CHECKPOINTED, plain_name, plainly
 
 
 def _address(tensor: torch.Tensor) -> int:
@@ -25,23 +29,27 @@ def _warn_unsaved(name: str, why: str) -> None:
 
 
 class Buffers:
-    def __init__(self, session: Session, module: nn.Module) -> None:
+    def __init__(self, session: Session, module: nn.Module, chains_batch_norm: bool) -> None:
         self._session, self._module = session, module
-        persistent = module.state_dict(keep_vars=True)
-        names = [name for name, _ in module.named_buffers()]
+        persistent = {plain_name(name) for name in module.state_dict(keep_vars=True)}
+        # Older releases did not save the buffers inside a checkpoint_wrapper.
+        names = {plain_name(name): CHECKPOINTED in name for name, _ in module.named_buffers()}
         self.saved = [
             Saved(
                 session,
                 name,
-                functools.partial(module.get_buffer, name),
+                functools.partial(self._fetch, name),
                 in_model=True,
                 copied=True,
+                optional=optional,
             )
-            for name in names
+            for name, optional in names.items()
             if name in persistent
         ]
         self._unsaved = {name: self._mark(name) for name in names if name not in persistent}
         self._known = set(names)
+        layers = list(batch_norms(module).values()) if chains_batch_norm else []
+        self._statistics = RunningStatistics(session, layers) if layers else None
         self._after_forward: list[tuple[int, int, int]] = []
         self._starts = [saved.memory.clone() for saved in self.saved]
         # Each starts at a multiple of 8, so that it can be viewed in its own type.
@@ -53,8 +61,12 @@ class Buffers:
             for start, part in zip(self._starts, parts, strict=True)
         ]
 
+    def _fetch(self, name: str) -> Any:
+        """Wrappers pass attributes on, so the plain name finds a buffer inside them."""
+        return operator.attrgetter(name)(self._module)
+
     def _mark(self, name: str) -> tuple[int, int, int]:
-        buffer = self._module.get_buffer(name)
+        buffer = self._fetch(name)
         return (0, 0, 0) if buffer is None else (id(buffer), _address(buffer), version_of(buffer))
 
     def refresh(self) -> None:
@@ -63,7 +75,7 @@ class Buffers:
         for name in [name for name, mark in self._unsaved.items() if mark != self._mark(name)]:
             del self._unsaved[name]
             _warn_unsaved(name, "changes but is not persistent")
-        for name, _ in self._module.named_buffers():
+        for name, _ in plainly(self._module.named_buffers()):
             if name not in self._known:
                 self._known.add(name)
                 _warn_unsaved(name, "was not there when the run began, so it is not saved")
@@ -80,12 +92,14 @@ class Buffers:
 
     def note_start(self) -> None:
         self._copy_to(self._starts)
-        self.end_forward()
+        self._mark_all()
+        if self._statistics:
+            self._statistics.begin_step()
 
     def begin_forward(self) -> None:
         self._after_forward = []
 
-    def end_forward(self) -> None:
+    def _mark_all(self) -> None:
         self._after_forward = [self._mark(saved.name) for saved in self.saved]
 
     def undo_forward(self) -> None:
@@ -103,16 +117,23 @@ class Buffers:
     def reset(self) -> None:
         self._copy_from(self._starts)
 
-    def keep_first_outcome(self) -> None:
-        """The buffers that a step ends with are those that its first micro-batch leaves."""
-        self._copy_to(self._outcomes)
+    def keep_outcome(self, micro_batch: int) -> None:
+        """A step ends with what its first micro-batch left, but for statistics that are chained."""
+        if micro_batch == 0:
+            self._copy_to(self._outcomes)
+        if self._statistics:
+            self._statistics.note(micro_batch)
+        self._mark_all()
 
-    def share_first_outcome(self) -> None:
+    def share_outcome(self) -> None:
+        """Collective."""
         if self.saved:
-            flat, session = self._first_outcome, self._session
-            session.check(
-                session.lib.accel_broadcast(session.handle, flat.data_ptr(), flat.nbytes, 0)
-            )
+            flat = self._first_outcome
+            self._session.call("broadcast", flat.data_ptr(), flat.nbytes, 0)
+        if self._statistics:
+            self._statistics.share()
 
-    def take_first_outcome(self) -> None:
+    def take_outcome(self) -> None:
         self._copy_from(self._outcomes)
+        if self._statistics:
+            self._statistics.apply()

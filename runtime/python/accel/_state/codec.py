@@ -40,19 +40,19 @@ def _flatten(value: object, tensors: dict[str, torch.Tensor], path: str) -> obje
     )
 
 
-def _rebuild(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
+def _rebuild(value: Any, tensors: dict[str, torch.Tensor], gpu: torch.device | None) -> Any:
     if isinstance(value, list):
-        return [_rebuild(item, tensors) for item in value]
+        return [_rebuild(item, tensors, gpu) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "tensor":
-        return tensors[content[0]].cuda() if content[1] else tensors[content[0]]
+        return tensors[content[0]].cuda(gpu) if content[1] else tensors[content[0]]
     if kind == "array":
         return tensors[content[0]].numpy()[()]
     if kind == "bytes":
         return bytes.fromhex(content)
-    return (dict if kind == "dict" else tuple)(_rebuild(content, tensors))
+    return (dict if kind == "dict" else tuple)(_rebuild(content, tensors, gpu))
 
 
 def version_of(tensor: torch.Tensor) -> int:
@@ -64,13 +64,13 @@ def _dense_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.cpu().clone(memory_format=torch.contiguous_format)
 
 
-def _bytes_of(tensor: torch.Tensor) -> bytes:
+def bytes_of(tensor: torch.Tensor) -> bytes:
     return _dense_copy(tensor).flatten().view(torch.uint8).numpy().tobytes()
 
 
 def _sample(tensor: torch.Tensor) -> bytes:
     places = torch.arange(0, tensor.numel(), tensor.numel() // 61)
-    return _bytes_of(tensor.take(places))
+    return bytes_of(tensor.take(places))
 
 
 class Snapshot:
@@ -92,7 +92,7 @@ class Snapshot:
 
     def fingerprint(self) -> object:
         small = [
-            _bytes_of(each) for each in self._tensors.values() if 0 < each.nbytes <= _LARGEST_COPIED
+            bytes_of(each) for each in self._tensors.values() if 0 < each.nbytes <= _LARGEST_COPIED
         ]
         return json.dumps(self._structure), small, self._marks
 
@@ -109,6 +109,8 @@ def encode(value: object, name: str) -> bytes:
     return Snapshot(value, name).encode()
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes, device: torch.device | None = None) -> Any:
+    """Tensors that were on a GPU go to `device` if that is one, or else to the current GPU."""
+    gpu = device if device and device.type == "cuda" else None
     tensors = safetensors.torch.load(data)
-    return _rebuild(json.loads(tensors["structure"].numpy().tobytes()), tensors)
+    return _rebuild(json.loads(tensors["structure"].numpy().tobytes()), tensors, gpu)

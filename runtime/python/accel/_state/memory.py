@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import torch
 
-from accel import _library as raw
 from accel._errors import UsageError
-from accel._session import Session
+from accel._native import library as raw
+from accel._native.session import Session
 
 # In the order of accel_type.
 TYPES = (
@@ -19,7 +19,12 @@ TYPES = (
 
 
 def device() -> torch.device:
-    """The GPU that the launcher has given this worker, made the current one; or else the CPU."""
+    """The device for this worker's model.
+
+    Returns:
+        The GPU that the launcher has given this worker, which is also made the current one. On a
+        machine without GPUs, the CPU.
+    """
     if "ACCEL_DEVICE" not in os.environ and not torch.cuda.is_available():
         return torch.device("cpu")
     index = raw.check(raw.library().accel_gpu())
@@ -41,6 +46,30 @@ def view_of(address: int, like: torch.Tensor) -> torch.Tensor:
     return torch.frombuffer(floats, dtype=torch.float32).view(like.shape)
 
 
+def _refuse_unfit(name: str, tensor: torch.Tensor) -> None:
+    if torch.nn.parameter.is_lazy(tensor):
+        raise UsageError(f'"{name}" has no shape yet; call the model once before the run')
+    if tensor.is_complex():
+        raise UsageError(
+            f'"{name}" is complex, which accel can neither sum nor save; keep it as '
+            "torch.view_as_real(...), and use torch.view_as_complex in the forward pass"
+        )
+    if (
+        tensor.dtype not in TYPES
+        or tensor.layout != torch.strided
+        or tensor.dim() > raw.MAX_DIMENSIONS
+        or tensor.device.type not in ("cpu", "cuda")
+    ):
+        raise UsageError(
+            f'"{name}" cannot be saved: it is {tensor.dtype}, {tensor.layout}, on '
+            f"{tensor.device}, with {tensor.dim()} dimensions"
+        )
+    if tensor.numel() > 0 and tensor.data_ptr() == 0:
+        raise UsageError(
+            f'"{name}" cannot be saved: a {type(tensor).__name__} has no memory of its own'
+        )
+
+
 class Saved:
     """A registered tensor. The runtime reads it in place, or else a copy that `refresh` renews.
 
@@ -56,19 +85,11 @@ class Saved:
         in_model: bool,
         trained: bool = False,
         copied: bool = False,
+        optional: bool = False,
     ) -> None:
         self.name, self.fetch, self._session = name, fetch, session
         tensor = fetch()
-        if (
-            tensor.dtype not in TYPES
-            or tensor.layout != torch.strided
-            or tensor.dim() > raw.MAX_DIMENSIONS
-            or tensor.device.type not in ("cpu", "cuda")
-        ):
-            raise UsageError(
-                f'"{name}" cannot be saved: it is {tensor.dtype}, {tensor.layout}, on '
-                f"{tensor.device}, with {tensor.dim()} dimensions"
-            )
+        _refuse_unfit(name, tensor)
         self.copied = copied or not tensor.is_contiguous()
         self.memory = tensor.detach()
         if self.copied:
@@ -82,9 +103,15 @@ class Saved:
         )
         spec.dimensions, spec.shape = tensor.dim(), tuple(tensor.shape)
         spec.flags = raw.FROZEN * (in_model and not trained) | raw.SCALAR * (tensor.dim() == 0)
+        spec.flags |= raw.OPTIONAL * optional
         register = session.lib.accel_parameter if in_model else session.lib.accel_state
         self.handle: int = register(session.handle, c.byref(spec))
         session.check()
+
+    def is_stale(self) -> bool:
+        """Whether the runtime would save something other than the program's present value."""
+        tensor = self.fetch()
+        return not self.memory.equal(tensor) if self.copied else tensor.data_ptr() != self._address
 
     def refresh(self) -> None:
         """At the end of a step."""

@@ -1,38 +1,21 @@
 """The model's parameters, and their gradients' way to the runtime and back."""
 
 import warnings
-from collections.abc import Mapping, Sequence
 
 import torch
 from torch import nn
 
-from accel._buffers import Buffers
-from accel._codec import version_of
 from accel._errors import UsageError
-from accel._memory import Saved, view_of
-from accel._objects import register_object
-from accel._session import Session
-
-Models = nn.Module | Sequence[nn.Module] | Mapping[str, nn.Module]
-_PARALLEL = nn.parallel.DistributedDataParallel, nn.DataParallel
-
-
-def as_one(models: Models) -> nn.Module:
-    """With the names that its `state_dict` has when it is not compiled."""
-    if isinstance(models, nn.Module):
-        if any(isinstance(part, _PARALLEL) for part in models.modules()):
-            raise UsageError(
-                "give accel the plain model: it does what DistributedDataParallel would"
-            )
-        return getattr(models, "_orig_mod", models)
-    if isinstance(models, Mapping):
-        return nn.ModuleDict({name: as_one(model) for name, model in models.items()})
-    return nn.ModuleList([as_one(model) for model in models])
+from accel._native.session import Session
+from accel._state.buffers import Buffers
+from accel._state.codec import bytes_of, version_of
+from accel._state.memory import Saved, view_of
+from accel._state.names import plainly
 
 
 class Trained:
     def __init__(self, parameter: nn.Parameter, saved: Saved) -> None:
-        self.parameter, self.handle = parameter, saved.handle
+        self.parameter, self.saved, self.handle = parameter, saved, saved.handle
         self._views: dict[int, torch.Tensor] = {}
 
     def view(self, address: int) -> torch.Tensor:
@@ -42,21 +25,22 @@ class Trained:
 
 
 class Model:
-    def __init__(self, session: Session, module: nn.Module, optimized: set[int]) -> None:
-        self._session, self.module = session, module
+    def __init__(
+        self, session: Session, module: nn.Module, optimized: set[int], chains_batch_norm: bool
+    ) -> None:
+        self._session, self._module = session, module
         self._trained: list[Trained] = []
         self._frozen: list[tuple[str, nn.Parameter, bool]] = []
-        self._by_name = dict(module.named_parameters(remove_duplicate=False))
+        self._by_name = dict(plainly(module.named_parameters(remove_duplicate=False)))
         self._ids = {id(parameter) for parameter in self._by_name.values()}
-        self._parameters = [self._add(*named, optimized) for named in module.named_parameters()]
-        self.buffers = Buffers(session, module)
+        self._parameters = [
+            self._add(name, parameter, optimized)
+            for name, parameter in plainly(module.named_parameters())
+        ]
+        self.buffers = Buffers(session, module, chains_batch_norm)
+        self.saved = [*self._parameters, *self.buffers.saved]
         self._versions: list[int] = []
-        session.before_save = self._refuse_changes
-        for name, part in module.named_modules():
-            if type(part).get_extra_state is not nn.Module.get_extra_state:
-                register_object(
-                    session, f"extra_state.{name}", part.get_extra_state, part.set_extra_state
-                )
+        self._sample: torch.Tensor | None = None
 
     def _add(self, name: str, parameter: nn.Parameter, optimized: set[int]) -> Saved:
         trained = parameter.requires_grad and id(parameter) in optimized and parameter.numel() > 0
@@ -73,19 +57,19 @@ class Model:
             )
         return saved
 
-    def refresh(self) -> None:
-        for name, parameter in self.module.named_parameters(remove_duplicate=False):
+    def refresh(self, finishing: bool) -> None:
+        for name, parameter in plainly(self._module.named_parameters(remove_duplicate=False)):
             known = name in self._by_name
             renamed = not known and id(parameter) in self._ids
             if renamed or self._by_name.get(name) is parameter:
                 continue
-            if not self._session.finishing:
+            if not finishing:
                 raise UsageError(
                     f'"{name}" was added or replaced during the run, so it would be neither '
                     "trained nor saved; change its values in place"
                 )
             if not known:
-                warnings.warn(f'"{name}" is new, so it is not saved', stacklevel=4)
+                warnings.warn(f'"{name}" is new, so it is not saved', stacklevel=7)
             self._by_name[name] = parameter
         for saved in self._parameters:
             saved.refresh()
@@ -93,34 +77,39 @@ class Model:
 
     def note_versions(self) -> None:
         self._versions = [version_of(saved.memory) for saved in self._parameters]
+        self._sample = None
 
-    def _refuse_changes(self) -> None:
+    def _take_sample(self) -> torch.Tensor:
+        flat = [trained.saved.memory.view(-1) for trained in self._trained]
+        return torch.stack([each[len(each) // 2] for each in flat])
+
+    def note_sample(self) -> None:
+        """Averaged weights are often swapped in through `.data`, which leaves the versions as they
+        are. The runtime would see that on the host, but it does not look at a GPU."""
+        self._sample = self._take_sample() if self._trained else None
+
+    def refuse_changes(self) -> None:
         for saved, version in zip(self._parameters, self._versions, strict=False):
             if version_of(saved.memory) != version:
                 raise UsageError(f'"{saved.name}" has changed since the step\'s end')
+        if self._sample is not None and bytes_of(self._sample) != bytes_of(self._take_sample()):
+            raise UsageError("a hook has changed the parameters")
 
-    def restore(self) -> None:
-        for saved in (*self._parameters, *self.buffers.saved):
-            saved.restore()
-
-    def refuse_stray_gradients(self) -> None:
-        for trained in self._trained:
-            if trained.parameter.grad is not None:
-                raise UsageError(
-                    "a backward pass outside a micro-batch would count once for each worker; "
-                    "add its term to the loss of step.backward()"
-                )
+    def has_gradients(self) -> bool:
+        return any(trained.parameter.grad is not None for trained in self._trained)
 
     def drop_gradients(self) -> None:
         for trained in self._trained:
             trained.parameter.grad = None
 
-    def hand_over_gradients(self) -> None:
+    def hand_over_gradients(self, factor: float) -> None:
         gradient_of = self._session.lib.accel_gradient
         for trained in self._trained:
             gradient = trained.parameter.grad
             if gradient is not None:
-                trained.view(gradient_of(trained.handle)).copy_(gradient.to_dense())
+                place = trained.view(gradient_of(trained.handle)).copy_(gradient.to_dense())
+                if factor != 1:
+                    place.mul_(factor)
                 trained.parameter.grad = None
         for name, parameter, optimized in self._frozen:
             if parameter.grad is not None and optimized:
@@ -137,4 +126,3 @@ class Model:
                 # A copy, since the program may keep it for longer than the runtime its memory.
                 mean = trained.view(lib.accel_mean_gradient(trained.handle))
                 trained.parameter.grad = torch.empty_like(trained.parameter).copy_(mean)
-        self.buffers.take_first_outcome()

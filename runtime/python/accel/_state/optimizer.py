@@ -1,16 +1,19 @@
 """An optimizer: its rates, and its state, which PyTorch makes only when it is first needed."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import nn
 
-from accel import _library as raw
 from accel._errors import UsageError
-from accel._memory import TYPES, Saved
-from accel._objects import register_object
-from accel._session import Session
+from accel._native import library as raw
+from accel._native.session import Session
+from accel._state.memory import TYPES, Saved
+from accel._state.modes import Modes
+from accel._state.names import plain_name, plainly
+from accel._state.objects import Objects
 
 ALTERNATING = (
     "alternating updates, as in a GAN, are not supported: all optimizers step together, once "
@@ -28,24 +31,31 @@ def _differs(value: object, given: object) -> bool:
     return isinstance(value, torch.Tensor) or (not callable(value) and value != given)
 
 
-def _refuse_unfit(optimizer: torch.optim.Optimizer) -> None:
+def _refuse_unfit(optimizer: torch.optim.Optimizer, scheduled: bool) -> None:
     if isinstance(optimizer, torch.optim.SparseAdam | torch.optim.LBFGS):
         raise UsageError(
             f"{type(optimizer).__name__} is not supported: a step has one gradient, which is dense"
         )
-    if any("initial_lr" in group for group in optimizer.param_groups):
-        raise UsageError("the optimizer has a scheduler; remove it, and give the run `schedule`")
+    if not scheduled and any("initial_lr" in group for group in optimizer.param_groups):
+        raise UsageError("the optimizer has a scheduler; give that to the run, as `scheduler`")
     if any(group.get("lr") is None for group in optimizer.param_groups):
         raise UsageError("the optimizer needs a learning rate, since the run sets it")
 
 
 class Optimizer:
     def __init__(
-        self, optimizer: torch.optim.Optimizer, prefix: str, model: nn.Module, first_group: int
+        self,
+        optimizer: torch.optim.Optimizer,
+        prefix: str,
+        model: nn.Module,
+        first_group: int,
+        scheduled: bool,
     ) -> None:
-        _refuse_unfit(optimizer)
-        self._optimizer, self._prefix, self._first_group = optimizer, prefix, first_group
-        names = {id(parameter): name for name, parameter in model.named_parameters()}
+        """With `scheduled` the rates are the program's, and so part of what is saved."""
+        _refuse_unfit(optimizer, scheduled)
+        self._scheduled = scheduled
+        self.optimizer, self._prefix, self._first_group = optimizer, prefix, first_group
+        names = {id(parameter): name for name, parameter in plainly(model.named_parameters())}
         self._parameters: dict[str, tuple[nn.Parameter, dict[str, Any]]] = {}
         for group in optimizer.param_groups:
             for parameter in group["params"]:
@@ -55,39 +65,38 @@ class Optimizer:
                         "is in none of the models"
                     )
                 self._parameters[names[id(parameter)]] = parameter, group
-        self.base_rates = [float(group["lr"]) for group in optimizer.param_groups]
+        self.base_rates = [
+            float(group.get("initial_lr", group["lr"])) for group in optimizer.param_groups
+        ]
         self._rates = self.base_rates
         self._saved: dict[tuple[str, str], Saved] = {}
-        self._parts = dict(model.named_modules())
-        self._changed_modes: dict[str, bool] = {}
         self._stepping = False
 
     def parameter_ids(self) -> set[int]:
         return {id(parameter) for parameter, _ in self._parameters.values()}
 
-    def attach(self, session: Session, peak: float) -> None:
-        self._session = session
+    def attach(self, session: Session, objects: Objects, modes: Modes, peak: float) -> None:
+        self._session, self._modes = session, modes
         for number, rate in enumerate(self.base_rates, self._first_group):
-            session.check(
-                session.lib.accel_group_factor(session.handle, number, rate / peak if peak else 1)
-            )
+            session.call("group_factor", number, rate / peak if peak else 1)
         self._given = [
             {
                 key: copy.copy(value) if isinstance(value, list | dict) else value
                 for key, value in group.items()
                 if key != "params"
             }
-            for group in self._optimizer.param_groups
+            for group in self.optimizer.param_groups
         ]
         self._trained = [name for name, (each, _) in self._parameters.items() if each.requires_grad]
-        register_object(session, self._prefix, self._plain_state, self._load_plain_state)
+        objects.register(self._prefix, self._plain_state, self._load_plain_state)
         self.refresh()
-        self._hook = self._optimizer.register_step_pre_hook(self._refuse_other_steps)
+        self._hook = self.optimizer.register_step_pre_hook(self._refuse_other_steps)
 
     def detach(self) -> None:
         if hasattr(self, "_hook"):
             self._hook.remove()
-            self._set_rates(self.base_rates)
+            if not self._scheduled:
+                self._set_rates(self.base_rates)
 
     def _refuse_other_steps(self, *_: object) -> None:
         if not self._stepping:
@@ -97,43 +106,39 @@ class Optimizer:
         """Of the groups' values, only those that have changed: the rest are the program's."""
         states: dict[str, dict[Any, Any]] = {}
         for name, (parameter, _) in self._parameters.items():
-            for key, value in self._optimizer.state.get(parameter, {}).items():
+            for key, value in self.optimizer.state.get(parameter, {}).items():
                 if not _has_own_name(key, value):
                     states.setdefault(name, {})[key] = value
+        left_out = ("params",) if self._scheduled else ("params", "lr")
         groups = [
             {
                 key: value
                 for key, value in group.items()
-                if key not in ("params", "lr") and _differs(value, given.get(key))
+                if key not in left_out and _differs(value, given.get(key))
             }
-            for group, given in zip(self._optimizer.param_groups, self._given, strict=False)
+            for group, given in zip(self.optimizer.param_groups, self._given, strict=False)
         ]
         frozen = [name for name in self._trained if not self._parameters[name][0].requires_grad]
         own = {
             key: value
-            for key, value in self._optimizer.state.items()
+            for key, value in self.optimizer.state.items()
             if not isinstance(key, torch.Tensor)
         }
-        return {
-            "states": states,
-            "groups": groups,
-            "frozen": frozen,
-            "modes": self._changed_modes,
-            "own": own,
-        }
+        return {"states": states, "groups": groups, "frozen": frozen, "own": own}
 
     def _load_plain_state(self, plain: dict[str, Any]) -> None:
-        for name, state in plain["states"].items():
-            self._optimizer.state[self._parameters[name][0]].update(state)
-        for group, values in zip(self._optimizer.param_groups, plain["groups"], strict=False):
+        for name, state in plainly(plain["states"].items()):
+            self.optimizer.state[self._parameters[name][0]].update(state)
+        for group, values in zip(self.optimizer.param_groups, plain["groups"], strict=False):
             group.update(values)
         for name in plain["frozen"]:
-            self._parameters[name][0].requires_grad_(False)
-        self._changed_modes = plain.get("modes", {})
-        self._optimizer.state.update(plain.get("own", {}))
+            self._parameters[plain_name(name)][0].requires_grad_(False)
+        if "modes" in plain:  # where older releases kept them
+            self._modes.load_state_dict(plain["modes"])
+        self.optimizer.state.update(plain.get("own", {}))
 
     def _register(self, name: str, key: str) -> None:
-        parameter, optimizer = self._parameters[name][0], self._optimizer
+        parameter, optimizer = self._parameters[name][0], self.optimizer
         self._saved[name, key] = Saved(
             self._session,
             f"{self._prefix}.{name}.{key}",
@@ -154,57 +159,49 @@ class Optimizer:
             tensor = torch.empty_like(parameter, dtype=dtype)
         else:
             tensor = torch.empty(shape, dtype=dtype, device="cpu" if on_host else parameter.device)
-        self._optimizer.state[parameter][key] = tensor
+        self.optimizer.state[parameter][key] = tensor
         self._register(name, key)
-
-    def begin_loop(self) -> None:
-        """Not sooner, since a program may call train() between `with` and its loop."""
-        self._given_modes = {name: part.training for name, part in self._parts.items()}
-        for name, training in self._changed_modes.items():
-            if name in self._parts:
-                self._parts[name].training = training
-
-    def note_modes(self) -> None:
-        self._changed_modes = {
-            name: part.training
-            for name, part in self._parts.items()
-            if part.training != self._given_modes[name]
-        }
 
     def refresh(self) -> None:
         for (name, key), saved in self._saved.items():
-            if key not in self._optimizer.state.get(self._parameters[name][0], ()):
+            if key not in self.optimizer.state.get(self._parameters[name][0], ()):
                 raise UsageError(f'"{saved.name}" was removed; to reset it, fill it with zeros')
             saved.refresh()
         for name, (parameter, _) in self._parameters.items():
-            for key, value in self._optimizer.state.get(parameter, {}).items():
+            for key, value in self.optimizer.state.get(parameter, {}).items():
                 if (name, key) not in self._saved and _has_own_name(key, value):
                     self._register(name, key)
 
-    def restore(self) -> None:
-        for saved in self._saved.values():
-            saved.restore()
+    @property
+    def saved(self) -> Iterable[Saved]:
+        return self._saved.values()
+
+    def rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: list[float]) -> None:
-        for group, rate in zip(self._optimizer.param_groups, rates, strict=False):
+        for group, rate in zip(self.optimizer.param_groups, rates, strict=False):
             group["lr"] = group["lr"].fill_(rate) if isinstance(group["lr"], torch.Tensor) else rate
-        self._rates = [float(group["lr"]) for group in self._optimizer.param_groups]
+        self._rates = self.rates()
 
-    def step(self) -> None:
-        if [float(group["lr"]) for group in self._optimizer.param_groups] != self._rates:
+    def take_rates(self) -> None:
+        """From the runtime's schedule, unless the program has a scheduler."""
+        if len(self.optimizer.param_groups) != len(self.base_rates):
+            raise UsageError("the optimizer's groups were changed; add them before the run begins")
+        if self._scheduled:
+            return
+        if self.rates() != self._rates:
             raise UsageError(
-                "the optimizer's rates or groups were changed; the run sets the rate, so "
-                "give it `schedule`"
+                "the optimizer's rates were changed, but the run sets the rate; give it "
+                "`schedule`, or your own `scheduler`"
             )
         lib, handle = self._session.lib, self._session.handle
-        self._set_rates(
-            [
-                lib.accel_learning_rate(handle, self._first_group + i)
-                for i in range(len(self._rates))
-            ]
-        )
+        groups = range(self._first_group, self._first_group + len(self._rates))
+        self._set_rates([lib.accel_learning_rate(handle, group) for group in groups])
+
+    def step(self) -> None:
         self._stepping = True
         try:
-            self._optimizer.step()
+            self.optimizer.step()
         finally:
             self._stepping = False

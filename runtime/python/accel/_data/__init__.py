@@ -1,0 +1,1 @@
+"""Turning the runtime's order into loaded micro-batches."""

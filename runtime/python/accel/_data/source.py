@@ -1,0 +1,89 @@
+"""Where a run's micro-batches come from. This one indexes a data set in the runtime's order."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+
+from accel._data.batches import Batches
+from accel._data.feed import Feed, moved
+from accel._native import library as raw
+from accel._native.session import Session
+from accel._state.objects import Objects
+
+
+class MicroBatch(NamedTuple):
+    data: Any
+    items: int  # of the runtime's order; fewer than it asked for at the end of a stream
+    samples: int  # the same, unless the items are a batch sampler's batches
+
+
+class Source:
+    def __init__(
+        self, session: Session, batches: Batches, loaders: int, device: torch.device
+    ) -> None:
+        self._session, self._batches = session, batches
+        self._loaders, self._device = loaders, device
+        self._feed: Feed | None = None
+        self._epoch = self._taken = 0
+        self._current = raw.BatchFacts()
+
+    def length(self) -> int:
+        """The items in an epoch, or raw.STREAM."""
+        return len(self._batches.samples)
+
+    def register(self, objects: Objects) -> None:
+        """Before the run starts."""
+
+    def begin_loop(self) -> None:
+        """Before the first step of this process."""
+
+    def begin_step(self, step: raw.StepFacts) -> None:
+        """Collective; before the step's first micro-batch."""
+
+    def end_step(self, step: raw.StepFacts) -> None:
+        """Collective; after its last."""
+
+    def _loader(self, epoch: int) -> Callable[[Any], Any]:
+        return self._batches.of_order
+
+    def _order(self, batch: raw.BatchFacts) -> Any:
+        return batch.indices[: batch.count], batch.seed
+
+    def _orders(self) -> Iterator[Any]:
+        """Those of this worker's micro-batches, to the end of the epoch."""
+        session, given = self._session, 0
+        while True:
+            ahead = given - self._taken
+            if ahead < 0:
+                batch = self._current
+            else:
+                peeked = session.lib.accel_peek(session.handle, ahead)
+                if not peeked or peeked.contents.epoch != self._epoch:
+                    return
+                batch = peeked.contents
+            given += 1
+            yield self._order(batch)
+
+    def _feed_of(self, epoch: int) -> Feed:
+        if not self._feed:
+            self._epoch = epoch
+            self._feed = Feed(self._loader(epoch), self._orders(), self._loaders, self._device)
+        return self._feed
+
+    def _load(self, batch: raw.BatchFacts) -> Any:
+        # Loader processes start anew with each epoch, since their data set may have gone stale.
+        if batch.epoch != self._epoch:
+            self.close()
+        self._current = batch
+        self._taken += 1
+        return next(self._feed_of(batch.epoch))
+
+    def take(self, batch: raw.BatchFacts) -> MicroBatch:
+        """Loads the micro-batch that the runtime has just handed out."""
+        return MicroBatch(moved(self._load(batch), self._device), batch.count, batch.count)
+
+    def close(self) -> None:
+        if self._feed:
+            self._feed.close()
+        self._feed, self._taken = None, 0

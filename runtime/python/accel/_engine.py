@@ -1,0 +1,319 @@
+"""The engine: a model's way through the runtime's steps, with no policy of its own.
+
+It does not load data, and does not decide when to evaluate, save or stop. A client does that, as
+`Run` does, and drives the engine in this order:
+
+    open, start
+    while begin_step():
+        while begin_micro_batch():
+            begin_forward, backward, end_micro_batch
+        if sync():
+            apply
+        run_hooks       (optional, and then also once before the first step)
+    close
+"""
+
+import ctypes as c
+import enum
+import os
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+
+import torch
+
+from accel._data import randomness
+from accel._errors import UsageError
+from accel._native import library as raw
+from accel._native.session import Session
+from accel._state.training import TrainingState
+from accel._watch import Watch
+
+
+class Stage(enum.Enum):
+    NOT_STARTED = enum.auto()
+    BEFORE_LOOP = enum.auto()
+    STEP_BEGUN = enum.auto()
+    IN_MICRO_BATCH = enum.auto()
+    BETWEEN_MICRO_BATCHES = enum.auto()
+    MICRO_BATCHES_DONE = enum.auto()
+    SYNCED = enum.auto()  # with a mean that has yet to be applied
+    UPDATED = enum.auto()  # or skipped
+    ENDED = enum.auto()
+
+
+_COMPUTING = Stage.IN_MICRO_BATCH, Stage.BETWEEN_MICRO_BATCHES, Stage.MICRO_BATCHES_DONE
+
+
+class Engine:
+    def __init__(self, session: Session, state: TrainingState, weights_gradients: bool) -> None:
+        """`weights_gradients`: a micro-batch's weight multiplies its gradient, and not its loss."""
+        self.session, self.state, self._weights_gradients = session, state, weights_gradients
+        self.stage = Stage.NOT_STARTED
+        self.step = raw.StepFacts()  # the runtime's own struct, from the first step on
+        self.steps_done = 0
+        self._finishing = self._lent_interrupt = self._has_run_forward = False
+        self._number, self._weight, self._summed_loss = 0, 0.0, 0.0  # of the open micro-batch
+
+    def open(
+        self,
+        samples: int,
+        schedule: Callable[[int, int], float] | None,
+        defaults: Mapping[str, object],
+    ) -> None:
+        session, device = self.session, self.state.device
+        options = raw.Options(c.sizeof(raw.Options), samples, flags=raw.OVERWRITES_GRADIENTS)
+        options.adopt = session.callback(raw.Adopt, self.state.adopt, None)
+        if schedule:
+            options.schedule = session.callback(
+                raw.Schedule, lambda tick, total: float(schedule(tick, total)), float("nan")
+            )
+        if device.type == "cuda":
+            options.stream = torch.cuda.current_stream(device).cuda_stream
+        session.open(options)
+        for name, value in {"scheduler.learning_rate": self.state.peak, **defaults}.items():
+            if value is not None:
+                session.call("default", name, str(value))
+        self.seed = int(session.lib.accel_seed(session.handle))
+
+    def _declare_threads(self) -> None:
+        threads, usual = str(torch.get_num_threads()), os.environ.get("OMP_NUM_THREADS", "1")
+        self.session.call("depends_on", "PyTorch's thread count", threads)
+        if threads != usual and self.session.rank == 0 and self.state.device.type == "cpu":
+            warnings.warn(
+                f"PyTorch has {threads} threads, where accel-launch gives {usual}. The weights "
+                f"depend on that number: set OMP_NUM_THREADS={threads} to keep it on any number "
+                "of workers.",
+                stacklevel=4,
+            )
+
+    def start(self) -> None:
+        """Resumes, or gives all ranks rank 0's state. Collective."""
+        session, state = self.session, self.state
+        self._declare_threads()
+        if state.schedulers:
+            unused = {"kind": "constant", "warmup": 0, "scale": "none", "learning_rate": state.peak}
+            for key, value in unused.items():
+                session.call("pin", f"scheduler.{key}", str(value), "its scheduler sets the rate")
+        state.register()
+        # The runtime takes only unhandled signals, and a KeyboardInterrupt would lose the step.
+        if (
+            threading.current_thread() is threading.main_thread()
+            and signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        ):
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            self._lent_interrupt = True
+        session.start()
+        state.restore()
+        self._watch = Watch(state.module, state.objects.getters)
+        self.steps_done = session.lib.accel_steps_done(session.handle)
+        self.stage = Stage.BEFORE_LOOP
+
+    def _take_interrupt_back(self) -> None:
+        if self._lent_interrupt:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        self._lent_interrupt = False
+
+    def close(self) -> int:
+        if self.stage is not Stage.NOT_STARTED:
+            self.state.model.drop_gradients()
+            self._watch.close()
+        self.stage, self.step = Stage.ENDED, raw.StepFacts()
+        result = self.session.close()
+        self._take_interrupt_back()
+        self.state.release()
+        return result
+
+    def _seed(self, purpose: int, number: int) -> None:
+        seed = randomness.seed_of_step(self.seed, number)
+        randomness.seed_all(seed, purpose, self.state.device)
+
+    def _is_last_step(self) -> bool:
+        step = self.step
+        if self._finishing or step.total_steps:
+            return self._finishing or bool(step.number == step.total_steps)
+        return bool(
+            step.ends_epoch and str(step.epoch + 1) == self.session.setting("training.epochs")
+        )
+
+    def _leave_step(self) -> None:
+        state = self.state
+        if self.stage is Stage.BEFORE_LOOP:
+            state.modes.begin_loop()
+        else:
+            if self.stage in _COMPUTING:
+                state.model.buffers.undo_forward()
+            if not self._is_last_step():  # an eval() there is not meant for a longer run's steps
+                state.modes.note()
+            state.note_step_end(self._finishing)
+        state.model.note_versions()
+        state.model.drop_gradients()
+
+    def begin_step(self) -> bool:
+        """Finishes the step before. False if the run has finished; a stop raises SystemExit.
+
+        Collective. If every rank has asked to finish, it may also give up a step before its sync.
+        """
+        session = self.session
+        if self.stage is Stage.ENDED:
+            return False
+        self._leave_step()
+        facts = session.lib.accel_next_step(session.handle)
+        status = session.check()
+        self.steps_done = session.lib.accel_steps_done(session.handle)
+        if not facts:
+            self.stage = Stage.ENDED
+            if status == raw.STOPPED:  # what follows the loop is for a finished run
+                raise SystemExit(session.lib.accel_exit_status(status))
+            self._take_interrupt_back()
+            self._seed(randomness.END, self.steps_done)
+            return False
+        self.stage, self.step, self._has_run_forward = Stage.STEP_BEGUN, facts.contents, False
+        self._report_rates()
+        self._seed(randomness.STEP, self.step.number)
+        return True
+
+    def _refuse_stray_gradients(self) -> None:
+        if self.state.model.has_gradients():
+            raise UsageError(
+                "a backward pass outside a micro-batch would count once for each worker; "
+                "add its term to the loss of step.backward()"
+            )
+
+    def begin_micro_batch(self) -> raw.BatchFacts | None:
+        """This worker's next one, for the client to load; or None when it has had them all."""
+        self._refuse_stray_gradients()
+        if self.stage is Stage.STEP_BEGUN:
+            self.state.model.buffers.note_start()
+            self._watch.begin()
+        self._watch.check_collectives()
+        batch = self.session.lib.accel_next_batch(self.session.handle)
+        if not batch:
+            self.session.check()
+            self.stage = Stage.MICRO_BATCHES_DONE
+            self._watch.end()
+            self._seed(randomness.BEFORE_UPDATE, self.step.number)
+            return None
+        facts: raw.BatchFacts = batch.contents
+        self.stage = Stage.IN_MICRO_BATCH
+        self._number, self._weight, self._summed_loss = facts.number, 0.0, 0.0
+        return facts
+
+    def begin_forward(self, seed: int) -> None:
+        """Once the micro-batch is loaded."""
+        self.session.lib.accel_data_ready(self.session.handle)
+        buffers = self.state.model.buffers
+        if self._has_run_forward:
+            buffers.reset()
+        self._has_run_forward = True
+        buffers.begin_forward()
+        randomness.seed_all(seed, randomness.FORWARD, self.state.device)
+
+    def backward(self, loss: torch.Tensor, weight: float) -> None:
+        """`loss` is the micro-batch's mean over `weight` things."""
+        if loss.numel() != 1:
+            raise UsageError(
+                f"the loss must be one number, the mean, but has the shape {list(loss.shape)}"
+            )
+        model = self.state.model
+        on_loss, on_gradient = (
+            (1.0, weight) if self._weights_gradients and weight else (weight, 1.0)
+        )
+        on_loss *= self.step.loss_scale
+        if on_loss != 1 and model.has_gradients():
+            raise UsageError(
+                "a second backward pass in a micro-batch would miss its weight and the loss scale; "
+                "add its term to the loss of step.backward(), or use torch.autograd.grad"
+            )
+        self._weight = weight
+        if weight != 0:  # a mean over nothing is NaN
+            (loss.float() * on_loss).backward()
+            model.hand_over_gradients(on_gradient)
+            self._summed_loss = loss.item() * weight
+        model.buffers.keep_outcome(self._number)
+
+    def end_micro_batch(self) -> None:
+        """One without a backward pass has the weight 0."""
+        self.stage = Stage.BETWEEN_MICRO_BATCHES
+        self.session.call("add", self._summed_loss, self._weight)
+
+    def _report_rates(self) -> None:
+        if self.state.schedulers:
+            rates = [rate for each in self.state.optimizers for rate in each.rates()]
+            self.session.call("set_learning_rates", (c.c_double * len(rates))(*rates), len(rates))
+
+    def sync(self) -> bool:
+        """Leaves the mean gradient in `.grad`. False if the step is skipped. Collective."""
+        session, model = self.session, self.state.model
+        self._refuse_stray_gradients()
+        model.buffers.share_outcome()
+        applies = bool(session.lib.accel_sync(session.handle))
+        session.check()
+        self.stage = Stage.SYNCED if applies else Stage.UPDATED
+        self._seed(randomness.UPDATE, self.step.number)
+        model.buffers.reset()
+        if applies:
+            model.take_means()
+        return applies
+
+    def apply(self) -> None:
+        """Steps the optimizers with what `.grad` now holds, and then the schedulers."""
+        state = self.state
+        self.stage = Stage.UPDATED
+        state.model.buffers.take_outcome()
+        self._report_rates()
+        for optimizer in state.optimizers:
+            optimizer.take_rates()
+            optimizer.step()
+        for scheduler in state.schedulers.values():
+            scheduler.step(self.step.loss)
+
+    def run_hooks(self, work: Callable[[], object]) -> None:
+        """Does `work` for the step that has been updated, or that a failure left unfinished.
+
+        Collective. Until it has ended on all ranks, a rescue leaves it for the next start.
+        """
+        session, resumed = self.session, self.stage is Stage.BEFORE_LOOP
+        self._leave_step()
+        self.state.model.note_sample()
+        facts = session.lib.accel_hooks_begin(session.handle)
+        session.check()
+        if not facts:
+            return
+        self.stage, self.step = Stage.UPDATED, facts.contents
+        self.steps_done = self.step.number
+        if resumed and not self.step.skipped:  # a hook may read the rates from the optimizer
+            for optimizer in self.state.optimizers:
+                optimizer.take_rates()
+        self._seed(randomness.HOOKS, self.step.number)
+        try:
+            work()
+        except Exception:
+            self.abandon()
+            raise
+        session.call("hooks_end")
+
+    def finish(self) -> None:
+        """Any one rank may ask that the run end for good, with this step."""
+        if self.stage is not Stage.ENDED:
+            self.session.call("request", raw.REQUEST_FINISH)
+        self._finishing = True
+
+    def save(self) -> None:
+        """Any one rank may ask for a checkpoint at the end of this step."""
+        if self.stage is not Stage.ENDED:
+            self.session.call("request", raw.REQUEST_SAVE)
+
+    def save_as(self, name: str) -> None:
+        """Collective."""
+        if self.stage in _COMPUTING or self.stage is Stage.SYNCED:
+            raise UsageError(
+                f'the checkpoint "{name}" cannot be saved in the middle of a step; save it in a '
+                "hook, or after step.update()"
+            )
+        self.state.save_as(name, self.stage in (Stage.UPDATED, Stage.ENDED), self._finishing)
+
+    def abandon(self) -> None:
+        """For a failure that has left the state sound: has the last finished step saved."""
+        self.session.lib.accel_abandon(self.session.handle)

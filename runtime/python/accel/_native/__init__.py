@@ -1,0 +1,1 @@
+"""libaccel, as Python sees it."""

@@ -1,0 +1,89 @@
+"""BatchNorm's running statistics, as if one process had run a step's micro-batches in turn.
+
+Every micro-batch starts from the step's statistics, so that it can run anywhere. A layer's update
+is linear, so the shifts that the micro-batches made can be chained afterwards, in their order.
+"""
+
+import pickle
+from typing import Any
+
+import numpy
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from accel._native.session import Session
+from accel._state.names import plainly
+
+# All layers' means and variances end to end, and each layer's count of batches.
+Reading = tuple[torch.Tensor, torch.Tensor]
+
+
+def batch_norms(module: nn.Module) -> dict[str, Any]:
+    """The layers that keep running statistics."""
+    return {
+        name: part
+        for name, part in plainly(module.named_modules())
+        if isinstance(part, _BatchNorm) and part.running_mean is not None
+    }
+
+
+def _factors(momentum: float | None, start: int, so_far: int, calls: int) -> tuple[float, float]:
+    """On the shift so far, and on that of a micro-batch which called the layer `calls` times."""
+    if momentum is not None:
+        return (1 - momentum) ** calls, 1
+    # Without a momentum the layer keeps a plain average, of `start` batches as the step began.
+    return (so_far / (so_far + calls), (start + calls) / (so_far + calls)) if calls else (1, 1)
+
+
+class RunningStatistics:
+    def __init__(self, session: Session, layers: list[Any]) -> None:
+        self._session, self._layers = session, layers
+        self._sizes = [2 * layer.running_mean.numel() for layer in layers]
+        self._own: dict[int, Reading] = {}
+        self._all: list[tuple[NDArray[Any], list[int]]] = []
+
+    def _read(self) -> Reading:
+        device = self._layers[0].running_mean.device
+        values = [
+            each for layer in self._layers for each in (layer.running_mean, layer.running_var)
+        ]
+        flat = torch.cat([each.to(device) for each in values])
+        counts = torch.stack([layer.num_batches_tracked.to(device) for layer in self._layers])
+        return flat.to(torch.promote_types(flat.dtype, torch.float32)), counts
+
+    def begin_step(self) -> None:
+        self._start, self._own = self._read(), {}
+
+    def note(self, micro_batch: int) -> None:
+        self._own[micro_batch] = self._read()
+
+    def share(self) -> None:
+        """Collective."""
+        own = {
+            number: (values.cpu().numpy(), counts.tolist())
+            for number, (values, counts) in self._own.items()
+        }
+        readings = {}
+        for part in self._session.gather(pickle.dumps(own)):
+            readings.update(pickle.loads(part))
+        self._all = [readings[number] for number in sorted(readings)]
+
+    def apply(self) -> None:
+        start, start_counts = self._start[0].double().cpu().numpy(), self._start[1].tolist()
+        shift, counts = numpy.zeros_like(start), list(start_counts)
+        for values, after in self._all:
+            factors = []
+            for i, layer in enumerate(self._layers):
+                calls = after[i] - start_counts[i]
+                factors.append(_factors(layer.momentum, start_counts[i], counts[i], calls))
+                counts[i] += calls
+            on_earlier, on_this = numpy.repeat(factors, self._sizes, axis=0).T
+            shift = on_earlier * shift + on_this * (values - start)
+        results = torch.from_numpy(start + shift).to(self._start[0].device).split(self._sizes)
+        for layer, result, count in zip(self._layers, results, counts, strict=True):
+            mean, variance = result.chunk(2)
+            layer.running_mean.copy_(mean)
+            layer.running_var.copy_(variance.clamp(min=0))  # rounding can take a 0 below it
+            layer.num_batches_tracked.fill_(count)
