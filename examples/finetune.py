@@ -21,7 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import accel
 
 parser = argparse.ArgumentParser(description="Fine-tunes a language model on a text file.")
-parser.add_argument("text", type=Path, help="a file of UTF-8, of any size")
+parser.add_argument("text", type=Path, help="a file of UTF-8; it is read a thousand lines at a time")
 parser.add_argument("--model", default="distilbert/distilgpt2", help="on the hub, or a folder")
 parser.add_argument("--block", type=int, default=128, help="tokens in a sample")
 parser.add_argument("--held-out", type=int, default=8, help="samples kept for the perplexity")
@@ -35,6 +35,7 @@ tokenizer: Any = AutoTokenizer.from_pretrained(arguments.model)
 
 
 def pack(lines: dict[str, list[str]]) -> dict[str, list[list[int]]]:
+    """Cuts a thousand lines into blocks, and drops the few tokens that are left over."""
     tokens = tokenizer("".join(lines["text"]), verbose=False)["input_ids"]
     starts = range(0, len(tokens) - arguments.block + 1, arguments.block)
     return {"tokens": [tokens[start : start + arguments.block] for start in starts]}

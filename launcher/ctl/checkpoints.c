@@ -1,5 +1,7 @@
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,25 +11,25 @@
 #include "runtime/checkpoint/reader.h"
 
 /* NULL if a running job has pruned it meanwhile. */
-static json_t *verify(const char *checkpoints, const struct entry *entry) {
-    struct path path = path_join(checkpoints, entry->name);
+static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name) {
+    struct path path = path_join(checkpoints, name);
     struct checkpoint checkpoint;
     struct fault fault;
     _Atomic uint64_t progress = 0;
     if (checkpoint_open(&checkpoint, path.text, &progress, &fault) < 0)
         return access(path.text, F_OK) < 0
                    ? NULL
-                   : json_pack("{ss sI sb so}", "name", entry->name, "step",
-                               (json_int_t)entry->step, "sound", false, "problem",
+                   : json_pack("{ss sI sb so}", "name", name, "step", (json_int_t)step_in_name,
+                               "sound", false, "problem",
                                json_text(fault.text, strlen(fault.text)));
     const struct manifest *manifest = &checkpoint.manifest;
     uint64_t bytes = 0;
     for (size_t file = 0; file < FILE_COUNT; file++)
         bytes += manifest->files[file].bytes;
-    json_t *row = json_pack("{ss sI sb ss sI sI}", "name", entry->name, "step",
-                            (json_int_t)manifest->cursor.step, "sound", true, "kind",
-                            checkpoint_kind_names[manifest->kind], "workers",
-                            (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
+    json_t *row =
+        json_pack("{ss sI sb ss sI sI}", "name", name, "step", (json_int_t)manifest->cursor.step,
+                  "sound", true, "kind", checkpoint_kind_names[manifest->kind], "workers",
+                  (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
     checkpoint_close(&checkpoint);
     return row;
 }
@@ -44,6 +46,30 @@ static void print_row(const json_t *row) {
     fflush(stdout);
 }
 
+/* Takes the row over. False if its checkpoint is damaged. */
+static bool add_row(json_t *rows, json_t *row, bool prints) {
+    bool sound = !json_is_false(json_object_get(row, "sound"));
+    if (row && prints)
+        print_row(row);
+    json_array_append_new(rows, row);
+    return sound;
+}
+
+static bool add_named(json_t *rows, const char *checkpoints, bool prints) {
+    struct dirent **names = NULL;
+    int count = scandir(checkpoints, &names, NULL, alphasort);
+    bool sound = true;
+    for (int i = 0; i < count; i++) {
+        const char *name = names[i]->d_name;
+        struct path manifest = path_join(path_join(checkpoints, name).text, MANIFEST_NAME);
+        if (is_checkpoint_name(name) && access(manifest.text, F_OK) == 0)
+            sound &= add_row(rows, verify(checkpoints, name, 0), prints);
+        free(names[i]);
+    }
+    free((void *)names);
+    return sound;
+}
+
 int ctl_checkpoints(const struct wish *wish) {
     struct path checkpoints = path_join(wish->folders[0], CHECKPOINTS_FOLDER);
     struct listing listing;
@@ -53,15 +79,13 @@ int ctl_checkpoints(const struct wish *wish) {
         complain("%s", fault.text);
     json_t *rows = json_array();
     for (size_t i = 0; i < listing.count; i++) {
-        json_t *row = verify(checkpoints.text, &listing.entries[i]);
-        sound &= !json_is_false(json_object_get(row, "sound"));
-        if (row && !wish->json)
-            print_row(row);
-        json_array_append_new(rows, row);
+        const struct entry *entry = &listing.entries[i];
+        sound &= add_row(rows, verify(checkpoints.text, entry->name, entry->step), !wish->json);
     }
+    sound &= add_named(rows, checkpoints.text, !wish->json);
     if (wish->json)
         print_json(json_incref(rows));
-    else if (sound && listing.count == 0)
+    else if (sound && json_array_size(rows) == 0)
         puts("there is no checkpoint yet");
     json_decref(rows);
     listing_free(&listing);

@@ -79,7 +79,7 @@ def test_a_run_that_the_release_rescued_resumes_today(run_script, release, refer
     resumed.matches(reference)
 
 
-@scripts("compiled")
+@scripts("compiled", "recomputed")
 def test_todays_package_loads_the_releases_weights(start, script, reference):
     command = [TORCH_PYTHON, SCRIPTS / f"{script}.py", "--load", reference.run]
     job = start(*command, env=TODAY.environment()).finish()

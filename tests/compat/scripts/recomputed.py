@@ -2,7 +2,7 @@
 in `state_dict` therefore differ. It also uses the fast reduction."""
 
 import torch
-from common import FREEZE_STEP, done, interrupt_if_asked, rows
+from common import FREEZE_STEP, done, interrupt_if_asked, load_if_asked, rows
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.nn.functional import mse_loss
@@ -17,6 +17,7 @@ model = nn.Sequential(
     nn.BatchNorm1d(8),
     nn.Linear(8, 1),
 )
+load_if_asked(model)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.02)
 
 with accel.Run(
