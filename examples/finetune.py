@@ -21,7 +21,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import accel
 
 parser = argparse.ArgumentParser(description="Fine-tunes a language model on a text file.")
-parser.add_argument("text", type=Path, help="a file of UTF-8; it is read a thousand lines at a time")
+parser.add_argument(
+    "text", type=Path, help="a file of UTF-8; it is read a thousand lines at a time"
+)
 parser.add_argument("--model", default="distilbert/distilgpt2", help="on the hub, or a folder")
 parser.add_argument("--block", type=int, default=128, help="tokens in a sample")
 parser.add_argument("--held-out", type=int, default=8, help="samples kept for the perplexity")

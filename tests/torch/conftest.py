@@ -1,8 +1,10 @@
+import json
 import os
 import textwrap
 
 import pytest
 
+from e2e.saved_runs import digests, resumes
 from harness import BUILD, LAUNCHER, ROOT, TORCH_PYTHON, settings
 
 ENVIRONMENT = {
@@ -10,6 +12,8 @@ ENVIRONMENT = {
     "PYTHONPATH": f"{ROOT}/runtime/python:{ROOT}/tests/torch/scripts",
     "PYTHONDONTWRITEBYTECODE": "1",
     "HF_HUB_OFFLINE": "1",
+    "HF_UPDATE_DOWNLOAD_COUNTS": "0",
+    "GLOO_SOCKET_IFNAME": "lo",
 }
 
 
@@ -31,5 +35,31 @@ def python(start, tmp_path):
 
 
 @pytest.fixture
+def keeps_the_promise(python, tmp_path):
+    """Checks that a program gives one digest and one metrics.jsonl alone, and on three workers
+    with kills. The program has KILLS, the steps at which to die, and LOADERS."""
+
+    def check(text, kills, loaders=0):
+        text = textwrap.dedent(text)
+        alone = python(f"KILLS, LOADERS = [], 0\n{text}", n=1, folder="alone")
+        job = python(f"KILLS, LOADERS = {kills}, {loaders}\n{text}", n=3)
+        assert len(digests(alone)) == 1
+        assert digests(job) == digests(alone)
+        assert len(resumes(job)) == len(kills)
+        lines = [(tmp_path / f"{name}/metrics.jsonl").read_text() for name in ("run", "alone")]
+        assert lines[0] == lines[1]
+        return job
+
+    return check
+
+
+@pytest.fixture
 def activated():
     return ENVIRONMENT
+
+
+@pytest.fixture
+def tensorboard(start):
+    """tensorboard() gives tag -> [[step, value], ...] of the folder "run"."""
+    reader = ROOT / "tests/torch/scripts/read_tensorboard.py"
+    return lambda: json.loads(start(TORCH_PYTHON, reader).finish().out)

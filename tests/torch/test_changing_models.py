@@ -19,7 +19,7 @@ def test_the_best_weights_are_saved_however_they_are_loaded(python):
                 best, wanted = copy.deepcopy(model.state_dict()), digest(model)
                 in_folder(f"{place}{number}")
                 with accel.Run(model, sgd(model, 0.01), rows(80), micro_batch=2, global_batch=4,
-                    settings={"checkpoint.every_steps": 1}) as run:
+                    settings={"checkpoint.every_steps": 1}, batch_norm="first") as run:
                     for step in run:
                         if (place, step.number) != ("top", 3):
                             for x, y in step:

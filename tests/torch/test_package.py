@@ -188,8 +188,9 @@ def test_a_function_is_launched_as_from_a_notebook(python):
     assert "ZeroDivisionError" in words
 
 
-def test_the_manuals_two_loops_learn_the_same_line(launch, activated, tmp_path):
-    shared, *loops = examples("accel-python.3", "python")[:3]
+def test_the_manuals_loops_learn_the_same_line(launch, activated, tmp_path):
+    shared, *loops = examples("accel-python.3", "python")
+    assert len(loops) == 3
     for number, loop in enumerate(loops):
         (tmp_path / f"{number}.py").write_text(
             shared + loop + "print(f'{model.state_dict().popitem()[1].item():.2f}')"

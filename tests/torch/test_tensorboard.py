@@ -1,21 +1,11 @@
 """TensorBoard's own reader, on a run that was restarted."""
 
-import json
-
 import pytest
 
-from harness import TORCH_PYTHON, json_lines
-
-READ = """
-import json
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-events = EventAccumulator("run/tensorboard").Reload()
-tags = events.Tags()["scalars"]
-print(json.dumps({tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in tags}))
-"""
+from harness import json_lines
 
 
-def test_tensorboard_reads_each_step_of_a_restarted_run_once(run, start):
+def test_tensorboard_reads_each_step_of_a_restarted_run_once(run, tensorboard):
     run.stop_at(3)
     # Steps that reach the file and are then replayed, and steps that only a rescue holds.
     job = run.start("at=compute:0:9:hold", n=1)
@@ -25,7 +15,7 @@ def test_tensorboard_reads_each_step_of_a_restarted_run_once(run, start):
         newest.write(b"torn")
     run.start("at=compute:0:15:kill").finish()
 
-    scalars = json.loads(start(TORCH_PYTHON, "-c", READ).finish().out)
+    scalars = tensorboard()
     lines = [
         {**line, "user/weight": line["user"]["weight"]}
         for line in json_lines(run.path / "metrics.jsonl")

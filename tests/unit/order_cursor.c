@@ -135,3 +135,16 @@ Test(cursor, huge_totals_saturate_rather_than_wrap) {
     cr_expect_eq(order_total_steps(&order), INT64_MAX);
     cr_expect_eq(order_total_samples(&order), INT64_MAX);
 }
+
+Test(cursor, knows_the_runs_length_and_its_short_windows_when_drop_last_changes) {
+    struct order order = {
+        .samples = 9, .micro_batch = 2, .global_batch = 4, .epochs = 3, .drop_last = true};
+    struct cursor cursor = {0};
+    for (; !cursor_at_end(&order, &cursor); order.drop_last = cursor.step < 3) {
+        cr_assert_eq(cursor_total_steps(&order, &cursor), order.drop_last ? 6 : 8);
+        cr_assert_eq(cursor_used_short_window(&order, &cursor), cursor.step >= 5);
+        struct window window = cursor_window(&order, &cursor);
+        cursor_consume(&cursor, &window);
+    }
+    cr_assert_eq(cursor.step, 8);
+}

@@ -99,6 +99,16 @@ static bool call_loop(struct context *context, const char *call, double number) 
         accel_end_of_stream(run, (uint64_t)number);
     else if (IS("log"))
         accel_log(run, number > 0 ? "name" : "", 0);
+    else if (IS("log_mean"))
+        accel_log_mean(run, "name", number);
+    else if (IS("rate"))
+        accel_set_learning_rates(run, (double[]){0.5, number}, 2);
+    else if (IS("hooks_begin"))
+        accel_hooks_begin(run);
+    else if (IS("hooks_end"))
+        accel_hooks_end(run);
+    else if (IS("abandon"))
+        accel_abandon(run);
     else if (IS("request"))
         accel_request(run, (accel_request_kind)number);
     else
@@ -112,6 +122,13 @@ static bool call_other(struct context *context, const char *call, double number)
     const uint64_t *sizes = NULL;
     if (IS("default"))
         accel_default(run, number > 0 ? "training.seed" : "training.sed", "1");
+    else if (IS("pin"))
+        accel_pin(run, "training.global_batch", "2", "its buffers hold two samples");
+    else if (IS("save_as"))
+        accel_save_as(run, (const char *[]){"step-1", "best", "other", "../best"}[(int)number]);
+    else if (IS("late_state"))
+        accel_state(run, &ACCEL_TENSOR(.name = "late", .data = context->numbers,
+                                       .shape = {(uint64_t)number}));
     else if (IS("group_factor"))
         accel_group_factor(run, 0, number);
     else if (IS("eval_begin"))
@@ -152,11 +169,16 @@ static void obey(struct context *context, char *word) {
         abort();
 }
 
+static void adopt_nothing(void *context, const accel_tensor_spec *saved) {
+    (void)context, (void)saved;
+}
+
 int main(int argc, char **argv) {
     signal(SIGTERM, SIG_IGN); /* so that every rank gets to report, whichever fails first */
     struct later_options options = {
         ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "open_samples", 4),
-                      .flags = (uint64_t)argument(argv, "open_flags", 0)),
+                      .flags = (uint64_t)argument(argv, "open_flags", 0),
+                      .adopt = argument(argv, "open_adopt", 0) ? adopt_nothing : NULL),
         (uint64_t)argument(argv, "open_unknown", 0)};
     options.known.size += (size_t)argument(argv, "open_size", 0);
     struct context context = {0};

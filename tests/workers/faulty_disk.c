@@ -6,6 +6,7 @@
  *   number=N     the operation that it strikes; or else
  *   on=FUNCTION  every call of that, for as long as the file "faulty" exists
  *   match=TEXT   default "/checkpoints"
+ *   exchange=0   the file system cannot exchange two folders, as NFS cannot
  *   read_ms=N    how long every pread takes, from the very start */
 #undef _FORTIFY_SOURCE
 #include <dlfcn.h>
@@ -103,6 +104,9 @@ int rename(const char *path, const char *target) {
 }
 
 int renameat2(int from, const char *path, int to, const char *target, unsigned flags) {
+    errno = EINVAL;
+    if (!argument(arguments, "exchange", 1))
+        return -1;
     return is_struck("exchange", path, target) && strike()
                ? -1
                : real(renameat2)(from, path, to, target, flags);

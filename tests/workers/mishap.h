@@ -3,17 +3,17 @@
  *   at=POINT:RANK:STEP:ACTION  repeatable; RANK and STEP may be *. Each acts once on a rank,
  *                              whatever restarts follow, and leaves the file ACTION-RANK-STEP.
  *     POINT   open (before it), compute, sync (before it), update (half applied),
- *             boundary (after the update), or save (in the callback of a state of bytes)
+ *             boundary (after the update), hook, or save (in the callback of a state of bytes)
  *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file go-STEP
  *             exists), or crawl (from then on, a micro-batch takes 10 ms)
- *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward or misshapen
- *   give_up=STEP  leaves that step before its sync
- *   barrier=STEP  calls accel_barrier in the middle of that step's update
- *   load=MS       a micro-batch takes so long to load: on rank slow=RANK, or on all
- *   compute=MS    and so long to compute
- *   handlers=1    has its own handler for INT, TERM and USR1
- *   log=1         logs a value in each micro-batch, and one after each update
- *   trace=1       appends "KEEPER_PID STEP" to the file "trace" for each step that it finishes */
+ *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
+ * optional give_up=STEP  leaves that step before its sync barrier=STEP  calls accel_barrier in the
+ * middle of that step's update load=MS       a micro-batch takes so long to load: on rank
+ * slow=RANK, or on all compute=MS    and so long to compute hooks=1       has hooks, which log a
+ * value and leave the file "hooked-RANK-STEP" best=K        which also save every K-th step as
+ * "best" handlers=1    has its own handler for INT, TERM and USR1 log=1         logs a value in
+ * each micro-batch, and one after each update trace=1       appends "KEEPER_PID STEP" to the file
+ * "trace" for each step that it finishes */
 #pragma once
 
 #include <fcntl.h>
@@ -97,7 +97,8 @@ static inline void mishap_register(struct mishap *mishap, const char *kind) {
     accel_state(mishap->run,
                 &ACCEL_TENSOR(.name = "extra", .data = mishap->extra, .type = ACCEL_U8,
                               .shape = {rows, sizeof mishap->extra / rows}, .scope = scope,
-                              .flags = strcmp(kind, "forward") ? 0 : ACCEL_CHANGES_IN_FORWARD));
+                              .flags = (strcmp(kind, "forward") ? 0 : ACCEL_CHANGES_IN_FORWARD) |
+                                       (strcmp(kind, "optional") ? 0 : ACCEL_OPTIONAL)));
 }
 
 /* As bytes, the state has a length from 0 to 7 that changes with the step and the owner. */
@@ -159,6 +160,26 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
     mishap_reach(mishap, "boundary");
 }
 
+static inline void mishap_hooks(struct mishap *mishap) {
+    accel_run *run = mishap->run;
+    const accel_step *step = argument(mishap->argv, "hooks", 0) ? accel_hooks_begin(run) : NULL;
+    if (!step)
+        return;
+    mishap->step = step->number;
+    mishap_reach(mishap, "hook");
+    uint64_t every = (uint64_t)argument(mishap->argv, "best", 0);
+    if (every > 0 && step->number % every == 0 && !accel_save_as(run, "best"))
+        printf("not saved: %s\n", accel_error());
+    accel_log(run, "hook",
+              step->loss + step->gradient_norm + step->learning_rate + step->weight +
+                  (double)(step->samples + step->update + step->epoch + step->ends_epoch +
+                           step->total_steps));
+    char name[64];
+    snprintf(name, sizeof name, "hooked-%d-%" PRIu64, accel_rank(run), step->number);
+    close(open(name, O_WRONLY | O_CREAT, 0666));
+    accel_hooks_end(run);
+}
+
 static inline void mishap_on_signal(int signal) {
     static const char text[] = "own handler\n";
     (void)signal;
@@ -184,8 +205,10 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
     if (accel_start(run) == ACCEL_OK && on_start)
         on_start(run);
 
+    mishap_hooks(&mishap);
     for (const accel_step *step; (step = accel_next_step(run));) {
         mishap_step(&mishap, step, kind);
+        mishap_hooks(&mishap);
         if (trace >= 0 && accel_status(run) == ACCEL_OK)
             dprintf(trace, "%9d %9" PRIu64 "\n", (int)getppid(), step->number);
     }

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import torch
-from toys import digest
 from torch import nn
 from torch.nn.functional import cross_entropy
+from toys import digest
 
 import accel
 

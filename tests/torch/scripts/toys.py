@@ -9,6 +9,7 @@ import os
 import random
 import signal
 import time
+import warnings
 from pathlib import Path
 
 import numpy
@@ -22,7 +23,7 @@ import accel
 __all__ = [
     "Awkward", "Counter", "Noisy", "Path", "TensorDataset", "accel", "copy", "cross_entropy",
     "die_once", "digest", "done", "in_folder", "is_hurried", "metrics", "mse_loss", "nn", "numpy",
-    "os", "raises", "rows", "sgd", "signal", "time", "torch", "train",
+    "os", "raises", "rows", "sgd", "signal", "stopping_at", "time", "torch", "train", "warned",
 ]  # fmt: skip
 torch.manual_seed(0)
 
@@ -107,10 +108,10 @@ def done(run, model):
     print(f"done steps={run.steps_done} digest={digest(model)}")
 
 
-def die_once(run, step, number):
+def die_once(run, step, number, rank=-1):
     if (
         step.number == number
-        and run.rank == run.workers - 1
+        and run.rank == rank % run.workers
         and not Path(f"died-{number}").exists()
     ):
         Path(f"died-{number}").touch()
@@ -132,6 +133,22 @@ def metrics(run, key):
     return [
         json.loads(line)[key] for line in (run.folder / "metrics.jsonl").read_text().splitlines()
     ]
+
+
+@contextlib.contextmanager
+def stopping_at(number):
+    """Gives train() an `after` that presses Ctrl-C at that step, and expects the stop."""
+    with raises(SystemExit, "130"):
+        yield lambda step: step.number == number and os.kill(os.getpid(), signal.SIGINT)
+
+
+@contextlib.contextmanager
+def warned(*words):
+    """Expects exactly one warning for each of the words."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        yield
+    texts = [str(each.message) for each in caught]
+    assert len(texts) == len(words) and all(map(str.__contains__, texts, words)), texts
 
 
 @contextlib.contextmanager
