@@ -3,14 +3,21 @@
  * start opens the step again from that. */
 #include <math.h>
 
+#include "config/base/number.h"
+#include "config/base/words.h"
 #include "runtime/loop/run.h"
 
-static json_t *real_or_null(double value) {
-    return isfinite(value) ? json_real(value) : json_null();
+/* As text, since JSON has no number for an infinity or a NaN. */
+static json_t *real_text(double value) {
+    return json_string(number_format(value).text);
 }
 
 static double real_in(const json_t *value) {
-    return json_is_number(value) ? json_number_value(value) : NAN;
+    const char *text = json_is_string(value) ? json_string_value(value) : "";
+    double number = NAN;
+    if (ends_with(text, "inf"))
+        return *text == '-' ? -INFINITY : INFINITY;
+    return number_scan(text, &number) ? number : NAN;
 }
 
 json_t *run_describe_open_step(const accel_run *run) {
@@ -18,14 +25,14 @@ json_t *run_describe_open_step(const accel_run *run) {
     const struct logged *values = (const struct logged *)run->logbook.values.data;
     json_t *user = json_object();
     for (size_t i = 0; i < run->logbook.values.size / sizeof *values; i++)
-        json_object_set_new(user, values[i].name, real_or_null(values[i].value));
+        json_object_set_new(user, values[i].name, real_text(values[i].value));
     return json_pack(
         "{sI sI sI sI sb sb si so so so so so so}", "update", (json_int_t)step->update, "epoch",
         (json_int_t)step->epoch, "micro_batches", (json_int_t)step->micro_batches, "samples",
         (json_int_t)step->samples, "skipped", step->skipped, "ends_epoch", step->ends_epoch,
-        "requests", (int)run->requests, "lr", real_or_null(step->learning_rate), "loss_scale",
-        real_or_null(step->loss_scale), "loss", real_or_null(step->loss), "weight",
-        real_or_null(step->weight), "grad_norm", real_or_null(step->gradient_norm), "user", user);
+        "requests", (int)run->requests, "lr", real_text(step->learning_rate), "loss_scale",
+        real_text(step->loss_scale), "loss", real_text(step->loss), "weight",
+        real_text(step->weight), "grad_norm", real_text(step->gradient_norm), "user", user);
 }
 
 static uint64_t count_at(const json_t *object, const char *key) {
@@ -68,7 +75,9 @@ const accel_step *accel_hooks_begin(accel_run *run) {
     run->state = RUN_IN_HOOKS;
     run_mark_state(run);
     link_enter(&run->link, PHASE_UPDATE);
-    return run_settle(run, run_pool(run, CALL_HOOKS_BEGIN)) < 0 ? NULL : &run->step;
+    int result = run_pool(run, CALL_HOOKS_BEGIN);
+    run->missed_hooks = result == ACCEL_ERROR_PEER;
+    return run_settle(run, result) < 0 ? NULL : &run->step;
 }
 
 accel_result accel_hooks_end(accel_run *run) {

@@ -68,7 +68,9 @@ int run_check_abort(accel_run *run) {
 
 static void rescue_without_launcher(accel_run *run, bool able, struct fault *fault) {
     if (able && run_save_alone(run, fault) == 0)
-        link_say(&run->link, "saved step %" PRIu64 ", the last one finished", run->cursor.step);
+        link_say(&run->link, "saved step %" PRIu64 ", %s", run->cursor.step,
+                 run->state == RUN_IN_HOOKS ? "whose hooks will run again"
+                                            : "the last one finished");
     else if (fault->text[0])
         link_say(&run->link, "no rescue, because %s", fault->text);
 }
@@ -87,6 +89,11 @@ void run_take_part_in_rescue(accel_run *run) {
     link_report(&run->link, LINK_OFFER, able, run->cursor.step, fault.text);
     while (link_await_order(&run->link) == LINK_RESCUE) {
         bool saved = run_save_alone(run, &fault) == 0;
+        if (saved && run->missed_hooks)
+            link_say(&run->link,
+                     "a rank had not reached the hooks of step %" PRIu64
+                     ", so what the program does between the update and the hooks may be lost",
+                     run->cursor.step);
         link_report(&run->link, LINK_RESCUED, saved, run->cursor.step, saved ? NULL : fault.text);
     }
 }

@@ -86,8 +86,9 @@ struct accel_run {
     unsigned requests;
     uint32_t save_requests_seen;
     int64_t last_save_ns;
-    bool marks_data; /* the program calls accel_data_ready */
-    bool hooks_due;  /* from a resume in the middle of a step's hooks, until they end */
+    bool marks_data;   /* the program calls accel_data_ready */
+    bool hooks_due;    /* from a resume in the middle of a step's hooks, until they end */
+    bool missed_hooks; /* another rank failed on its way to them */
     bool finished_early;
     bool finishing; /* at this process's request, which may come with other weights for a saved step
                      */

@@ -17,7 +17,8 @@ SYNCED = "start next_step next_batch add sync"
         ),
         (
             f"open_adopt=1 {SYNCED} 0:late_state=2 1:late_state=3 next_step",
-            'have drifted apart: rank 0 has "state late F32 [2]" where rank 1 has "state late F32 [3]"',
+            'have drifted apart: rank 0 has "state late F32 [2]" where rank 1 has "state '
+            'late F32 [3]"',
         ),
         (
             f"open_adopt=1 {SYNCED} 1:late_state=2 hooks_begin",

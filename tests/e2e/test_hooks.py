@@ -31,6 +31,8 @@ def test_hooks_that_a_death_cuts_short_run_again_and_count_once(run, point, rank
     ).finish()
     assert resumes(job) == [step]
     assert f"saved step {step}, whose hooks will run again" in summary(job)
+    if point == "boundary":
+        assert f"a rank had not reached the hooks of step {step}, so " in job.err
     assert hooked(run, rank) == list(range(1, LAST + 1))
     assert "hooks_due" not in run.manifest(LAST)
     run.ends_unbroken(job, HOOKS)

@@ -13,11 +13,14 @@ def test_means_are_weighted_and_results_are_joined_on_any_workers(python):
         pad = lambda texts: nn.utils.rnn.pad_sequence(texts, batch_first=True, padding_value=-1)
 
         class Stream:
+            def __init__(self, first=0, divisor=1):
+                self.first, self.divisor = first, divisor
+
             def __iter__(self):
-                return iter(range(7))
+                return iter(range(self.first, 7 // self.divisor))
 
         with accel.Run(model, sgd(model), rows(4), micro_batch=2) as run:
-            numbers = run.evaluate(lambda b: {"mean": b.double().mean(), "pair": (b, 1),
+            numbers = run.evaluate(lambda b: {"mean": b.double().mean(), "pair": (b, 1.0),
                 "squeezed": b[:, None].squeeze(), "array": b.numpy(), "items": b.squeeze().tolist(),
                 "rows": torch.ones(len(b), 5).squeeze()}, Stream(), batch=3)
             per_token = run.evaluate(lambda b: accel.Mean(b[b >= 0].mean(), (b >= 0).sum()),
@@ -27,6 +30,12 @@ def test_means_are_weighted_and_results_are_joined_on_any_workers(python):
                 run.evaluate(lambda b: {len(b): 1}, range(3))
             with raises(accel.UsageError, "result['a'] needs an entry for each sample"):
                 run.evaluate(lambda b: {"a": torch.ones(9)}, range(3))
+            with raises(accel.UsageError, "is a whole number"):
+                run.evaluate(lambda b: (b > 0).sum(), range(3))
+            with raises(accel.UsageError, "gives the ranks different items"):
+                run.evaluate(lambda b: b, Stream(run.rank))
+            with raises(ZeroDivisionError, "division"):
+                run.evaluate(lambda b: b, Stream(run.rank, divisor=run.rank))
             train(run, model)
         assert (numbers["mean"], numbers["pair"][1]) == (3, 1)
         for joined in (numbers["pair"][0], numbers["squeezed"], numbers["array"]):
@@ -44,14 +53,14 @@ def test_its_means_reach_the_metrics_and_tensorboard_from_anywhere(python, tenso
     text = """
         model = nn.Linear(4, 1)
         run = accel.Run(model, sgd(model), rows(8), micro_batch=2)
-        run.after_step(lambda step: run.evaluate(lambda b: {"hook": step.number}, [0]))
+        run.after_step(lambda step: run.evaluate(lambda b: {"hook": step.number / 1}, [0]))
         with run:
             run.evaluate(lambda b: 0.5, [0], name="before")
             for step in run:
                 if step.number == 3:
-                    run.evaluate(lambda b: 7, [0], name="left")
+                    run.evaluate(lambda b: 7.0, [0], name="left")
                     break
-                run.evaluate(lambda b: 1, [0], name=None)
+                run.evaluate(lambda b: 1.0, [0], name=None)
                 for x, y in step:
                     step.backward(mse_loss(model(x), y))
                 step.update()
@@ -69,6 +78,9 @@ def test_its_means_reach_the_metrics_and_tensorboard_from_anywhere(python, tenso
 
 def test_an_exception_is_raised_on_all_ranks_and_training_can_go_on(keeps_the_promise):
     text = """
+        import gc, weakref
+        held = []
+
         class Peculiar(Exception):
             def __init__(self, first, second):
                 super().__init__(f"{first} and {second}")
@@ -81,10 +93,10 @@ def test_an_exception_is_raised_on_all_ranks_and_training_can_go_on(keeps_the_pr
 
         def failing(error):
             def function(batch):
-                model(torch.rand(2, 4))
+                held.append(weakref.ref(activations := model(torch.rand(2, 4))))
                 if 7 in batch:
                     raise error
-                return 1
+                return 1.0
             return function
 
         model = Awkward()
@@ -93,12 +105,14 @@ def test_an_exception_is_raised_on_all_ranks_and_training_can_go_on(keeps_the_pr
             for step in run:
                 with raises(torch.OutOfMemoryError, "too long"):
                     run.evaluate(failing(torch.OutOfMemoryError("too long")), range(12))
+                gc.collect()
+                assert not any(each() is not None for each in held)
                 with raises((Peculiar, accel.Error), "1 and 2"):
                     run.evaluate(failing(Peculiar(1, 2)), range(12))
                 with raises(OSError, "a torn file"):
-                    run.evaluate(lambda batch: 1, Broken(12))
+                    run.evaluate(lambda batch: 1.0, Broken(12))
                 with raises(accel.UsageError, "holds a set"):
-                    run.evaluate(lambda batch: {7} if 7 in batch else 1, range(12))
+                    run.evaluate(lambda batch: {7} if 7 in batch else 1.0, range(12))
                 assert model.training and run.evaluate(failing(None), range(7)) == 1
                 for x, y in step:
                     step.backward(mse_loss(model(x), y))

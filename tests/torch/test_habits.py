@@ -87,6 +87,7 @@ def test_the_mean_gradient_can_be_seen_and_changed_before_it_is_applied(
 ):
     text = """
         model, data = nn.Linear(4, 1), rows(12)
+        model.register_buffer("norms", torch.zeros(()))
         plain = copy.deepcopy(model)
         with accel.Run(model, sgd(model), data, micro_batch=5, global_batch=12, epochs=3,
             weighting="gradient") as run:
@@ -101,6 +102,8 @@ def test_the_mean_gradient_can_be_seen_and_changed_before_it_is_applied(
                 torch.testing.assert_close(model.weight.grad, plain.weight.grad)
                 for each in (model, plain):
                     nn.utils.clip_grad_value_(each.parameters(), 0.1)
+                for each in (model, plain):
+                    each.norms += each.weight.grad.norm()
                 assert step.update()
                 sgd(plain).step()
                 plain.zero_grad()
@@ -208,15 +211,18 @@ def test_wrappers_leave_no_trace_in_a_checkpoint_and_may_change_at_a_resume(pyth
             model = build(wrap)
             dropout = next(part for part in model.modules() if isinstance(part, nn.Dropout))
             in_folder(folder)
-            with accel.Run(model, torch.optim.Adam(model.parameters()), rows(32), micro_batch=4) as run:
-                train(run, model, lambda step: (step.number == 2 and dropout.eval(), after(step))[1])
+            with accel.Run(model, torch.optim.Adam(model.parameters()), rows(32), micro_batch=4,
+                state={"average": build(wrap)}) as run:
+                run.after_step(lambda step: step.number == 2 and dropout.eval())
+                train(run, model, after)
             files = sorted(Path(folder).glob("checkpoints/latest/*.safetensors"))
             return digest(model), [list(safetensors.safe_open(each, "pt").keys()) for each in files]
 
         bare, compiled = lambda part: part, lambda part: torch.compile(part, backend="eager")
         plain = fit("plain", bare)
+        leaves = lambda part: part if isinstance(part, nn.Sequential) else checkpoint_wrapper(part)
         for number, (first, then) in enumerate([(compiled, bare), (bare, compiled),
-            (lambda part: part if isinstance(part, nn.Sequential) else checkpoint_wrapper(part), bare)]):
+            (leaves, bare)]):
             with stopping_at(4) as stop:
                 fit(number, first, stop)
             assert fit(str(number), then) == plain, number

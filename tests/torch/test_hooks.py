@@ -129,6 +129,48 @@ def test_a_hook_can_stop_the_run_and_one_that_raises_is_run_again(python):
     python(text).finish()
 
 
+def test_a_run_that_goes_back_to_an_earlier_checkpoint_keeps_its_better_model(python):
+    text = """
+        def fit(after):
+            torch.manual_seed(0)
+            model, verdicts = nn.Linear(4, 1), []
+            in_folder("run")
+            with accel.Run(model, sgd(model), rows(80), micro_batch=4) as run:
+                run.after_step(lambda step: verdicts.append(run.save_best(abs(step.number - 4))))
+                train(run, model, after)
+            return verdicts
+
+        with stopping_at(2) as stop:
+            fit(stop)
+        with raises(ZeroDivisionError, "division"):
+            fit(lambda step: 1 / (step.number - 6) and False)
+        best = Path("run/checkpoints/best/model.safetensors")
+        fourth = best.read_bytes()
+        assert fit(lambda step: step.number == 3) == [True]
+        assert best.read_bytes() == fourth
+    """
+    python(text).finish()
+
+
+def test_a_modules_mode_survives_several_resumes_of_a_run_with_hooks(python):
+    text = """
+        def fit(folder, after=lambda step: None):
+            torch.manual_seed(0)
+            model = nn.Sequential(nn.Dropout(), nn.Linear(4, 1))
+            in_folder(folder)
+            with accel.Run(model, sgd(model), rows(40), micro_batch=4) as run:
+                run.after_step(lambda step: step.number == 2 and model[0].eval())
+                train(run, model, after)
+            return digest(model)
+
+        for number in (4, 7):
+            with stopping_at(number) as stop:
+                fit("stopped", stop)
+        assert fit("stopped") == fit("unbroken")
+    """
+    python(text).finish()
+
+
 def test_save_best_needs_one_score(python):
     text = """
         model = nn.Linear(4, 1)

@@ -22,16 +22,13 @@ LOOP = """
 
 def test_a_weighted_sampler_whose_weights_keep_changing_resumes_exactly(keeps_the_promise):
     text = """
-    sampler, counter = torch.utils.data.WeightedRandomSampler([1.0] * 30, 22), Counter()
-    counter.state["weights"] = sampler.weights
-    options = dict(sampler=sampler, micro_batch=2, global_batch=8, state={"c": counter})
+    sampler = torch.utils.data.WeightedRandomSampler([1.0] * 30, 22)
+    options = dict(sampler=sampler, micro_batch=2, global_batch=8)
 
     def after(step):
-        sampler.weights = counter.state["weights"] = counter.state["weights"] + torch.rand(30) * 9
+        sampler.weights = sampler.weights + torch.rand(30) * 9
     """
-    # At an epoch's first step the order is drawn from the weights that were saved.
-    restore = "        sampler.weights = counter.state['weights']\n        for step in run:"
-    keeps_the_promise(text + LOOP.replace("        for step in run:", restore), [4, 5], loaders=2)
+    keeps_the_promise(text + LOOP, [4, 5], loaders=2)
 
 
 def test_batches_grouped_by_length_keep_the_promise(keeps_the_promise, tmp_path):

@@ -19,6 +19,8 @@ EVERY_KIND = """
         "cyclic": lambda o: lr.CyclicLR(o, 0.01, 0.1, 3, mode="exp_range", gamma=0.9),
         "one_cycle": lambda o: lr.OneCycleLR(o, 0.1, total_steps=12),
         "sequential": lambda o: lr.SequentialLR(o, [lr.LinearLR(o), lr.StepLR(o, 2)], [6]),
+        "warm_multistep": lambda o: lr.SequentialLR(o, [lr.LinearLR(o), lr.MultiStepLR(o, [2])],
+            [7]),
         "chained": lambda o: lr.ChainedScheduler([lr.ConstantLR(o), lr.ExponentialLR(o, 0.9)]),
         "two": lambda o: [lr.StepLR(o, 4), lr.ExponentialLR(o, 0.9)],
         "swa": lambda o: torch.optim.swa_utils.SWALR(o, 0.001, 9),

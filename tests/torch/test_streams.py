@@ -139,6 +139,40 @@ def test_a_seek_reads_one_step_and_one_that_goes_astray_is_replaced_by_a_replay(
     assert "holds a set; only tensors, numbers, text, lists and dicts can be kept, so a" in words
 
 
+def test_a_datasets_stream_that_a_seek_would_change_is_replayed(python):
+    text = f"""{SOURCES}
+    import datasets
+
+    def stream(change):
+        numbers = datasets.Dataset.from_dict(dict(n=range(60))).to_iterable_dataset()
+        return numbers.map(lambda batch: dict(n=list(map(change, batch["n"]))), batched=True,
+            batch_size=25)
+
+    def counting():
+        last = [0, 0]  # what a packer carries over is no part of the stream's state
+
+        def running_sum(n):
+            last[:] = n, n + last[1] * (n == last[0] + 1)
+            return last[1] % 99
+
+        return stream(running_sum)
+
+    def collate(samples):
+        x = torch.tensor([[sample["n"] / 99] * 4 for sample in samples])
+        return x, x[:, :1]
+
+    makers = dict(counting=counting, drawing=lambda: stream(lambda n: n + (random.random() < 0.1)))
+    for name, make in makers.items():
+        unbroken = fit(name, make(), collate=collate, epochs=1)
+        with stopping_at(7) as stop:
+            fit(f"{{name}}-stopped", make(), stop, collate=collate, epochs=1)
+        assert fit(f"{{name}}-stopped", make(), collate=collate, epochs=1) == unbroken
+    """
+    words = python(text).finish().err
+    assert words.count("did not lead back") == 1
+    assert "found it by a replay of 35 items" in words
+
+
 def test_a_stream_that_cannot_be_repeated_is_refused(python):
     text = f"""{SOURCES}
     class Drifting:
@@ -160,7 +194,7 @@ def test_a_stream_that_cannot_be_repeated_is_refused(python):
         fit("edited", Shuffling(30), stop)
     edited = Shuffling(30)
     del edited.rows[0]
-    with raises(accel.Error, "from item 10 of epoch 0 on, the Shuffling does not give what it gave"):
+    with raises(accel.Error, "from item 10 of epoch 0 on, the Shuffling does not give"):
         fit("edited", edited)
     assert fit("edited", Shuffling(30)) == fit("unbroken", Shuffling(30))
     """

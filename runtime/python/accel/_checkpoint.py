@@ -3,13 +3,14 @@
 import os
 import warnings
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 
 from accel._errors import Error
 from accel._native import library as raw
 from accel._state.codec import decode
-from accel._state.names import Models, as_one, plain_name
+from accel._state.names import Models, PlainlyNamed, as_one, plain_name, plainly
 
 
 def _verify(folder: Path) -> None:
@@ -19,6 +20,12 @@ def _verify(folder: Path) -> None:
         warnings.warn(f"without accel's runtime, {folder} is not checked for damage", stacklevel=3)
         return
     raw.check(lib.accel_verify(os.fsencode(folder)))
+
+
+def read_object(checkpoint: Path, name: str) -> Any:
+    with safetensors.safe_open(checkpoint / "state.safetensors", "pt") as state:
+        saved = {plain_name(key): key for key in state.keys()}  # noqa: SIM118
+        return decode(state.get_tensor(saved[name]).numpy().tobytes())
 
 
 def load(model: Models, path: str | os.PathLike[str]) -> None:
@@ -38,21 +45,14 @@ def load(model: Models, path: str | os.PathLike[str]) -> None:
     if not (folder / "manifest.json").exists():
         raise Error(f"{path} holds no checkpoint")
     _verify(folder)
-    wanted = module.state_dict(keep_vars=True)
-    own_names = {plain_name(name): name for name in wanted}
-    tensors = {
-        own_names.get(plain_name(name), name): tensor
-        for name, tensor in safetensors.torch.load_file(folder / "model.safetensors").items()
-    }
+    wanted = dict(plainly(module.state_dict(keep_vars=True).items()))
+    tensors = dict(plainly(safetensors.torch.load_file(folder / "model.safetensors").items()))
     # Tied tensors are saved once, under their first name.
     found = {id(wanted[name]): tensor for name, tensor in tensors.items() if name in wanted}
     for name, value in wanted.items():
         if id(value) in found:
             tensors.setdefault(name, found[id(value)])
         elif name.endswith("_extra_state"):
-            with safetensors.safe_open(folder / "state.safetensors", "pt") as state:
-                owner = plain_name(name).removesuffix("_extra_state").removesuffix(".")
-                saved = {plain_name(key): key for key in state.keys()}  # noqa: SIM118
-                data = state.get_tensor(saved[f"extra_state.{owner}"])
-                tensors[name] = decode(data.numpy().tobytes())
-    module.load_state_dict(tensors)
+            owner = name.removesuffix("_extra_state").removesuffix(".")
+            tensors[name] = read_object(folder, f"extra_state.{owner}")
+    PlainlyNamed(module).load_state_dict(tensors)

@@ -137,7 +137,7 @@ class Engine:
             step.ends_epoch and str(step.epoch + 1) == self.session.setting("training.epochs")
         )
 
-    def _leave_step(self) -> None:
+    def _leave_step(self, for_hooks: bool = False) -> None:
         state = self.state
         if self.stage is Stage.BEFORE_LOOP:
             state.modes.begin_loop()
@@ -147,7 +147,7 @@ class Engine:
             if not self._is_last_step():  # an eval() there is not meant for a longer run's steps
                 state.modes.note()
             state.note_step_end(self._finishing)
-        state.model.note_versions()
+        state.mark(samples=for_hooks)
         state.model.drop_gradients()
 
     def begin_step(self) -> bool:
@@ -252,16 +252,17 @@ class Engine:
         session.check()
         self.stage = Stage.SYNCED if applies else Stage.UPDATED
         self._seed(randomness.UPDATE, self.step.number)
-        model.buffers.reset()
         if applies:
             model.take_means()
+            model.buffers.take_outcome()
+        else:
+            model.buffers.reset()
         return applies
 
     def apply(self) -> None:
         """Steps the optimizers with what `.grad` now holds, and then the schedulers."""
         state = self.state
         self.stage = Stage.UPDATED
-        state.model.buffers.take_outcome()
         self._report_rates()
         for optimizer in state.optimizers:
             optimizer.take_rates()
@@ -275,8 +276,7 @@ class Engine:
         Collective. Until it has ended on all ranks, a rescue leaves it for the next start.
         """
         session, resumed = self.session, self.stage is Stage.BEFORE_LOOP
-        self._leave_step()
-        self.state.model.note_sample()
+        self._leave_step(for_hooks=True)
         facts = session.lib.accel_hooks_begin(session.handle)
         session.check()
         if not facts:

@@ -14,6 +14,7 @@ from torch import nn
 
 from accel._data.batches import Batches, Order, is_stream
 from accel._data.feed import Feed, moved
+from accel._data.fingerprint import fingerprint
 from accel._data.randomness import FORWARD, STREAMING, seed_all, undisturbed
 from accel._errors import Error, UsageError
 from accel._native.session import Session
@@ -40,21 +41,6 @@ def _evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
                     buffer.copy_(before)
 
 
-def _indexable(samples: Any, seed: int) -> Any:
-    if is_stream(samples):
-        with undisturbed():
-            seed_all(seed, STREAMING)
-            samples = list(itertools.islice(samples, MOST_STREAMED_SAMPLES + 1))
-        if len(samples) > MOST_STREAMED_SAMPLES:
-            raise UsageError(
-                "an iterable data set is evaluated in memory, and may have at most "
-                f"{MOST_STREAMED_SAMPLES:,} samples; take a part of it"
-            )
-    if len(samples) == 0:
-        raise UsageError("there is no sample to evaluate")
-    return samples
-
-
 def _packed(error: Exception, rank: int) -> tuple[Exception, str]:
     """For the other ranks, which raise it too, so that one `except` clause serves on all."""
     story = f"the evaluation failed on rank {rank}:\n{''.join(traceback.format_exception(error))}"
@@ -62,6 +48,49 @@ def _packed(error: Exception, rank: int) -> tuple[Exception, str]:
         return pickle.loads(cloudpickle.dumps(error)), story
     except Exception:  # its class cannot be rebuilt from its arguments
         return Error(f"{type(error).__name__}: {error}"), story
+
+
+def _shared(
+    session: Session, work: Callable[[], bytes], finish: Callable[[], object]
+) -> list[bytes]:
+    """Every rank's result of `work`. If it raises on any rank, all raise, after `finish`."""
+    try:
+        own = work()
+    except Exception as error:
+        finish()
+        session.gather(cloudpickle.dumps(_packed(error, session.rank)))
+        raise
+    finish()
+    parts = [pickle.loads(part) for part in session.gather(pickle.dumps(own))]
+    for part in parts:
+        if not isinstance(part, bytes):
+            raise part[0] from Error(part[1])
+    return parts
+
+
+def _indexable(session: Session, dataset: Any) -> Any:
+    """Collective."""
+    if not is_stream(dataset):
+        return dataset
+    samples: list[Any] = []
+
+    def read() -> bytes:
+        with undisturbed():
+            seed_all(session.lib.accel_seed(session.handle), STREAMING)
+            samples.extend(itertools.islice(dataset, MOST_STREAMED_SAMPLES + 1))
+        if len(samples) > MOST_STREAMED_SAMPLES:
+            raise UsageError(
+                "an iterable data set is evaluated in memory, and may have at most "
+                f"{MOST_STREAMED_SAMPLES:,} samples; take a part of it"
+            )
+        return b"%d" % fingerprint(samples)
+
+    if len(set(_shared(session, read, lambda: None))) > 1:
+        raise UsageError(
+            "the evaluation's data set gives the ranks different items; do not split it by rank, "
+            "and give its shuffle a seed"
+        )
+    return samples
 
 
 def evaluate(
@@ -75,7 +104,9 @@ def evaluate(
 ) -> Any:
     """Collective. If `function` or the data set raises on any rank, all ranks raise."""
     lib, unused = session.lib, c.byref(c.c_double())
-    batches = Batches(_indexable(batches.samples, lib.accel_seed(session.handle)), batches.collate)
+    batches = Batches(_indexable(session, batches.samples), batches.collate)
+    if len(batches.samples) == 0:
+        raise UsageError("there is no sample to evaluate")
     handed_out: list[tuple[int, int]] = []  # each batch's count and seed
 
     def take_orders() -> Iterator[Order]:
@@ -86,28 +117,24 @@ def evaluate(
             lib.accel_eval_add(session.handle, unused)
             yield order
 
-    session.call("eval_begin", len(batches.samples), size, 1)
-    orders, results, failure = take_orders(), [], None
-    try:
+    def compute() -> bytes:
+        results = []
         with (
             _evaluating(model, device),
-            contextlib.closing(Feed(batches.of_order, orders, loaders, device)) as feed,
+            contextlib.closing(Feed(batches.of_order, take_orders(), loaders, device)) as feed,
         ):
             for number, batch in enumerate(feed):
                 count, seed = handed_out[number]
                 seed_all(seed, FORWARD, device)
                 results.append((count, plain(function(moved(batch, device)))))
-        own: object = encode(results, "the evaluation's result")
-    except Exception as error:
-        failure, own = error, _packed(error, session.rank)
-        for _ in orders:  # the pass has to end in step with the other ranks
+        return encode(results, "the evaluation's result")
+
+    def finish() -> None:
+        for _ in take_orders():  # those that an exception has left
             pass
-    session.call("eval_end", unused)
-    everyones = [pickle.loads(part) for part in session.gather(cloudpickle.dumps(own))]
-    if failure:
-        raise failure
-    for part in everyones:
-        if not isinstance(part, bytes):
-            raise part[0] from Error(part[1])
+        session.call("eval_end", unused)
+
+    session.call("eval_begin", len(batches.samples), size, 1)
+    everyones = _shared(session, compute, finish)
     counts, parts = zip(*(each for part in everyones for each in decode(part, device)), strict=True)
     return joined(list(parts), list(counts))

@@ -71,6 +71,11 @@ def joined(parts: list[Any], counts: list[int], path: str = "result") -> Any:
 
     first = parts[0]
     if all(map(_is_scalar, parts)):
+        if not any(torch.as_tensor(part).is_floating_point() for part in parts):
+            raise UsageError(
+                f"the evaluation's {path} is a whole number, but it would be averaged as the "
+                "batch's mean; for a count, return each sample's part of it or their float mean"
+            )
         return _mean(list(zip(parts, counts, strict=True)))
     if all_are(dict) and all(part.keys() == first.keys() for part in parts):
         if _MEAN in first:

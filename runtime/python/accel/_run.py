@@ -1,6 +1,5 @@
 """A run: the engine, a source of data, and the program's own loop around them."""
 
-import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from typing import Any, Literal, TypeVar
 import torch
 
 from accel._advice import Advice
+from accel._best import BestScores
 from accel._data.batches import Batches, Collate
 from accel._data.choice import choose_source
 from accel._engine import Engine, Stage
@@ -24,6 +24,9 @@ from accel._state.training import Optimizers, TrainingState
 from accel._step import Step, as_number
 
 Hook = TypeVar("Hook", bound=Callable[[Step], object])
+
+# Marks an exception. Keeping the exception itself would keep the failed pass's tensors.
+_FROM_EVALUATION = "_accel_from_evaluation"
 
 
 def _check_choice(name: str, value: object, *choices: str) -> None:
@@ -176,10 +179,9 @@ class Run:
         self._step: Step | None = None
         self._hooks: list[Callable[[Step], object]] = []
         self._any_rank_has_hooks: bool | None = None  # known once the loop begins
-        self._best_scores: dict[str, float] = {}
+        self._best = BestScores(self._engine)
         self._logged: dict[str, float] = {}  # in this step, by `log`
         self._evaluated: dict[str, object] = {}  # likewise: the data set behind each name
-        self._evaluation_error: Exception | None = None
         self._open()
 
     def _open(self) -> None:
@@ -217,8 +219,7 @@ class Run:
         for option, value in chosen.items():
             session.call("depends_on", f"Run's {option}", value)
         self._source.register(objects)
-        scores = self._best_scores
-        objects.register("accel/best_scores", lambda: scores, scores.update, optional=True)
+        self._best.register()
         engine.start()
         self._advice = Advice(session, engine.state.module, self._batch_norm, self._weighting)
         if self._source.length() != raw.STREAM:
@@ -242,19 +243,20 @@ class Run:
     def __exit__(self, _kind: object, error: BaseException | None, *_: object) -> None:
         try:
             if error is None and self._step:  # after a break
-                self._finish_early(self._step)
-            elif error is not None and error is self._evaluation_error:
+                self._finish_early()
+            elif getattr(error, _FROM_EVALUATION, False):
                 self._engine.abandon()  # every rank has raised it, so no survivor would save
         finally:
             result = self._close()
         if error is None:
             raw.check(result)
 
-    def _finish_early(self, step: Step) -> None:
+    def _finish_early(self) -> None:
         # A step that is given up has no line in the metrics, so its values follow the last one.
-        orphans = self._logged if self._engine.stage not in (Stage.SYNCED, Stage.UPDATED) else {}
+        counts = self._engine.stage in (Stage.SYNCED, Stage.UPDATED)
+        orphans = {} if counts else self._logged
         self.stop()
-        self._advance(runs_hooks=step.updated)
+        self._advance(runs_hooks=counts)
         for name, value in orphans.items():
             self.log(name, value)
 
@@ -354,27 +356,11 @@ class Run:
             higher_is_better: True for a score such as an accuracy.
 
         Returns:
-            Whether it was the best, and so was saved.
+            Whether it was the best so far.
         """
         self._check_entered()
-        score, before = as_number(score), dict(self._best_scores)
-        scores = self._engine.session.gather(repr(score).encode())
-        if other := next((each for each in scores if each != scores[0]), None):
-            raise UsageError(
-                f"save_best needs one score on all ranks, as run.evaluate gives, but got "
-                f"{scores[0].decode()} and {other.decode()}"
-            )
         sign = -1 if higher_is_better else 1
-        if math.isnan(score) or (name in before and sign * score >= sign * before[name]):
-            return False
-        self._best_scores[name] = score
-        try:
-            self.save_as(name)
-        except Exception:
-            self._best_scores.clear()
-            self._best_scores.update(before)
-            raise
-        return True
+        return self._best.offer(self.folder / "checkpoints", name, as_number(score), sign)
 
     def log(self, name: str, value: float | torch.Tensor) -> None:
         """Adds a finished figure, such as a perplexity, to metrics.jsonl and TensorBoard.
@@ -413,7 +399,7 @@ class Run:
         Each sample counts once, and the result does not depend on the number of workers.
 
         Args:
-            function: Takes a batch. It returns a number (the batch's mean), an `accel.Mean`, a
+            function: Takes a batch. It returns a float (the batch's mean), an `accel.Mean`, a
                 tensor or list with an entry for each sample, or a tuple or dict of those.
             dataset: Anything with `len()` and indexing, or an iterable, which is read into memory.
             batch: The samples in a batch. By default, the run's `micro_batch`.
@@ -422,7 +408,7 @@ class Run:
                 None logs nothing.
 
         Returns:
-            On every rank, what `function` returns, for the whole data set. Numbers become their
+            On every rank, what `function` returns, for the whole data set. Floats become their
             weighted mean, as a float. Entries are joined in the samples' order: into one tensor,
             or into a list if their shapes differ.
 
@@ -444,7 +430,7 @@ class Run:
                 state.device,
             )
         except Exception as error:
-            self._evaluation_error = error
+            setattr(error, _FROM_EVALUATION, True)
             raise
         for key, value in means_in(result, name) if name else ():
             if self._evaluated.setdefault(key, dataset) is not dataset and self.rank == 0:

@@ -52,6 +52,15 @@ def reseed(source: Any, epoch: int, seed: int) -> None:
             generator.manual_seed(seed)
 
 
+def generator_states(source: Any) -> object:
+    """Of all the generators that are seeded for a stream, to tell whether it has drawn from any."""
+    own = getattr(source, "generator", None)
+    torchs = [each for each in (torch.default_generator, own) if isinstance(each, torch.Generator)]
+    arrays: Any = numpy.random.get_state()
+    states = [each.get_state().numpy().tobytes() for each in torchs]
+    return states, random.getstate(), arrays[1].tobytes(), arrays[2:]
+
+
 @contextlib.contextmanager
 def undisturbed(device: torch.device | None = None) -> Iterator[None]:
     python, arrays = random.getstate(), numpy.random.get_state()

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import torch
 
 from accel._data.fingerprint import fingerprint
-from accel._data.randomness import STREAMING, reseed, seed_all, seed_of_epoch
+from accel._data.randomness import STREAMING, generator_states, reseed, seed_all, seed_of_epoch
 from accel._errors import Error, UsageError
 from accel._state.codec import decode, encode
 
@@ -83,8 +83,11 @@ class Stream:
         reseed(self.items, epoch, seed_of_epoch(seed, epoch))
 
     def sought(self, state: Any) -> Any:
-        # One of `datasets` keeps a loaded state for every later pass.
-        items = copy.copy(self.items) if self._from_datasets else self.items
+        items = self.items
+        # One of `datasets` keeps a loaded state for later passes, and shares it with copy.copy's.
+        if self._from_datasets:
+            items = object.__new__(type(items))
+            vars(items).update(vars(self.items))
         items.load_state_dict(state)
         return items
 
@@ -106,7 +109,7 @@ class Reader:
         self._micro_batch, self._global_batch = micro_batch, global_batch
         self._bookmark = bookmark if bookmark and bookmark.epoch == epoch else None
         self._seeks = bool(self._bookmark and self._bookmark.state is not None and stream.can_seek)
-        self._seek_failed = False
+        self._seek_failed = self._has_drawn = False
         self._items_read = self._first_fingerprint = self._next_state_at = 0
         self._rewind()
 
@@ -115,15 +118,23 @@ class Reader:
         self._source, self._position = self._stream.items, 0
         self._iterator: Iterator[Any] | None = None
 
-    def _open(self) -> Iterator[Any]:
+    def _seek(self) -> None:
         if self._seeks and self._bookmark and self._bookmark.state is not None:
             self._source = self._stream.sought(decode(self._bookmark.state.numpy().tobytes()))
             self._position = self._bookmark.start
-        self._seed_position()
-        return iter(self._source)
 
-    def _seed_position(self) -> None:
+    def _next_items(self, count: int) -> list[Any]:
         seed_all(seed_of_epoch(self._seed, self._epoch, self._position), STREAMING)
+        # A seek would draw at other positions than the first reading did, and so other numbers.
+        watches = self._stream.can_seek and not self._has_drawn
+        before = generator_states(self._source) if watches else None
+        if self._iterator is None:
+            self._iterator = iter(self._source)
+        items = list(itertools.islice(self._iterator, count))
+        if len(items) < count:
+            self._iterator = iter(())  # some would begin again
+        self._has_drawn |= watches and before != generator_states(self._source)
+        return items
 
     def _check_bookmark(self, position: int, items: list[Any]) -> None:
         mark = self._bookmark
@@ -144,21 +155,21 @@ class Reader:
     def read(self) -> list[Any]:
         """The items of the next micro-batch."""
         if self._iterator is None:
-            self._iterator = self._open()
-        else:
-            self._seed_position()
+            self._seek()
         position = self._position
         size = min(self._micro_batch, self._global_batch - position % self._global_batch)
-        items = list(itertools.islice(self._iterator, size))
-        if len(items) < size:
-            self._iterator = iter(())  # some would begin again
+        items = self._next_items(size)
         self._position += size
         self._items_read += len(items)
         self._check_bookmark(position, items)
         return items
 
     def _take_state(self) -> bytes | None:
-        if not self._stream.can_seek or self._position < max(self._next_state_at, 1):
+        if (
+            not self._stream.can_seek
+            or self._has_drawn
+            or self._position < max(self._next_state_at, 1)
+        ):
             return None
         try:
             state = encode(self._source.state_dict(), f"the {self._stream.kind}'s state")

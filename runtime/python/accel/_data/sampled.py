@@ -1,7 +1,7 @@
 """A data set that is indexed in the order of the program's sampler.
 
-Each epoch's order is drawn whole, and saved with the run. So a resume is exact even if the sampler
-has changed since, as one does whose weights follow the losses.
+Each epoch's order is drawn whole, and saved with the run, so a resume does not draw it again. A
+weighted sampler's weights are saved too once the program has changed them.
 """
 
 import array
@@ -17,6 +17,7 @@ from accel._data.source import MicroBatch, Source
 from accel._errors import UsageError
 from accel._native import library as raw
 from accel._native.session import Session
+from accel._state.codec import version_of
 from accel._state.objects import Objects
 
 
@@ -38,6 +39,8 @@ class Sampled(Source):
         super().__init__(session, batches, loaders, device)
         self._sampler, self._grouped, self._length = sampler, grouped, len(sampler)
         self._kind = type(sampler).__name__
+        self._weighted = getattr(sampler, "sampler", sampler)
+        self._given_weights, self._given_version = self._weights()
         # The epoch, its indices, and for a batch sampler where each batch begins and ends.
         self._drawn: dict[str, Any] = {"epoch": None}
 
@@ -46,7 +49,21 @@ class Sampled(Source):
 
     def register(self, objects: Objects) -> None:
         self._session.call("pin", "training.shuffle", "off", "its sampler decides the order")
-        objects.register("accel/sampler", lambda: self._drawn, self._drawn.update)
+        objects.register("accel/sampler", self._state_dict, self._load_state_dict)
+
+    def _weights(self) -> tuple[torch.Tensor | None, int]:
+        weights = getattr(self._weighted, "weights", None)
+        return (weights, version_of(weights)) if isinstance(weights, torch.Tensor) else (None, 0)
+
+    def _state_dict(self) -> dict[str, Any]:
+        weights, version = self._weights()
+        changed = weights is not self._given_weights or version != self._given_version
+        return {**self._drawn, "weights": weights if changed else None}
+
+    def _load_state_dict(self, state: dict[str, Any]) -> None:
+        if (weights := state.pop("weights")) is not None:
+            self._weighted.weights.copy_(weights)  # in place, since the program may hold them too
+        self._drawn = state
 
     def _draw(self, epoch: int) -> tuple["array.array[int]", "array.array[int]"]:
         seed = seed_of_epoch(self._session.lib.accel_seed(self._session.handle), epoch)

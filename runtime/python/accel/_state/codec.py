@@ -68,9 +68,13 @@ def bytes_of(tensor: torch.Tensor) -> bytes:
     return _dense_copy(tensor).flatten().view(torch.uint8).numpy().tobytes()
 
 
-def _sample(tensor: torch.Tensor) -> bytes:
-    places = torch.arange(0, tensor.numel(), tensor.numel() // 61)
-    return bytes_of(tensor.take(places))
+def _sample(tensor: torch.Tensor) -> torch.Tensor:
+    """It stays on the tensor's device, so that taking it does not wait for a GPU."""
+    return tensor.take(torch.arange(0, tensor.numel(), tensor.numel() // 61, device=tensor.device))
+
+
+def _comparable(marks: list[tuple[int, torch.Tensor]]) -> list[tuple[int, bytes]]:
+    return [(version, bytes_of(sample)) for version, sample in marks]
 
 
 class Snapshot:
@@ -82,10 +86,10 @@ class Snapshot:
         self._structure = _flatten(value, self._tensors, name)
         self._marks = self._marks_now()
 
-    def _marks_now(self) -> list[tuple[int, bytes]]:
+    def _marks_now(self) -> list[tuple[int, torch.Tensor]]:
         """A write through `.data` leaves the version, so a few elements are looked at too."""
         return [
-            (version_of(each), _sample(each) if each.device.type == "cpu" else b"")
+            (version_of(each), _sample(each))
             for each in self._tensors.values()
             if each.nbytes > _LARGEST_COPIED
         ]
@@ -94,10 +98,10 @@ class Snapshot:
         small = [
             bytes_of(each) for each in self._tensors.values() if 0 < each.nbytes <= _LARGEST_COPIED
         ]
-        return json.dumps(self._structure), small, self._marks
+        return json.dumps(self._structure), small, _comparable(self._marks)
 
     def encode(self) -> bytes:
-        if self._marks != self._marks_now():
+        if _comparable(self._marks) != _comparable(self._marks_now()):
             raise UsageError(f"{self._name} has changed since the step's end; do that after update")
         tensors = {key: _dense_copy(tensor) for key, tensor in self._tensors.items()}
         structure = bytearray(json.dumps(self._structure).encode())

@@ -1,6 +1,7 @@
 """Tensors and the runtime's memory, seen from each other without a copy."""
 
 import ctypes as c
+import functools
 import os
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -108,6 +109,11 @@ class Saved:
         self.handle: int = register(session.handle, c.byref(spec))
         session.check()
 
+    @functools.cached_property
+    def middle(self) -> torch.Tensor:
+        """A view of one element, or of none if there is none."""
+        return self.memory.view(-1)[self.memory.numel() // 2 :][:1]
+
     def is_stale(self) -> bool:
         """Whether the runtime would save something other than the program's present value."""
         tensor = self.fetch()
@@ -125,6 +131,7 @@ class Saved:
             return
         self.copied = not tensor.is_contiguous()
         self.memory, self._address = tensor.detach().contiguous(), tensor.data_ptr()
+        vars(self).pop("middle", None)
         self._session.check(self._session.lib.accel_move(self.handle, self.memory.data_ptr()))
 
     def restore(self) -> None:

@@ -8,14 +8,13 @@ from torch import nn
 from accel._errors import UsageError
 from accel._native.session import Session
 from accel._state.buffers import Buffers
-from accel._state.codec import bytes_of, version_of
 from accel._state.memory import Saved, view_of
 from accel._state.names import plainly
 
 
 class Trained:
     def __init__(self, parameter: nn.Parameter, saved: Saved) -> None:
-        self.parameter, self.saved, self.handle = parameter, saved, saved.handle
+        self.parameter, self.handle = parameter, saved.handle
         self._views: dict[int, torch.Tensor] = {}
 
     def view(self, address: int) -> torch.Tensor:
@@ -39,10 +38,10 @@ class Model:
         ]
         self.buffers = Buffers(session, module, chains_batch_norm)
         self.saved = [*self._parameters, *self.buffers.saved]
-        self._versions: list[int] = []
-        self._sample: torch.Tensor | None = None
 
     def _add(self, name: str, parameter: nn.Parameter, optimized: set[int]) -> Saved:
+        if nn.parameter.is_lazy(parameter):
+            raise UsageError(f'"{name}" has no shape yet; call the model once before the run')
         trained = parameter.requires_grad and id(parameter) in optimized and parameter.numel() > 0
         if trained and parameter.dtype == torch.float64:
             raise UsageError(f'"{name}" is float64, but gradients are summed in float32')
@@ -74,26 +73,6 @@ class Model:
         for saved in self._parameters:
             saved.refresh()
         self.buffers.refresh()
-
-    def note_versions(self) -> None:
-        self._versions = [version_of(saved.memory) for saved in self._parameters]
-        self._sample = None
-
-    def _take_sample(self) -> torch.Tensor:
-        flat = [trained.saved.memory.view(-1) for trained in self._trained]
-        return torch.stack([each[len(each) // 2] for each in flat])
-
-    def note_sample(self) -> None:
-        """Averaged weights are often swapped in through `.data`, which leaves the versions as they
-        are. The runtime would see that on the host, but it does not look at a GPU."""
-        self._sample = self._take_sample() if self._trained else None
-
-    def refuse_changes(self) -> None:
-        for saved, version in zip(self._parameters, self._versions, strict=False):
-            if version_of(saved.memory) != version:
-                raise UsageError(f'"{saved.name}" has changed since the step\'s end')
-        if self._sample is not None and bytes_of(self._sample) != bytes_of(self._take_sample()):
-            raise UsageError("a hook has changed the parameters")
 
     def has_gradients(self) -> bool:
         return any(trained.parameter.grad is not None for trained in self._trained)

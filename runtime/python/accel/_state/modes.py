@@ -19,6 +19,8 @@ class Modes:
 
     def begin_loop(self) -> None:
         """Not sooner, since a program may call train() between `with` and its loop."""
+        if self._given:
+            return
         self._given = {name: part.training for name, part in self._parts.items()}
         for name, training in self._changed.items():
             if name in self._parts:

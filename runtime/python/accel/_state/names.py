@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from torch import nn
 
@@ -28,6 +28,22 @@ def plain_name(name: str) -> str:
 
 def plainly(named: Iterable[tuple[str, Part]]) -> Iterator[tuple[str, Part]]:
     return ((plain_name(name), part) for name, part in named)
+
+
+class PlainlyNamed:
+    """A module whose state has the names that it would have without wrappers."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._module = module
+
+    def state_dict(self) -> dict[str, Any]:
+        return dict(plainly(self._module.state_dict().items()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = {plain_name(name): name for name in self._module.state_dict()}
+        self._module.load_state_dict(
+            {own.get(name, name): each for name, each in plainly(state.items())}
+        )
 
 
 def _refuse_parallel(model: nn.Module) -> None:

@@ -1,6 +1,7 @@
 """A learning-rate scheduler of the program's own."""
 
 import inspect
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,17 @@ def _without_functions(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_functions(item) for key, item in value.items() if not callable(item)}
     return [_without_functions(item) for item in value] if isinstance(value, list) else value
+
+
+def _with_counters(saved: Any, live: Any) -> Any:
+    """MultiStepLR's milestones are a Counter, which is saved as a plain dict."""
+    if isinstance(live, Counter):
+        return Counter(saved)
+    if isinstance(live, Mapping) and isinstance(saved, Mapping):
+        return {key: _with_counters(item, live.get(key)) for key, item in saved.items()}
+    if isinstance(live, list) and isinstance(saved, list) and len(live) == len(saved):
+        return list(map(_with_counters, saved, live))
+    return saved
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
@@ -93,5 +105,7 @@ class Scheduler:
                     "change on resume or differ between ranks; restore it, or choose another "
                     "run folder"
                 )
-        self._scheduler.load_state_dict(saved["state"])
+        self._scheduler.load_state_dict(
+            _with_counters(saved["state"], self._scheduler.state_dict())
+        )
         self._counts = self._counts_now()

@@ -8,10 +8,11 @@ from torch import nn
 
 from accel._errors import Error, UsageError
 from accel._native.session import Session
+from accel._state.marks import Marks
 from accel._state.memory import Saved
 from accel._state.model import Model
 from accel._state.modes import Modes
-from accel._state.names import WRAPPERS, plainly
+from accel._state.names import WRAPPERS, PlainlyNamed, plainly
 from accel._state.objects import Objects, Stateful
 from accel._state.optimizer import Optimizer
 from accel._state.scheduler import Scheduler
@@ -53,8 +54,12 @@ class TrainingState:
         self.peak = next(
             (rate for each in self.optimizers for rate in each.base_rates if rate), 0.0
         )
-        self._own = {f"state.{name}": each for name, each in objects.items()}
+        self._own = {
+            f"state.{name}": PlainlyNamed(each) if isinstance(each, nn.Module) else each
+            for name, each in objects.items()
+        }
         self.objects = Objects(session, self.device, self._refuse_changes)
+        self._marks = Marks((), samples=False)
         self._spoiled = ""  # a tensor whose value from the step's end is gone
 
     def adopt(self, spec: Any) -> None:
@@ -105,10 +110,14 @@ class TrainingState:
         self.objects.take_snapshots()
         self._spoiled = ""
 
+    def mark(self, samples: bool) -> None:
+        """A rescue is declined if a tensor changes from here on. `samples` looks more closely."""
+        self._marks = Marks(self._tensors(), samples)
+
     def _refuse_changes(self) -> None:
         if self._spoiled:
             raise UsageError(f'"{self._spoiled}" has changed since the step\'s end')
-        self.model.refuse_changes()
+        self._marks.refuse_changes()
 
     def save_as(self, name: str, after_update: bool, finishing: bool) -> None:
         """Collective. Writes the present state, which need not be that of the step's end."""
