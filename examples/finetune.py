@@ -10,20 +10,19 @@ and the same command goes on where it was. The best model ends up in tuned/expor
 import argparse
 import hashlib
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
-from datasets import load_dataset
+from datasets import IterableDataset
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import accel
 
 parser = argparse.ArgumentParser(description="Fine-tunes a language model on a text file.")
-parser.add_argument(
-    "text", type=Path, help="a file of UTF-8; it is read a thousand lines at a time"
-)
+parser.add_argument("text", type=Path, help="a file of UTF-8, which is read as a stream")
 parser.add_argument("--model", default="distilbert/distilgpt2", help="on the hub, or a folder")
 parser.add_argument("--block", type=int, default=128, help="tokens in a sample")
 parser.add_argument("--held-out", type=int, default=8, help="samples kept for the perplexity")
@@ -34,6 +33,14 @@ if not arguments.text.is_file():
 
 # The data: a stream of lines, packed into blocks of equal length. Nothing in it mentions a rank.
 tokenizer: Any = AutoTokenizer.from_pretrained(arguments.model)
+
+
+def read_lines(path: Path) -> Iterator[dict[str, str]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from ({"text": line} for line in file)
+    except UnicodeDecodeError as error:
+        parser.error(f"{path} is not UTF-8 ({error.reason}); convert it with iconv")
 
 
 def pack(lines: dict[str, list[str]]) -> dict[str, list[list[int]]]:
@@ -47,19 +54,13 @@ def collate(samples: list[dict[str, list[int]]]) -> torch.Tensor:
     return torch.tensor([sample["tokens"] for sample in samples])
 
 
-lines = load_dataset(
-    "text",
-    data_files=str(arguments.text),
-    split="train",
-    streaming=True,
-    keep_linebreaks=True,
-    encoding="utf-8-sig",
-)
+lines = IterableDataset.from_generator(read_lines, gen_kwargs={"path": arguments.text})
 blocks = lines.map(pack, batched=True, remove_columns=["text"])
-if len(list(blocks.take(arguments.held_out + 1))) <= arguments.held_out:
-    parser.error(f"{arguments.text} is too short: lower --block or --held-out")
 held_out = list(blocks.take(arguments.held_out))
-training = blocks.skip(arguments.held_out).shuffle(seed=0, buffer_size=1000)
+training = blocks.filter(lambda _, number: number >= arguments.held_out, with_indices=True)
+if not list(training.take(1)):
+    parser.error(f"{arguments.text} is too short: lower --block or --held-out")
+training = training.shuffle(seed=0, buffer_size=1000)
 
 # The model. Only LoRA's small matrices are trained.
 torch.manual_seed(0)

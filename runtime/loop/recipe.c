@@ -303,6 +303,13 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
     /* Only a manifest that was made by hand can fail this. */
     if (saved->cursor.position % recipe->order.global_batch != 0)
         return fail_as(ACCEL_ERROR_CHECKPOINT, fault, "its place in the data is impossible");
+    const struct schedule *schedule = &recipe->schedule;
+    if (has_changed(recipe, saved, TRAINING_LAST_WINDOW) && schedule_uses_total(schedule->kind) &&
+        run_length(recipe) > 0 && run_length(recipe) < schedule->total)
+        buffer_printf(changes,
+                      "; the run now ends before the schedule's %" PRIu64
+                      ", unless you set scheduler.total = %" PRIu64,
+                      schedule->total, run_length(recipe));
     compare_groups(recipe, saved, changes);
     int result = check_not_past_end(&recipe->order, settings, &saved->cursor, fault);
     return result < 0 ? result : check_extension(recipe, settings, saved, fault);

@@ -97,3 +97,10 @@ def test_keeping_it_never_runs_past_the_schedules_end_in_silence(train):
     train(rows, at=1, training__last_window="drop", **recipe)
     refused = train(rows, status=2, training__last_window="keep", **recipe)
     assert "goes beyond the schedule's end at 6; set scheduler.total = 9" in refused.job.err
+
+
+def test_dropping_it_says_that_the_schedule_is_now_longer_than_the_run(train):
+    rows, recipe = mixed_table(9, 5), {**WINDOWS, "scheduler__kind": "cosine"}
+    train(rows, at=1, **recipe)
+    resumed = train(rows, training__last_window="drop", **recipe)
+    assert "before the schedule's 9, unless you set scheduler.total = 6" in resumed.job.err

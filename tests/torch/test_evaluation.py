@@ -25,6 +25,10 @@ def test_means_are_weighted_and_results_are_joined_on_any_workers(python):
                 "rows": torch.ones(len(b), 5).squeeze()}, Stream(), batch=3)
             per_token = run.evaluate(lambda b: accel.Mean(b[b >= 0].mean(), (b >= 0).sum()),
                 texts, collate=pad, name="tokens")
+            totals = run.evaluate(lambda b: (accel.Sum(len(b)),
+                accel.Sum((b % 2).bincount(None, 2))), range(7), name="sums")
+            with raises(accel.UsageError, "no name for a logged value"):
+                run.evaluate(lambda b: {"x" * 63: 1.0}, range(3))
             ragged = run.evaluate(lambda b: b, texts, collate=pad)
             with raises(accel.UsageError, "the same keys"):
                 run.evaluate(lambda b: {len(b): 1}, range(3))
@@ -43,10 +47,23 @@ def test_means_are_weighted_and_results_are_joined_on_any_workers(python):
         assert numbers["rows"].shape == (7, 5)
         assert abs(per_token - torch.cat(texts).mean()) < 1e-6
         assert [row[row >= 0].tolist() for row in ragged] == [text.tolist() for text in texts]
-        assert metrics(run, "user")[0] == {"eval/mean": 3, "eval/pair/1": 1, "tokens": per_token}
+        assert metrics(run, "user")[0] == {"eval/mean": 3, "eval/pair/1": 1, "tokens": per_token,
+            "sums/0": 7}
+        assert (totals[0], totals[1].tolist()) == (7, [4, 3])
         print("checked")
     """
     assert python(text, n=3).finish().out.count("checked") == 3
+
+
+def test_an_average_among_the_saved_objects_is_evaluated_in_eval_mode_too(python):
+    text = """
+        model, average = Awkward(), Awkward()
+        before = digest(average)
+        with accel.Run(model, sgd(model), rows(4), micro_batch=2, state={"a": average}) as run:
+            modes = run.evaluate(lambda b: [average.training for _ in average(b[0])], rows(4))
+        assert modes == [False] * 4 and average.training and digest(average) == before
+    """
+    python(text).finish()
 
 
 def test_its_means_reach_the_metrics_and_tensorboard_from_anywhere(python, tensorboard, tmp_path):
@@ -107,7 +124,7 @@ def test_an_exception_is_raised_on_all_ranks_and_training_can_go_on(keeps_the_pr
                     run.evaluate(failing(torch.OutOfMemoryError("too long")), range(12))
                 gc.collect()
                 assert not any(each() is not None for each in held)
-                with raises((Peculiar, accel.Error), "1 and 2"):
+                with raises(Peculiar, "1 and 2"):
                     run.evaluate(failing(Peculiar(1, 2)), range(12))
                 with raises(OSError, "a torn file"):
                     run.evaluate(lambda batch: 1.0, Broken(12))

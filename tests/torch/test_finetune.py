@@ -6,7 +6,8 @@ import signal
 from e2e.saved_runs import resumes
 from harness import ROOT, TORCH_PYTHON, json_lines, settings
 
-TEXT = ROOT / "LICENSE"
+# Little enough for a second epoch, under a name that is no pattern.
+TEXT = "a licence [1].txt"
 RECIPE = settings(training__steps=6, training__micro_batch=1, training__global_batch=3)
 EXAMPLE = [
     ROOT / "examples/finetune.py",
@@ -32,6 +33,7 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
     launch, start, activated, tmp_path
 ):
     env = {**activated, "HF_HUB_OFFLINE": "0"}
+    (tmp_path / TEXT).write_text(" ".join((ROOT / "LICENSE").read_text().split()[:260]))
 
     def finetune(n, folder):
         return launch("-n", n, "--run-dir", folder, *RECIPE, *EXAMPLE, env=env)
@@ -54,6 +56,7 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
     lines = json_lines(tmp_path / "run/metrics.jsonl")
     perplexities = [line["user"]["perplexity"] for line in lines if line["user"]]
     assert len(perplexities) == 3
+    assert lines[-1]["epoch"] > 0
     assert min(perplexities) < perplexities[0]
     exported = float(start(TORCH_PYTHON, "-c", EXPORTED_PERPLEXITY, env=env).finish().out)
     assert abs(exported / min(perplexities) - 1) < 1e-4

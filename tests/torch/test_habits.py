@@ -273,7 +273,7 @@ def test_every_public_class_and_argument_has_documentation(python):
         for name in accel.__all__:
             public = getattr(accel, name)
             assert public.__doc__, name
-            if inspect.isfunction(public) or public is accel.Mean:
+            if inspect.isfunction(public) or public in (accel.Mean, accel.Sum):
                 check(name, public)
             for member, value in vars(public).items():
                 if not member.startswith("_") or (public, member) == (accel.Run, "__init__"):

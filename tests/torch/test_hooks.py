@@ -28,6 +28,7 @@ BEST = """
     if run.rank == 0:
         run.after_step(track)
     with run:
+        assert run.save_best(9 - 20 * (run.steps_done > 0)) == (run.steps_done == 0)
         train(run, model)
     assert counter.state["steps"] == 10
     accel.load(best := Awkward(), run.folder / "checkpoints/best")
@@ -177,5 +178,10 @@ def test_save_best_needs_one_score(python):
         with accel.Run(model, sgd(model), rows(8), micro_batch=2) as run:
             with raises(accel.UsageError, "one score on all ranks, as run.evaluate gives"):
                 run.save_best(run.rank)
+            run.after_step(lambda step: run.rank == 0 and run.save_best(1))
+            with raises(accel.Error, "every rank must"):
+                train(run, model)
+            print("told")
+            os._exit(1)
     """
-    python(text, n=2).finish()
+    assert "told" in python(text, n=2).finish(1).out

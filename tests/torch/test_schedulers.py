@@ -116,6 +116,8 @@ def test_a_skipped_step_leaves_it_and_what_would_fight_it_is_refused(python):
         assert fit() == [1, 0.5, 0.5, 0.25]
         with raises(accel.UsageError, "the program has stepped its ExponentialLR"):
             fit(after=lambda step: scheduler.step())
+        with warned("the ExponentialLR was never stepped"):
+            assert fit(step_scheduler=False) == [1] * 4
         with raises(accel.UsageError, "takes the place of `schedule`"):
             fit(schedule="cosine")
         with raises(accel.UsageError, "a str is no scheduler"):

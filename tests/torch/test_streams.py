@@ -173,6 +173,25 @@ def test_a_datasets_stream_that_a_seek_would_change_is_replayed(python):
     assert "found it by a replay of 35 items" in words
 
 
+def test_a_datasets_stream_with_a_skip_has_later_epochs_and_says_what_they_lack(python):
+    text = """
+        import datasets
+        numbers = datasets.Dataset.from_dict(dict(n=range(9))).to_iterable_dataset(num_shards=3)
+        model, seen = nn.Linear(1, 1), []
+        with warned("ends_epoch is always False", "every epoch has the first one's order"):
+            with accel.Run(model, sgd(model), numbers.skip(2), micro_batch=8, epochs=3) as run:
+                for step in run:
+                    assert step.number > 1 or not step.ends_epoch
+                    for batch in step:
+                        seen.append(batch["n"].tolist())
+                        step.backward(model.weight.sum())
+                    step.update()
+                    assert step.ends_epoch
+        assert seen == [list(range(2, 9))] * 3
+    """
+    python(text).finish()
+
+
 def test_a_stream_that_cannot_be_repeated_is_refused(python):
     text = f"""{SOURCES}
     class Drifting:

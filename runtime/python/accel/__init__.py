@@ -3,7 +3,7 @@
 from accel._checkpoint import load
 from accel._errors import Error, PeerFailed, SettingsError, UsageError
 from accel._launch import launch
-from accel._results import Mean
+from accel._results import Mean, Sum
 from accel._run import Run
 from accel._state.memory import device
 from accel._step import Step
@@ -15,6 +15,7 @@ __all__ = [
     "Run",
     "SettingsError",
     "Step",
+    "Sum",
     "UsageError",
     "device",
     "launch",

@@ -9,7 +9,7 @@ import safetensors
 
 from accel._checkpoint import read_object
 from accel._engine import Engine
-from accel._errors import UsageError
+from accel._errors import Error, UsageError
 
 _SAVED_AS = "accel/best_scores"
 
@@ -47,7 +47,14 @@ class BestScores:
             and session.rank == 0
             and sign * _score_on_disk(checkpoints, name) < sign * score
         )
-        first, *others = map(pickle.loads, session.gather(pickle.dumps((repr(score), overtaken))))
+        try:
+            first, *others = map(
+                pickle.loads, session.gather(pickle.dumps((repr(score), overtaken)))
+            )
+        except Error as error:
+            if "same collective calls" not in str(error):
+                raise
+            raise UsageError("every rank must call save_best, not rank 0 alone") from error
         for other, _ in others:
             if other != first[0]:
                 raise UsageError(

@@ -6,9 +6,8 @@ import itertools
 import pickle
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
-import cloudpickle
 import torch
 from torch import nn
 
@@ -41,13 +40,28 @@ def _evaluating(model: nn.Module, device: torch.device) -> Iterator[None]:
                     buffer.copy_(before)
 
 
-def _packed(error: Exception, rank: int) -> tuple[Exception, str]:
-    """For the other ranks, which raise it too, so that one `except` clause serves on all."""
-    story = f"the evaluation failed on rank {rank}:\n{''.join(traceback.format_exception(error))}"
+def _can_be_sent(value: object) -> bool:
     try:
-        return pickle.loads(cloudpickle.dumps(error)), story
-    except Exception:  # its class cannot be rebuilt from its arguments
-        return Error(f"{type(error).__name__}: {error}"), story
+        pickle.loads(pickle.dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+class _Failure:
+    """An exception for the other ranks to raise too, so that one `except` clause serves on all."""
+
+    def __init__(self, error: Exception, rank: int) -> None:
+        lines = "".join(traceback.format_exception(error))
+        self._story = f"the evaluation failed on rank {rank}:\n{lines}"
+        self._text = str(error)
+        # A class that is defined in a function has no name by which another rank could find it.
+        self._kind: Any = next(kind for kind in type(error).__mro__ if _can_be_sent(kind))
+        self._copy = error if _can_be_sent(error) else None
+
+    def raise_here(self) -> NoReturn:
+        error: Any = self._copy or self._kind.__new__(self._kind, self._text)
+        raise error from Error(self._story)
 
 
 def _shared(
@@ -58,13 +72,13 @@ def _shared(
         own = work()
     except Exception as error:
         finish()
-        session.gather(cloudpickle.dumps(_packed(error, session.rank)))
+        session.gather(pickle.dumps(_Failure(error, session.rank)))
         raise
     finish()
     parts = [pickle.loads(part) for part in session.gather(pickle.dumps(own))]
     for part in parts:
-        if not isinstance(part, bytes):
-            raise part[0] from Error(part[1])
+        if isinstance(part, _Failure):
+            part.raise_here()
     return parts
 
 

@@ -9,7 +9,7 @@ import torch
 
 from accel._errors import UsageError
 
-_MEAN = "accel.Mean"
+_MEAN, _SUM = "accel.Mean", "accel.Sum"
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,25 @@ class Mean:
     weight: float | torch.Tensor
 
 
+@dataclass(frozen=True)
+class Sum:
+    """A batch's sum, for `Run.evaluate` to total: a count, or a whole confusion matrix.
+
+    Attributes:
+        value: A number, which gives a float. Or a tensor, of one shape in all batches.
+    """
+
+    value: float | torch.Tensor
+
+
 def plain(result: Any) -> Any:
     """In the types that can be sent to another rank."""
     if isinstance(result, Mean):
         if not (_is_scalar(result.value) and _is_scalar(result.weight) and result.weight >= 0):
             raise UsageError("accel.Mean needs one number, and a weight of 0 or more")
         return {_MEAN: [float(result.value), float(result.weight)]}
+    if isinstance(result, Sum):
+        return {_SUM: float(result.value) if _is_scalar(result.value) else result.value}
     if isinstance(result, Mapping):
         return {key: plain(item) for key, item in result.items()}
     return tuple(map(plain, result)) if isinstance(result, tuple) else result
@@ -46,6 +59,12 @@ def _mean(pairs: list[Any]) -> float:
     total = sum(weight for _, weight in pairs)
     summed = sum(float(value) * weight for value, weight in pairs if weight)
     return float(summed / total) if total else float("nan")
+
+
+def _total(values: list[Any], path: str) -> Any:
+    if len({getattr(value, "shape", ()) for value in values}) > 1:
+        raise UsageError(f"the evaluation's {path} is an accel.Sum, but its shape varies")
+    return sum(values)
 
 
 def _rows(parts: list[Any], counts: list[int]) -> Any:
@@ -74,12 +93,14 @@ def joined(parts: list[Any], counts: list[int], path: str = "result") -> Any:
         if not any(torch.as_tensor(part).is_floating_point() for part in parts):
             raise UsageError(
                 f"the evaluation's {path} is a whole number, but it would be averaged as the "
-                "batch's mean; for a count, return each sample's part of it or their float mean"
+                "batch's mean; for a count, return accel.Sum(count)"
             )
         return _mean(list(zip(parts, counts, strict=True)))
     if all_are(dict) and all(part.keys() == first.keys() for part in parts):
         if _MEAN in first:
             return _mean([part[_MEAN] for part in parts])
+        if _SUM in first:
+            return _total([part[_SUM] for part in parts], path)
         return {
             key: joined([part[key] for part in parts], counts, f"{path}[{key!r}]") for key in first
         }
@@ -99,14 +120,15 @@ def joined(parts: list[Any], counts: list[int], path: str = "result") -> Any:
             return [item for each in lists for item in each]
     raise UsageError(
         f"the evaluation's {path} needs an entry for each sample (a tensor or a list), or one "
-        "number for each batch (its mean, or an accel.Mean); or be a tuple or dict of those"
+        "float for each batch (its mean), an accel.Mean or an accel.Sum; or be a tuple or dict of "
+        "those"
     )
 
 
-def means_in(result: Any, name: str) -> Iterator[tuple[str, float]]:
-    """Those of a joined result, under their names for the metrics."""
+def figures_in(result: Any, name: str) -> Iterator[tuple[str, float]]:
+    """The means and sums of a joined result, under their names for the metrics."""
     if isinstance(result, float):
         yield name, result
     elif isinstance(result, dict | tuple):
         for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-            yield from means_in(item, f"{name}/{key}")
+            yield from figures_in(item, f"{name}/{key}")

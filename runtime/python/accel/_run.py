@@ -17,7 +17,7 @@ from accel._errors import SettingsError, UsageError
 from accel._evaluation import evaluate
 from accel._native import library as raw
 from accel._native.session import Session
-from accel._results import means_in
+from accel._results import figures_in
 from accel._state.names import Models, as_one
 from accel._state.objects import Stateful
 from accel._state.training import Optimizers, TrainingState
@@ -25,6 +25,7 @@ from accel._step import Step, as_number
 
 Hook = TypeVar("Hook", bound=Callable[[Step], object])
 
+_LONGEST_LOGGED_NAME = 63
 # Marks an exception. Keeping the exception itself would keep the failed pass's tensors.
 _FROM_EVALUATION = "_accel_from_evaluation"
 
@@ -281,6 +282,8 @@ class Run:
             self._step = Step(engine, self._source, self._advice)
         else:
             self._source.close()
+            for scheduler in engine.state.schedulers.values() if self.rank == 0 else ():
+                scheduler.warn_if_never_stepped()
         return self._step
 
     def _check_entered(self) -> None:
@@ -348,7 +351,8 @@ class Run:
     ) -> bool:
         """Calls `save_as` if the score is the best so far. All ranks call it, with the same score.
 
-        The best score is saved with the run, so a resume cannot replace a better model.
+        The best score is saved with the run, so a resume cannot replace a better model. Before the
+        loop it counts only at a fresh start, as a baseline.
 
         Args:
             score: Such as a validation loss from `evaluate`. NaN is never the best.
@@ -359,6 +363,9 @@ class Run:
             Whether it was the best so far.
         """
         self._check_entered()
+        # An unbroken run is never offered the model that a resume begins with.
+        if self._engine.stage is Stage.BEFORE_LOOP and self.steps_done > 0:
+            return False
         sign = -1 if higher_is_better else 1
         return self._best.offer(self.folder / "checkpoints", name, as_number(score), sign)
 
@@ -373,6 +380,8 @@ class Run:
             value: Recorded as it is. If the ranks' differ, the lowest rank's counts.
         """
         self._check_entered()
+        if not 0 < len(name.encode()) <= _LONGEST_LOGGED_NAME:  # the runtime's error would stick
+            raise UsageError(f'"{name}" is no name for a logged value: use 1 to 63 bytes')
         self._logged[name] = as_number(value)
         self._engine.session.call("log_value", name, self._logged[name])
 
@@ -395,16 +404,19 @@ class Run:
     ) -> Any:
         """Calls `function` on a data set's batches, shared among the workers. All ranks call it.
 
-        The model is in eval mode and has no gradients meanwhile, and training is left as it was.
-        Each sample counts once, and the result does not depend on the number of workers.
+        The model, and any module in `state`, is in eval mode and has no gradients meanwhile, and
+        training is left as it was. Each sample counts once, and the result does not depend on the
+        number of workers. `function` sees only this worker's batches, so it should return what it
+        finds, and not collect it elsewhere.
 
         Args:
-            function: Takes a batch. It returns a float (the batch's mean), an `accel.Mean`, a
-                tensor or list with an entry for each sample, or a tuple or dict of those.
+            function: Takes a batch. It returns a float (the batch's mean), an `accel.Mean` or
+                `accel.Sum`, a tensor or list with an entry for each sample, or a tuple or dict of
+                those.
             dataset: Anything with `len()` and indexing, or an iterable, which is read into memory.
             batch: The samples in a batch. By default, the run's `micro_batch`.
             collate: By default, the run's.
-            name: The means are logged under this name, or as "NAME/KEY" if they are in a dict.
+            name: Means and sums are logged under this name, or as "NAME/KEY" if they are in a dict.
                 None logs nothing.
 
         Returns:
@@ -422,7 +434,7 @@ class Run:
         try:
             result = evaluate(
                 self._engine.session,
-                state.module,
+                state.modules,
                 function,
                 batches,
                 batch,
@@ -432,7 +444,7 @@ class Run:
         except Exception as error:
             setattr(error, _FROM_EVALUATION, True)
             raise
-        for key, value in means_in(result, name) if name else ():
+        for key, value in figures_in(result, name) if name else ():
             if self._evaluated.setdefault(key, dataset) is not dataset and self.rank == 0:
                 warnings.warn(
                     f'two data sets are logged as "{key}" in one step, so the metrics keep only '

@@ -1,11 +1,13 @@
 """One step of a run, as the program's loop sees it."""
 
+import warnings
 from typing import Any
 
 import torch
 
 from accel._advice import Advice
 from accel._data.source import Source
+from accel._data.streamed import Streamed
 from accel._engine import Engine, Stage
 from accel._errors import UsageError
 from accel._state.optimizer import ALTERNATING
@@ -29,7 +31,6 @@ class Step:
         number: Counts the run's steps from 1, skipped ones included.
         epoch: Counts the passes over the data from 0.
         total: The run's length in steps, or 0 for a stream whose end is not known.
-        ends_epoch: Whether this is its epoch's last step. A stream knows only after `sync`.
         learning_rate: The rate of the first parameter group in this step.
         loss: The mean over the whole global batch. NaN before `sync`.
         gradient_norm: The mean gradient's norm before clipping. NaN before `sync`.
@@ -51,11 +52,20 @@ class Step:
 
     def _read_facts(self) -> None:
         facts = self._engine.step
-        self.ends_epoch: bool = facts.ends_epoch
+        self._ends_epoch: bool = facts.ends_epoch
         self.learning_rate: float = facts.learning_rate
         self.loss: float = facts.loss if self._synced else float("nan")
         self.gradient_norm: float = facts.gradient_norm if self._synced else float("nan")
         self.skipped: bool = facts.skipped
+
+    @property
+    def ends_epoch(self) -> bool:
+        """Whether this is its epoch's last step. A stream knows that only after `sync`."""
+        if not self._synced and isinstance(self._source, Streamed):
+            warnings.warn(
+                "for a stream, step.ends_epoch is always False before step.update()", stacklevel=2
+            )
+        return self._ends_epoch
 
     def __iter__(self) -> "Step":
         return self

@@ -5,6 +5,7 @@ The generators are seeded by the position, so what it finds does not depend on w
 """
 
 import copy
+import functools
 import itertools
 import time
 import warnings
@@ -80,7 +81,26 @@ class Stream:
     def rewind(self, epoch: int, seed: int) -> None:
         for state in self._initial:
             self.items.load_state_dict(copy.deepcopy(state))
+        if self._from_datasets and epoch > 0 and not self._can_reshuffle:
+            epoch = 0
         reseed(self.items, epoch, seed_of_epoch(seed, epoch))
+
+    @functools.cached_property
+    def _can_reshuffle(self) -> bool:
+        """One of `datasets` that has a skip() or a take() fails in any epoch but its first."""
+        self.items.set_epoch(1)
+        try:
+            next(iter(self.items), None)
+        except Exception as error:
+            if type(error).__name__ != "DataSourcesShufflingDisallowed":
+                raise
+            warnings.warn(
+                "a `datasets` stream with skip() or take() cannot be shuffled anew, so every epoch "
+                "has the first one's order; leave items out with filter() instead",
+                stacklevel=1,
+            )
+            return False
+        return True
 
     def sought(self, state: Any) -> Any:
         items = self.items

@@ -78,7 +78,10 @@ class Sampled(Source):
                 indices.extend(iter(group))
             except TypeError:
                 wanted = "lists of whole numbers" if self._grouped else "whole numbers"
-                raise UsageError(f"the {self._kind} must give {wanted}, not {item!r:.80}") from None
+                hint = "" if self._grouped else "; one that gives lists is a `batch_sampler`"
+                raise UsageError(
+                    f"the {self._kind} must give {wanted}, not {item!r:.80}{hint}"
+                ) from None
             if self._grouped and len(indices) == bounds[-1]:
                 raise UsageError(f"the {self._kind} gave an empty batch")
             if self._grouped:
@@ -99,7 +102,8 @@ class Sampled(Source):
             raise UsageError(
                 f"the {self._kind} gives another order each time, so a run could not be repeated; "
                 "let it draw from the global generators, from a torch.Generator in its attribute "
-                "`generator`, or from the epoch that its set_epoch is given"
+                "`generator`, or from the epoch that its set_epoch is given, and shuffle a copy "
+                "rather than its own list"
             )
         checksums = self._session.gather(b"%d" % zlib.crc32(bounds, zlib.crc32(indices)))
         for rank, checksum in enumerate(checksums):

@@ -1,6 +1,7 @@
 """A learning-rate scheduler of the program's own."""
 
 import inspect
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -43,6 +44,10 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
         yield path, value
 
 
+def _counts_in(state: Any) -> list[object]:
+    return [value for path, value in _leaves(state) if path.endswith("last_epoch")]
+
+
 class Scheduler:
     def __init__(
         self, scheduler: Any, optimizers: list[torch.optim.Optimizer], stepped: bool
@@ -77,7 +82,15 @@ class Scheduler:
         return _without_functions(self._scheduler.state_dict())
 
     def _counts_now(self) -> list[object]:
-        return [value for path, value in _leaves(self._state()) if path.endswith("last_epoch")]
+        return _counts_in(self._state())
+
+    def warn_if_never_stepped(self) -> None:
+        if not self._stepped and self._counts and self._counts_now() == _counts_in(self._initial):
+            warnings.warn(
+                f"the {self._kind} was never stepped; with step_scheduler=False that is up to the "
+                "program",
+                stacklevel=4,
+            )
 
     def refuse_other_steps(self) -> None:
         if self._stepped and self._counts != self._counts_now():

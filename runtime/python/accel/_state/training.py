@@ -58,6 +58,10 @@ class TrainingState:
             f"state.{name}": PlainlyNamed(each) if isinstance(each, nn.Module) else each
             for name, each in objects.items()
         }
+        # An average of the model's weights is evaluated too, and is often kept among the objects.
+        self.modules = nn.ModuleList(
+            [module, *(each for each in objects.values() if isinstance(each, nn.Module))]
+        )
         self.objects = Objects(session, self.device, self._refuse_changes)
         self._marks = Marks((), samples=False)
         self._spoiled = ""  # a tensor whose value from the step's end is gone
