@@ -69,9 +69,15 @@ def test_a_large_tensor_that_a_hook_changes_counts_once(keeps_the_promise, chang
 
 def test_named_checkpoints_hold_the_present_state_and_a_failed_one_can_be_caught(python):
     text = """
+        import json
+
         def saved(path):
             accel.load(other := Awkward(), path)
             return digest(other)
+
+        def step_of(name):
+            manifest = run.folder / "checkpoints" / name / "manifest.json"
+            return json.loads(manifest.read_text())["cursor"]["step"]
 
         def swap(step):
             own = {name: each.data for name, each in model.state_dict(keep_vars=True).items()}
@@ -93,6 +99,7 @@ def test_named_checkpoints_hold_the_present_state_and_a_failed_one_can_be_caught
                     step.backward(mse_loss(model(x), y))
                 step.update()
                 assert saved(run.save_as("updated")) == digest(model)
+                assert (step_of("top"), step_of("updated")) == (step.number - 1, step.number)
                 with raises(accel.UsageError, "add hooks before the loop"):
                     run.after_step(print)
             assert saved(run.folder) == digest(model)
