@@ -39,7 +39,7 @@ CONFIG := $(call objects,$(wildcard config/*.c config/*/*.c))
 ABSENT := $(call objects,runtime/cuda/absent.c)
 RUNTIME := $(filter-out $(INJECT) $(if $(CUDA),$(ABSENT),$(BUILD)/obj/runtime/cuda/%), \
 	$(call objects,$(filter-out %/main.c,$(wildcard runtime/*/*.c)))) $(if $(CUDA),$(BUILD)/obj/kernel.o,$(ABSENT))
-LAUNCHER := $(call objects,$(filter-out %/main.c launcher/ctl/% launcher/wizard/%, \
+LAUNCHER := $(call objects,$(filter-out %/main.c launcher/ctl/% launcher/stack/% launcher/wizard/%, \
 	$(wildcard launcher/*.c launcher/*/*.c)))
 # All that the launcher takes from the runtime.
 SHARED := $(call objects,runtime/link/board.c runtime/link/protocol.c runtime/checkpoint/run_folder.c)
@@ -47,7 +47,7 @@ EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
 
 LIBRARY := $(BUILD)/lib/libaccel.so
 COMMANDS := $(addprefix $(BUILD)/bin/accel-,launch config ctl)
-HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc.so \
+HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc.so python/sitecustomize.py \
 	$(if $(MPI_PACKAGES),mpi.so pmix.so))
 EXAMPLES := $(addprefix $(BUILD)/examples/,train.bin lm.bin \
 	$(if $(CUDA),$(if $(SANITIZE),,train-cuda.bin)))
@@ -138,6 +138,10 @@ $(BUILD)/libexec/accel/accel-self-test: $(call objects,runtime/self_test/main.c)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson inih)
 
+$(BUILD)/libexec/accel/python/%: launcher/python/%
+	@mkdir -p $(@D)
+	@cp $< $@
+
 $(BUILD)/libexec/accel/mpi.so: $(call objects,runtime/transport/plugin/mpi.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,ompi-c)
@@ -150,7 +154,7 @@ $(BUILD)/libexec/accel/hwloc.so: $(call objects,launcher/gpu/plugin/hwloc.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,hwloc)
 
-$(BUILD)/libexec/accel/accel-stack: $(call objects,launcher/stack/main.c config/base/files.c config/base/buffer.c)
+$(BUILD)/libexec/accel/accel-stack: $(call objects,$(wildcard launcher/stack/*.c) config/base/files.c config/base/buffer.c)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libdw)
 

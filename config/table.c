@@ -38,6 +38,12 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                         .placeholder = "DIR",
                         .help = "The run folder; naming it again resumes. Without one, a program "
                                 "that uses the runtime gets a new folder under accel-runs/."},
+    [LAUNCH_MANAGED] = {.name = "launch.managed",
+                        .type = TYPE_WORD,
+                        .words = SWITCH,
+                        .fallback = "off",
+                        .help = "Run an unchanged Trainer or Accelerate script on the runtime, and "
+                                "watch any other PyTorch script. See accel-managed(7)."},
     [LAUNCH_INJECT] = {.name = "launch.inject",
                        .type = TYPE_WORD,
                        .words = SWITCH,

@@ -47,6 +47,10 @@ static int host_mpi(const struct flag_use *use) {
     return flag_set(use, "launch.mode", "mpi");
 }
 
+static int manage(const struct flag_use *use) {
+    return flag_set(use, "launch.managed", "on");
+}
+
 static int run_module(const struct flag_use *use) {
     use->request->as_module = true;
     return 0;
@@ -68,6 +72,8 @@ const struct flag own_flags[] = {
      .help = "The INI file. Without it: $ACCEL_CONFIG, ./accel.ini, then "
              "$XDG_CONFIG_HOME/accel/config.ini."},
     {"set", 0, "SECTION.KEY=VALUE", set_any, .help = "Any setting; may be repeated."},
+    {"managed", 0, NULL, manage,
+     .help = "Run an unchanged Trainer or Accelerate script on the runtime."},
     {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU."},
     {"mpi", 0, NULL, host_mpi, .help = "The workers are MPI ranks."},
     {"module", 'm', NULL, run_module, .help = "PROGRAM is a Python module."},

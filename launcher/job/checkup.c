@@ -36,6 +36,7 @@ static struct sample take_sample(const struct job *job, int rank) {
     const struct status_page *page = attempt_page(&job->attempt, rank);
     struct sample sample = {.presence = worker->link ? RANK_LINKED : RANK_UNLINKED,
                             .stage = page_get(page->stage),
+                            .service = page_get(page->service),
                             .phase = page_get(page->phase),
                             .step = page_get(page->step),
                             .steps_here = page_get(page->steps_here),

@@ -42,6 +42,8 @@ static void drop(void *context) {
     worker->step = page_get(page->step);
     if (!job->attempt.aborted)
         worker->phase = page_get(page->phase);
+    if (page_get(page->service) != SERVICE_FULL)
+        return;
     job_event(job, (struct event){EVENT_LEFT, rank, (int)page_get(page->stage),
                                   page_get(page->steps_here) > 0 ? page_get(page->step) : 0});
 }
@@ -179,6 +181,9 @@ static void handle_message(struct job *job, int rank, const struct link_message 
             attempt->step_left_aside = message->header.number;
         remember(&attempt->why_no_rescue, message->text);
         job_event(job, (struct event){EVENT_RESCUED, rank, code, message->header.number});
+        break;
+    case LINK_STATELESS:
+        job_event(job, (struct event){.kind = EVENT_STATELESS, .rank = rank});
         break;
     default:
         break;

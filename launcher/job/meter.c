@@ -32,10 +32,17 @@ void meter_describe(const struct job *job, struct buffer *out) {
     buffer_printf(out, "step %" PRIu64, step);
     if (total > 0)
         buffer_printf(out, "/%" PRIu64, total);
-    buffer_printf(out, "  loss %.4g  lr %.3g", page_get(page->loss), page_get(page->learning_rate));
+    /* Of a script that is only watched, neither the loss nor the samples are known. */
+    bool watched = page_get(page->service) == SERVICE_WATCH;
+    if (!watched)
+        buffer_printf(out, "  loss %.4g", page_get(page->loss));
+    buffer_printf(out, "  lr %.3g", page_get(page->learning_rate));
     if (meter->steps_per_s <= 0)
         return;
-    buffer_printf(out, "  %.*f samples/s", meter->samples_per_s < 100, meter->samples_per_s);
+    if (watched)
+        buffer_printf(out, "  %.3g steps/s", meter->steps_per_s);
+    else
+        buffer_printf(out, "  %.*f samples/s", meter->samples_per_s < 100, meter->samples_per_s);
     double left = (double)(total - step) / meter->steps_per_s;
     if (total > step && left < 1e9)
         buffer_printf(out, "  %s left", duration_text(ns_from_seconds(left)).text);

@@ -43,9 +43,9 @@ static void abort_waits(struct job *job) {
 }
 
 static void dismiss(struct job *job, int rank) {
-    bool training = job->attempt.workers[rank].link &&
-                    page_get(attempt_page(&job->attempt, rank)->stage) == STAGE_TRAINING;
-    if (training)
+    const struct status_page *page =
+        job->attempt.workers[rank].link ? attempt_page(&job->attempt, rank) : NULL;
+    if (page && page_get(page->stage) == STAGE_TRAINING && page_get(page->service) == SERVICE_FULL)
         attempt_wake(job, rank);
     else
         attempt_signal(job, rank, SIGTERM);

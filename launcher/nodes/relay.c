@@ -130,6 +130,7 @@ static bool take_worker_event(struct job *job, int number, struct event event,
     case EVENT_EXITED:
     case EVENT_EXITED_FOR_PEER:
     case EVENT_JOINED:
+    case EVENT_STATELESS:
     case EVENT_LEFT:
     case EVENT_FAILED:
     case EVENT_FAULTED:

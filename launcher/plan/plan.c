@@ -10,6 +10,8 @@
 #include "launcher/support.h"
 #include "runtime/link/protocol.h"
 
+#define PYTHON_HOOK_FOLDER "libexec/accel/python"
+
 enum { BOTH_STREAMS = 3 };
 
 void plan_rank_environment(const struct plan *plan, int local, const struct attempt_facts *facts,
@@ -153,6 +155,22 @@ static void add_to_list(struct plan *plan, const char *name, const char *item) {
     free(list);
 }
 
+/* Through the environment, so that it also reaches a Python behind a wrapper script. */
+static int load_manager(struct plan *plan, struct fault *fault) {
+    struct path folder = installed_file(PYTHON_HOOK_FOLDER);
+    const char *origin = plan->request->settings.of[LAUNCH_MANAGED].origin;
+    if (strchr(folder.text, ':'))
+        return fail(fault, "%s: PYTHONPATH cannot name %s; install accel in a path without a colon",
+                    origin, folder.text);
+    const char *others = environment_get(&plan->shared, "PYTHONPATH");
+    char *path = others && *others ? format_text("%s:%s", folder.text, others)
+                                   : format_text("%s", folder.text);
+    environment_set(&plan->shared, "PYTHONPATH", path, origin);
+    environment_set(&plan->shared, "ACCEL_PYTHON_HOOK", "1", origin);
+    free(path);
+    return 0;
+}
+
 /* torchrun's "3" for every rank, or "0:1,2:3". With `ranks_only` it is a list such as "0,2". */
 static int parse_streams(const char *text, const char *flag, bool ranks_only, int workers,
                          uint8_t *streams, struct fault *fault) {
@@ -227,7 +245,8 @@ static int fill_in(struct plan *plan, struct fault *fault) {
         /* AddressSanitizer would refuse to start behind a preloaded library. */
         add_to_list(plan, "ASAN_OPTIONS", "verify_asan_link_order=0");
     }
-    return 0;
+    bool managed = settings_word(&request->settings, LAUNCH_MANAGED) == WORD_ON;
+    return managed ? load_manager(plan, fault) : 0;
 }
 
 int plan_make(struct plan *plan, const struct request *request, const struct program *program,

@@ -43,7 +43,7 @@ static void describe_stall(const struct job *job, const struct finding *finding,
     if (sample->presence == RANK_LINKED)
         buffer_printf(out, "in \"%s\" ", phase_name(sample->phase));
     else if (!sample->stopped)
-        buffer_puts(out, job->supervisor.linked > 0 ? "short of accel_open " : "silent ");
+        buffer_puts(out, job->supervisor.linked > 0 ? "starting, and has not joined the run, " : "silent ");
     buffer_printf(out, "for %s", duration_text(finding->stalled_ns).text);
     if (sample->presence == RANK_LINKED && sample->stage == STAGE_TRAINING)
         buffer_printf(out, " at step %" PRIu64, sample->step + 1);
@@ -147,7 +147,8 @@ static void report_grace_ran_out(struct job *job) {
 void report_action(struct job *job, struct action action) {
     if (action.kind == ACTION_ASK_STOP)
         report_stopping(job, action.code);
-    else if (action.kind == ACTION_PAUSE && job->supervisor.warned && job->uses_runtime)
+    else if (action.kind == ACTION_PAUSE && job->supervisor.warned &&
+             job->supervisor.restarts.uses_runtime)
         records_say(job, "stop", "%s is Slurm's warning: saving and stopping",
                     signal_name(signals_warning(job)).text);
     else if (action.kind == ACTION_GRACE_RAN_OUT)

@@ -400,6 +400,11 @@ void report_verdict(struct job *job) {
                     job->saved_step, buffer_text(&command));
         buffer_free(&command);
     }
+    if (settings_word(job->settings, LAUNCH_MANAGED) == WORD_ON && !job->uses_runtime &&
+        job->status == 0 && speaks)
+        console_say(&job->console,
+                    "--managed did nothing: the program made no PyTorch update, or its Python did "
+                    "not read our PYTHONPATH, as after -I or -E or in a wrapper that replaces it");
     records_event(job, "verdict",
                   json_pack("{si sI}", "status", job->status, "restarts",
                             (json_int_t)job->supervisor.restarts.used));

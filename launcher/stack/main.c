@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 
 #include "config/base/files.h"
+#include "launcher/stack/python.h"
 
 enum { MOST_FRAMES = 64, SHOWN_FRAMES = 24 };
 
@@ -79,6 +80,8 @@ static void print_stack(pid_t pid, pid_t thread) {
     static const Dwfl_Callbacks callbacks = {.find_elf = dwfl_linux_proc_find_elf,
                                              .find_debuginfo = dwfl_standard_find_debuginfo};
     printf("= %d\n", (int)pid);
+    if (!thread)
+        python_print_frames(pid);
     struct stack stack = {0};
     Dwfl *process = dwfl_begin(&callbacks);
     const char *why_not = unwind(process, pid, thread ? thread : pid, &stack);

@@ -15,6 +15,9 @@ struct overview {
     int linked, training;
     uint64_t progress, steps_here, most_meetings;
     bool long_work, past_start;
+    /* A script that keeps its own state does not say when its loop ends, and may do anything then.
+     * Its standing still means little unless a rank is known to wait for another. */
+    bool stateless, any_waits, any_behind;
 };
 
 void health_init(struct health *health, struct health_policy policy, int64_t now) {
@@ -53,9 +56,13 @@ static struct overview survey(const struct health *health, const struct observat
         all.steps_here = max_u64(all.steps_here, sample->steps_here);
         all.most_meetings = max_u64(all.most_meetings, sample->meetings);
         all.long_work |= sample->in_long_work;
+        all.stateless |= sample->service != SERVICE_FULL;
+        all.any_waits |= sample->phase == PHASE_WAITING && sample->stage == STAGE_TRAINING;
     }
+    for (int rank = 0; rank < health->policy.workers; rank++)
+        all.any_behind |= observation->samples[rank].meetings < all.most_meetings;
     /* In the loop, a rank that only prints is getting nowhere. */
-    all.progress += all.training > 0 ? 0 : observation->output_bytes;
+    all.progress += all.training > 0 && !all.stateless ? 0 : observation->output_bytes;
     return all;
 }
 
@@ -65,8 +72,9 @@ static bool blame_the_gone(struct health *health, const struct sample *samples,
     bool any = false;
     for (int rank = 0; rank < health->policy.workers; rank++) {
         const struct sample *sample = &samples[rank];
-        health->blamed[rank] =
-            sample->presence == RANK_GONE && sample->meetings < all->most_meetings;
+        /* A watched script's count is only looked at now and then, so its last may be stale. */
+        health->blamed[rank] = sample->presence == RANK_GONE && sample->service != SERVICE_WATCH &&
+                               sample->meetings < all->most_meetings;
         health->waiting[rank] = sample->presence == RANK_LINKED;
         any |= health->blamed[rank];
     }
@@ -81,7 +89,8 @@ static void blame_the_awaited(struct health *health, const struct sample *sample
     for (int test = BEHIND; test <= ANYBODY && !any; test++) {
         for (int rank = 0; rank < health->policy.workers; rank++) {
             const struct sample *sample = &samples[rank];
-            bool waits = sample->presence == RANK_LINKED && sample->phase == PHASE_WAITING;
+            bool waits = sample->presence == RANK_LINKED &&
+                         (sample->service == SERVICE_WATCH ? all->any_behind : sample->phase == PHASE_WAITING);
             const bool results[] = {sample->meetings < all->most_meetings, sample->stopped, !waits,
                                     true};
             health->blamed[rank] = sample->presence != RANK_GONE && results[test];
@@ -113,8 +122,9 @@ static struct finding review_window(struct health *health, const struct observat
 static int64_t warning_threshold(const struct health *health, const struct overview *all) {
     uint64_t usual = max_u64(STEPS_BEFORE_WARNING * (uint64_t)health->step_ns,
                              2 * (uint64_t)health->longest_stall_ns);
-    uint64_t least =
-        all->training > 0 && all->steps_here > 0 ? SHORTEST_WARNING_NS : STARTUP_WARNING_NS;
+    bool is_stepping =
+        all->training > 0 && all->steps_here > 0 && (!all->stateless || all->any_behind);
+    uint64_t least = is_stepping ? SHORTEST_WARNING_NS : STARTUP_WARNING_NS;
     /* Silence from a program that tells us nothing is only worth a word if it is about to count. */
     uint64_t threshold = all->linked > 0 ? max_u64(usual, least) : NEVER;
     return (int64_t)min_u64(threshold, (uint64_t)health->policy.timeout_ns / 2);
@@ -138,6 +148,8 @@ static struct finding on_progress(struct health *health, const struct observatio
 
 static int64_t timeout_in_force(const struct health *health, const struct overview *all) {
     const struct health_policy *policy = &health->policy;
+    if (all->stateless && !policy->explicit && !all->any_waits)
+        return NEVER;
     if (policy->explicit || policy->timeout_ns == NEVER ||
         (all->training > 0 && all->steps_here > 0))
         return policy->timeout_ns;

@@ -11,6 +11,7 @@ enum presence { RANK_UNLINKED, RANK_LINKED, RANK_GONE };
 struct sample {
     enum presence presence;
     enum stage stage;
+    enum service service;
     enum phase phase;
     bool in_long_work;
     bool stopped;

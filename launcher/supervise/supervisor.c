@@ -339,6 +339,10 @@ static void on_worker_event(struct supervisor *s, struct event event, int64_t no
         set_link(s, event.rank, LINKED);
         s->restarts.uses_runtime = true;
         break;
+    case EVENT_STATELESS:
+        set_link(s, event.rank, NEVER_LINKED);
+        s->restarts.uses_runtime = false;
+        break;
     case EVENT_LEFT:
         on_left(s, event, now);
         break;

@@ -40,6 +40,7 @@ enum event_kind {
     EVENT_RESIZE,         /* code: the next attempt's workers */
     EVENT_TIMER,
     EVENT_LOOP_ENDED, /* and so its last save is on disk */
+    EVENT_STATELESS,  /* rank: its runtime keeps no state, so it counts as never linked */
 };
 
 struct event {

@@ -21,6 +21,10 @@ enum phase {
 
 enum stage { STAGE_OPENED, STAGE_TRAINING, STAGE_ENDED };
 
+/* What the runtime does for the program. Only the full service keeps the program's state, and so can
+ * save, rescue and resume it. The others are for managed Python scripts. */
+enum service { SERVICE_FULL, SERVICE_SUMS, SERVICE_WATCH };
+
 struct status_page {
     _Alignas(128) _Atomic uint64_t step; /* the last one finished */
     _Atomic uint64_t steps_here;         /* how many this process has finished */
@@ -33,6 +37,7 @@ struct status_page {
     _Atomic int64_t phase_ns[PHASE_COUNT]; /* time spent, not counting the current stretch */
     _Atomic int64_t caused_ns;             /* the mean worker's time in waiting for this one */
     _Atomic uint32_t has_own_state;        /* so the worker count cannot change */
+    _Atomic uint32_t service;
     /* For the user, as of the last finished step: */
     _Atomic uint64_t total_steps, samples_here;
     _Atomic double loss, learning_rate;

@@ -40,6 +40,7 @@ enum link_kind {
     LINK_FAILED,    /* code: accel_result; text. Hardware aside, another attempt would fail too */
     LINK_OFFER,     /* code: whether it can write step `number`; text: why not */
     LINK_RESCUED,   /* code: whether it did; text: why not */
+    LINK_STATELESS, /* its status page names a service that keeps no state */
 };
 
 struct link_header {

@@ -139,6 +139,8 @@ static int cross_boundary(accel_run *run) {
     int recorded = after_step ? record_step(run) : 0;
     if (recorded < 0 || met < 0)
         return recorded < 0 ? recorded : met;
+    if (run_service(run) != SERVICE_FULL)
+        return 0;
     int prepared = run->saver.prepared_for == run->registry.count
                        ? 0
                        : saver_prepare(&run->saver, &run->fault);

@@ -8,7 +8,7 @@ static bool is_kept(enum setting_id id) {
            (setting_table[id].on_resume == RESUME_ANNOUNCED && id != SCHEDULER_TOTAL);
 }
 
-static bool is_users(const struct settings *settings, enum setting_id id) {
+bool choices_include(const struct settings *settings, enum setting_id id) {
     enum layer layer = settings->of[id].layer;
     return settings_has(settings, id) && layer > LAYER_PROGRAM && layer < LAYER_PINNED;
 }
@@ -20,7 +20,7 @@ static bool is_decided(const struct settings *settings, enum setting_id id) {
 json_t *choices_record(const struct settings *settings) {
     json_t *chosen = json_object();
     for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++)
-        if (is_kept(id) && is_users(settings, id))
+        if (is_kept(id) && choices_include(settings, id))
             json_object_set_new(chosen, setting_table[id].name,
                                 json_string(settings_text(settings, id)));
     return chosen;

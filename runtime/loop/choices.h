@@ -6,6 +6,9 @@
 
 #include "config/settings.h"
 
+/* Whether the user has set it, rather than the program or a default. */
+bool choices_include(const struct settings *settings, enum setting_id id);
+
 /* For the manifest; NULL if memory runs out. */
 json_t *choices_record(const struct settings *settings);
 /* Sets those that the user has not set again, and appends their names and values to `kept`. */

@@ -30,7 +30,7 @@ static int resolve_order(struct order *order, const struct settings *settings,
     order->micro_batch = settings_count(settings, TRAINING_MICRO_BATCH);
     if (order->micro_batch == 0)
         return refuse(fault, "training.micro_batch has no value; set it, or give the program a "
-                             "default with accel_default");
+                             "default in accel_default");
     uint64_t accumulated =
         settings_count(settings, TRAINING_ACCUMULATION_STEPS) * reference_workers;
     order->global_batch = max_u64(settings_count(settings, TRAINING_GLOBAL_BATCH),

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "runtime/loop/run.h"
+#include "runtime/loop/wording.h"
 
 void run_mark_state(accel_run *run) {
     for (size_t i = 0; i < run->registry.count; i++)
@@ -32,6 +33,8 @@ bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct faul
 
 static bool can_rescue(const accel_run *run, struct fault *why_not) {
     why_not->text[0] = '\0';
+    if (run_service(run) != SERVICE_FULL)
+        return false;
     bool has_news =
         run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
     if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
@@ -82,6 +85,9 @@ void run_take_part_in_rescue(accel_run *run) {
     journal_stop(&run->journal);
     struct fault fault;
     bool able = can_rescue(run, &fault);
+    reword(&fault);
+    if (run_service(run) != SERVICE_FULL)
+        return;
     if (run->link.fd < 0) {
         rescue_without_launcher(run, able, &fault);
         return;

@@ -8,7 +8,9 @@
 #include <sysexits.h>
 
 #include "runtime/checkpoint/reader.h"
+#include "runtime/loop/managed.h"
 #include "runtime/loop/signals.h"
+#include "runtime/loop/wording.h"
 
 static _Thread_local struct fault last_error;
 
@@ -45,6 +47,12 @@ int read_sized(void *out, size_t size, const void *in, const char *type, struct 
     return 0;
 }
 
+enum service run_service(const accel_run *run) {
+    if (run->options.flags & ACCEL_WATCH_ONLY)
+        return SERVICE_WATCH;
+    return run->options.flags & ACCEL_SUMS_ONLY ? SERVICE_SUMS : SERVICE_FULL;
+}
+
 void run_note_error(const accel_run *run) {
     last_error = run->fault;
 }
@@ -52,6 +60,7 @@ void run_note_error(const accel_run *run) {
 int run_settle(accel_run *run, int result) {
     if (result >= 0)
         return result;
+    reword(&run->fault);
     last_error = run->fault;
     run->result = result;
     if (result != ACCEL_ERROR_PEER || !run->link.page)
@@ -105,7 +114,7 @@ static int read_options(accel_run *run, const accel_options *options) {
         return fail_as(ACCEL_ERROR_USAGE, fault,
                        "`samples` is %" PRIu64 ", but must be from 1 to 2^62, or ACCEL_STREAM",
                        samples);
-    if (run->options.flags & ~ACCEL_OVERWRITES_GRADIENTS)
+    if (run->options.flags & ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
         return fail_as(ACCEL_ERROR_USAGE, fault, "accel_options has flags that this runtime lacks");
     return 0;
 }
@@ -122,20 +131,31 @@ static int default_to_own_schedule(accel_run *run) {
     return 0;
 }
 
+static void declare_service(accel_run *run) {
+    page_set(run->link.page->service, run_service(run));
+    if (run_service(run) != SERVICE_FULL)
+        link_report(&run->link, LINK_STATELESS, 0, 0, NULL);
+}
+
 static int join_job(accel_run *run) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     accel_run *none = NULL;
     if (!atomic_compare_exchange_strong(&open_run, &none, run))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault, "this process already has an open run");
     pthread_once(&once, watch_forks);
-    signals_catch_save(SIGUSR1);
+    bool keeps_state = run_service(run) == SERVICE_FULL;
+    if (keeps_state)
+        signals_catch_save(SIGUSR1);
     signals_set_agreed(0);
     if (settings_init(&run->settings, &run->fault) < 0 || default_to_own_schedule(run) < 0)
         return ACCEL_ERROR_MEMORY;
     int result = link_open(&run->link, &run->settings, &run->fault);
     if (result < 0)
         return result;
-    if (run->link.warning_signal)
+    declare_service(run);
+    if (run_service(run) == SERVICE_WATCH)
+        return 0;
+    if (run->link.warning_signal && keeps_state)
         signals_catch_save(run->link.warning_signal);
     machine_init(&run->machine, &run->link);
     result = spans_machines(run) ? mpi_transport_open(&run->link, &run->transport, &run->fault)
@@ -163,7 +183,12 @@ accel_result accel_reopen(accel_run *run, const accel_options *options) {
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)
         return result;
+    enum service before = run_service(run);
     result = read_options(run, options);
+    if (result == 0 && before != SERVICE_FULL && run_service(run) < before)
+        return run_refuse(run, "this process has begun a run that keeps no state, and a launch has only one");
+    if (result == 0 && run_service(run) != before)
+        declare_service(run);
     if (result == 0 && settings_forget(&run->settings, LAYER_PROGRAM, &run->fault) < 0)
         result = ACCEL_ERROR_MEMORY;
     return run_settle(run, result < 0 ? result : default_to_own_schedule(run));
@@ -178,6 +203,7 @@ static bool meet_to_close(accel_run *run) {
 }
 
 static void free_run(accel_run *run, bool together) {
+    run_forget_start(run);
     saver_stop(&run->saver);
     journal_free(&run->journal);
     logbook_free(&run->logbook);
@@ -212,7 +238,9 @@ static void free_run(accel_run *run, bool together) {
 accel_result accel_close(accel_run *run) {
     if (!run)
         return ACCEL_ERROR_USAGE;
-    if (run->result >= 0 && run->state == RUN_BETWEEN_STEPS) { /* it has only looked at the run */
+    /* It has only looked at the run, or it has no state that could be lost. */
+    if (run->result >= 0 && (run->state == RUN_BETWEEN_STEPS ||
+                             (run->state != RUN_OPENED && run_service(run) == SERVICE_SUMS))) {
         run->state = RUN_ENDED;
         page_set(run->link.page->stage, STAGE_ENDED);
     }
@@ -224,6 +252,7 @@ accel_result accel_close(accel_run *run) {
                               expected_call(run));
     bool together = meet_to_close(run);
     int result = run->result;
+    reword(&run->fault);
     if (result < 0)
         last_error = run->fault;
     accel_run *expected = run;

@@ -65,6 +65,7 @@ struct accel_run {
     struct transport *gpu_transport; /* NULL unless the gradients do */
     struct meeting meeting;
     struct accumulator accumulator;
+    struct start *start; /* from accel_recall until accel_start */
     struct saver saver;
     struct journal journal;
     struct logbook logbook;
@@ -95,6 +96,9 @@ struct accel_run {
     bool warned_of_schedule_end;
     unsigned skips_told;
 };
+
+enum service run_service(const accel_run *run);
+void run_forget_start(accel_run *run);
 
 /* 0 if the run is sound and in one of `states`; otherwise the error, which has been recorded. */
 int run_expect(accel_run *run, unsigned states, const char *call);

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/loop/choices.h"
+#include "runtime/loop/managed.h"
 #include "runtime/loop/run.h"
 
 static int find_runtime_setting(accel_run *run, const char *name, const char *call) {
@@ -60,6 +62,11 @@ const char *accel_setting(accel_run *run, const char *name) {
     if (resolved)
         return json_string_value(resolved);
     return settings_has(&run->settings, id) ? settings_text(&run->settings, id) : NULL;
+}
+
+bool accel_is_chosen(accel_run *run, const char *name) {
+    int found = run_expect(run, RUN_ANY, __func__) < 0 ? -1 : find_runtime_setting(run, name, __func__);
+    return found >= 0 && choices_include(&run->settings, (enum setting_id)found);
 }
 
 uint64_t accel_seed(const accel_run *run) {

@@ -13,6 +13,7 @@
 #include "runtime/checkpoint/restore.h"
 #include "runtime/checkpoint/store.h"
 #include "runtime/loop/choices.h"
+#include "runtime/loop/managed.h"
 #include "runtime/loop/run.h"
 #include "runtime/loop/signals.h"
 
@@ -21,6 +22,7 @@ struct start {
     struct manifest manifest;     /* everyone's copy */
     const struct manifest *saved; /* that copy, or NULL for a fresh start */
     struct buffer changes, kept;
+    bool has_looked; /* for a checkpoint */
 };
 
 static int agree(accel_run *run, int result) {
@@ -28,6 +30,9 @@ static int agree(accel_run *run, int result) {
 }
 
 static int find_checkpoint(accel_run *run, struct start *start) {
+    if (start->has_looked || run_service(run) != SERVICE_FULL)
+        return 0;
+    start->has_looked = true;
     struct buffer text = {0};
     int result = 0;
     if (run->link.rank == 0) {
@@ -35,9 +40,6 @@ static int find_checkpoint(accel_run *run, struct start *start) {
         aside_adopt(&run->link);
         result = choice_make(&start->choice, &run->link, &run->settings, &run->fault);
     }
-    if (result == 0 && start->choice.found)
-        result =
-            restore_ignore_in_names(&start->choice.checkpoint, run->ignored_parts, &run->fault);
     if (result == 0 && start->choice.found &&
         manifest_encode(&start->choice.checkpoint.manifest, &text, &run->fault) < 0)
         result = ACCEL_ERROR_MEMORY;
@@ -51,6 +53,12 @@ static int find_checkpoint(accel_run *run, struct start *start) {
     }
     buffer_free(&text);
     return result;
+}
+
+static int read_saved_names(accel_run *run, struct start *start) {
+    return agree(run, start->choice.found ? restore_ignore_in_names(&start->choice.checkpoint,
+                                                                    run->ignored_parts, &run->fault)
+                                          : 0);
 }
 
 static int adopt_saved_state(accel_run *run, struct start *start) {
@@ -135,8 +143,9 @@ static int allocate(accel_run *run, struct start *start) {
                              .transport = on_gpu ? run->gpu_transport : run->transport,
                              .exact = run->recipe.exact,
                              .overwrites = run->options.flags & ACCEL_OVERWRITES_GRADIENTS};
+    run->accumulator.any_window = run_service(run) == SERVICE_SUMS;
     result = agree(run, accumulator_start(&run->accumulator, order, &run->fault));
-    if (result < 0)
+    if (result < 0 || run_service(run) != SERVICE_FULL)
         return result;
     run->saver.machine = &run->machine;
     run->saver.meeting = &run->meeting;
@@ -199,7 +208,10 @@ static void announce_recipe(const accel_run *run) {
     const struct link *link = &run->link;
     const struct order *order = &run->recipe.order;
     static const char *const sections[] = {"training", "scheduler"};
-    for (size_t i = 0; i < COUNT_OF(sections); i++) {
+    /* A program with a scheduler of its own pins the runtime's to one that does nothing. */
+    bool has_schedule = run->settings.of[SCHEDULER_KIND].layer != LAYER_PINNED ||
+                        run->recipe.schedule.kind != SCHEDULE_CONSTANT;
+    for (size_t i = 0; i < COUNT_OF(sections) - !has_schedule; i++) {
         struct buffer line = {0};
         recipe_describe(&run->recipe, sections[i], &line);
         link_say(link, "[%s]%s", sections[i], buffer_text(&line));
@@ -246,7 +258,7 @@ static void announce_resume(const accel_run *run, const struct start *start) {
 static int take_over_folder(accel_run *run, struct start *start) {
     int result = 0;
     if (run->link.rank == 0) {
-        if (run->link.attempt == 0)
+        if (run->link.attempt == 0 && run_service(run) == SERVICE_FULL)
             announce_recipe(run);
         result = choice_apply(&start->choice, &run->link, &run->fault);
         if (result == 0)
@@ -259,27 +271,64 @@ static int take_over_folder(accel_run *run, struct start *start) {
             link_report(&run->link, LINK_STARTED, start->saved != NULL, run->cursor.step, NULL);
     }
     /* Before the last meeting, so that no rank trains while another can still die of a stop. */
-    signals_catch_stop(run->link.fd < 0);
+    if (run_service(run) == SERVICE_FULL)
+        signals_catch_stop(run->link.fd < 0);
     return agree(run, result);
+}
+
+static int open_start(accel_run *run) {
+    run->start = run->start ? run->start : calloc(1, sizeof *run->start);
+    return agree(run, run->start ? 0 : fail_memory(&run->fault));
+}
+
+void run_forget_start(accel_run *run) {
+    struct start *start = run->start;
+    if (!start)
+        return;
+    choice_free(&start->choice);
+    manifest_free(&start->manifest);
+    buffer_free(&start->changes);
+    buffer_free(&start->kept);
+    free(start);
+    run->start = NULL;
+}
+
+static int take_on_settings(accel_run *run, struct start *start) {
+    struct settings *settings = &run->settings;
+    enum setting_id id = TRAINING_REFERENCE_WORKERS;
+    const char *workers =
+        json_string_value(json_object_get(start->saved->settings, setting_table[id].name));
+    if (choices_restore(settings, start->saved->chosen, &start->kept, &run->fault) < 0 ||
+        (workers && !settings_has_number(settings, id) &&
+         settings_set(settings, id, workers, LAYER_PINNED, "an earlier start", &run->fault) < 0))
+        return ACCEL_ERROR_SETTINGS;
+    return 0;
+}
+
+bool accel_recall(accel_run *run) {
+    if (run_expect(run, RUN_OPENED, __func__) < 0)
+        return false;
+    int result = open_start(run);
+    if (result == 0)
+        result = find_checkpoint(run, run->start);
+    if (result == 0 && run->start->saved)
+        result = take_on_settings(run, run->start);
+    return run_settle(run, result) == 0 && run->start->saved;
 }
 
 accel_result accel_start(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
-        find_checkpoint, adopt_saved_state, check_ranks_agree, resolve_recipe,
+        find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree, resolve_recipe,
         allocate,        compare_machines,  load_state,        take_over_folder};
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)
         return result;
-    struct start start = {0};
-    result = agree(run, 0);
+    result = open_start(run);
     for (size_t i = 0; result == 0 && i < COUNT_OF(stages); i++)
-        result = stages[i](run, &start);
+        result = stages[i](run, run->start);
     /* A rescue does not put the next regular save off, or frequent crashes would leave none. */
-    uint64_t seconds_unsaved = min_u64(start.manifest.seconds_unsaved, INT32_MAX);
-    choice_free(&start.choice);
-    manifest_free(&start.manifest);
-    buffer_free(&start.changes);
-    buffer_free(&start.kept);
+    uint64_t seconds_unsaved = result < 0 ? 0 : min_u64(run->start->manifest.seconds_unsaved, INT32_MAX);
+    run_forget_start(run);
     if (result < 0)
         return run_settle(run, result);
 

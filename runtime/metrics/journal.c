@@ -204,7 +204,9 @@ static int rewind_file(struct journal *journal, const char *path, const struct m
         link_say(link, "%s lacks lines that the checkpoint expects, so it begins anew", path);
         length = 0;
     }
-    if (status.st_size > 0 && (lost || (!resumed && link->attempt == 0))) {
+    /* A script that resumes by itself does not repeat the steps of its earlier attempts. */
+    bool repeats_steps = link->attempt > 0 && page_get(link->page->service) == SERVICE_FULL;
+    if (status.st_size > 0 && (lost || (!resumed && !repeats_steps))) {
         struct path moved;
         close_fd(&journal->fd);
         if (move_aside(path, "old", &moved) < 0)

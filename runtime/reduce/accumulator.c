@@ -8,8 +8,16 @@
 #include "config/base/number.h"
 #include "runtime/result.h"
 
-static uint64_t micro_batches_in(const struct order *order, bool last_window) {
-    bool is_short = last_window && !order->drop_last && order->samples != ACCEL_STREAM &&
+static uint64_t count_window_sizes(const struct accumulator *accumulator, const struct order *order) {
+    return accumulator->any_window ? divide_up(order->global_batch, order->micro_batch) : 2;
+}
+
+/* The sizes are numbered from 0: every one up to a whole window's, or else that and the last's. */
+static uint64_t micro_batches_in(const struct accumulator *accumulator, const struct order *order,
+                                 uint64_t size) {
+    if (accumulator->any_window)
+        return size + 1;
+    bool is_short = size == 1 && !order->drop_last && order->samples != ACCEL_STREAM &&
                     order->samples % order->global_batch > 0;
     return divide_up(is_short ? order->samples % order->global_batch
                               : min_u64(order->global_batch, order->samples),
@@ -19,9 +27,9 @@ static uint64_t micro_batches_in(const struct order *order, bool last_window) {
 static unsigned slots_for(const struct accumulator *accumulator, const struct order *order,
                           int rank) {
     uint64_t most = 1; /* even a worker with no micro-batches receives the mean */
-    for (int last = 0; last <= 1; last++) {
+    for (uint64_t size = 0; size < count_window_sizes(accumulator, order); size++) {
         struct range share =
-            share_of(micro_batches_in(order, last), rank, accumulator->transport->link->workers);
+            share_of(micro_batches_in(accumulator, order, size), rank, accumulator->transport->link->workers);
         if (accumulator->exact)
             most = max_u64(most, tree_peak_depth(share));
         else if (accumulator->overwrites && share.end - share.first > 1)
@@ -45,9 +53,9 @@ static int allocate_slots(struct accumulator *accumulator, const struct order *o
     struct slots *slots = &accumulator->slots;
     slots->floats = accumulator->registry->gradient_floats;
     slots->own = slots_for(accumulator, order, link->rank);
-    if (accumulator->exact)
-        slots->foreign_terms = max_u64(foreign_terms(link, micro_batches_in(order, false)),
-                                       foreign_terms(link, micro_batches_in(order, true)));
+    for (uint64_t size = 0; accumulator->exact && size < count_window_sizes(accumulator, order); size++)
+        slots->foreign_terms = max_u64(slots->foreign_terms,
+                                       foreign_terms(link, micro_batches_in(accumulator, order, size)));
     uint64_t count = 0, bytes = 0;
     for (int rank = link->first_local; rank < link->first_local + link->local_workers; rank++) {
         unsigned needed = slots_for(accumulator, order, rank);

@@ -13,6 +13,7 @@ struct accumulator {
     const struct kernels *kernels;
     bool exact;
     bool overwrites;
+    bool any_window; /* any step may be cut short, to any number of micro-batches */
     struct slots slots;
     struct tree_stack stack;
     uint64_t added; /* micro-batches in this step */

@@ -47,6 +47,7 @@ for name in accel-stack accel-self-test hwloc.so mpi.so pmix.so; do
         put 755 "libexec/accel/$name" cat "$build/libexec/accel/$name"
     fi
 done
+put 644 libexec/accel/python/sitecustomize.py cat launcher/python/sitecustomize.py
 put 644 lib/libaccel.so.0 cat "$build/lib/libaccel.so.0"
 put 644 include/accel.h cat runtime/include/accel.h
 put 644 lib/pkgconfig/accel.pc pkg_config_file
@@ -65,6 +66,7 @@ done
 
 if [ "$verb" = uninstall ]; then
     rm -f "$root/lib/libaccel.so"
+    rm -rf "$root/libexec/accel/python" # with what Python has compiled there
     rmdir "$root/libexec/accel" "$root/lib/cmake/accel" "$root/share/doc/accel" 2>/dev/null || true
     exit
 fi

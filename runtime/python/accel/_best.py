@@ -2,7 +2,6 @@
 
 import json
 import math
-import pickle
 from pathlib import Path
 
 import safetensors
@@ -48,9 +47,7 @@ class BestScores:
             and sign * _score_on_disk(checkpoints, name) < sign * score
         )
         try:
-            first, *others = map(
-                pickle.loads, session.gather(pickle.dumps((repr(score), overtaken)))
-            )
+            first, *others = session.gather_objects((repr(score), overtaken))
         except Error as error:
             if "same collective calls" not in str(error):
                 raise

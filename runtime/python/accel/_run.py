@@ -193,7 +193,7 @@ class Run:
             session.close()
             raise
         self.rank: int = session.rank
-        self.workers: int = session.lib.accel_workers(session.handle)
+        self.workers: int = session.workers
         self.seed: int = self._engine.seed
         self.folder = Path(os.fsdecode(session.lib.accel_run_dir(session.handle)))
 

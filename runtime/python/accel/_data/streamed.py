@@ -1,6 +1,5 @@
 """Micro-batches from a stream: an iterable data set, or a sampler that has no length."""
 
-import pickle
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -127,7 +126,7 @@ class Streamed(Source):
         return MicroBatch(moved(found.data, self._device), found.items, found.samples)
 
     def end_step(self, step: raw.StepFacts) -> None:
-        parts = [pickle.loads(part) for part in self._session.gather(pickle.dumps(self._found))]
+        parts = self._session.gather_objects(self._found)
         found = {number: each for part in parts for number, each in part.items()}
         first = found[0]
         for rank, part in enumerate(parts):

@@ -1,20 +1,31 @@
 """libaccel through ctypes: accel.h, as far as this package uses it."""
 
 import ctypes as c
+import enum
 import functools
 import os
 import shutil
 from pathlib import Path
 
 from accel._errors import Error, PeerFailed, SettingsError, UsageError
+from accel._native.wording import WORDS
 
 STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_CHECKPOINT, ERROR_PEER = 1, -1, -2, -5, -8
 OVERWRITES_GRADIENTS, FROZEN, SCALAR, OPTIONAL = 1, 2, 8, 16
+SUMS_ONLY, WATCH_ONLY = 1 << 32, 1 << 33
 STREAM = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
 
 u64, pointer = c.c_uint64, c.c_void_p
+
+
+class Phase(enum.IntEnum):
+    DATA = 1
+    COMPUTE = 2
+    UPDATE = 5
+    CHECKPOINT = 6
+    EVALUATION = 7
 
 
 class TensorSpec(c.Structure):
@@ -61,6 +72,14 @@ class BatchFacts(c.Structure):
     _fields_ = (
         ("size", c.c_size_t), ("indices", c.POINTER(u64)), ("count", u64), ("seed", u64),
         ("step", u64), ("epoch", u64), ("number", u64),
+    )  # fmt: skip
+
+
+class Cursor(c.Structure):
+    _fields_ = (
+        ("step", u64), ("epoch", u64), ("position", u64), ("updates", u64),
+        ("samples_applied", u64), ("loss_scale", c.c_double), ("steady_updates", u64),
+        ("overflows", u64),
     )  # fmt: skip
 
 
@@ -119,6 +138,17 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "eval_end": (c.c_int, pointer, pointer),
     "broadcast": (c.c_int, pointer, pointer, u64, c.c_int),
     "gather": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
+    # These are from runtime/loop/managed.h.
+    "reword": (None, c.c_char_p, c.c_char_p),
+    "say": (None, pointer, c.c_char_p),
+    "is_chosen": (c.c_bool, pointer, c.c_char_p),
+    "recall": (c.c_bool, pointer),
+    "tell": (c.c_int, pointer, pointer),
+    "seek": (c.c_int, pointer, pointer),
+    "shorten_step": (c.c_int, pointer, u64),
+    "enter": (c.c_int, pointer, c.c_int),
+    "watch_step": (None, pointer, c.c_double),
+    "watch_collectives": (None, pointer, u64),
 }
 
 
@@ -150,6 +180,8 @@ def library() -> c.CDLL:
         if function is None:
             raise Error(f"the libaccel that was found has no accel_{name}; install a newer accel")
         function.restype, function.argtypes = result, arguments
+    for call, words in WORDS.items():
+        found.accel_reword(call, words)
     return found
 
 

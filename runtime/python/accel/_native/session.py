@@ -1,14 +1,17 @@
 """The open run, as the package's parts share it."""
 
+import contextlib
 import ctypes as c
 import functools
 import os
+import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from accel._errors import UsageError
 from accel._native import library as raw
+from accel._native.frames import offer_frames
 
 
 def say(text: str) -> None:
@@ -18,6 +21,7 @@ def say(text: str) -> None:
 class Session:
     # A process has one open run. One that has not started gives way to the next.
     _unstarted: ClassVar["Session | None"] = None
+    any_has_opened: ClassVar[bool] = False
 
     def __init__(self) -> None:
         self.lib = raw.library()
@@ -41,9 +45,17 @@ class Session:
     def rank(self) -> int:
         return int(self.lib.accel_rank(self.handle))
 
+    @property
+    def workers(self) -> int:
+        return int(self.lib.accel_workers(self.handle))
+
     def open(self, options: raw.Options) -> None:
-        earlier = Session._unstarted
-        if earlier and os.environ.get("ACCEL_LINK"):  # the launcher lets a worker join only once
+        """Before the start it may be called again, with other options."""
+        earlier, Session.any_has_opened = Session._unstarted, True
+        offer_frames()
+        if self.is_open:
+            self.call("reopen", c.byref(options))
+        elif earlier and os.environ.get("ACCEL_LINK"):  # the launcher lets a worker join only once
             self._handle, earlier._handle = earlier._handle, c.c_void_p()
             self.call("reopen", c.byref(options))
         else:
@@ -70,6 +82,27 @@ class Session:
     def setting(self, name: str) -> str:
         """Empty if it has no value."""
         return str((self.lib.accel_setting(self.handle, name.encode()) or b"").decode())
+
+    def is_chosen(self, name: str) -> bool:
+        """Whether the setting is the user's, rather than a default."""
+        return bool(self.lib.accel_is_chosen(self.handle, name.encode()))
+
+    def enter(self, phase: int) -> int:
+        """Counts the time from now on towards a phase, and returns the one that it leaves."""
+        return self.check(self.lib.accel_enter(self.handle, phase))
+
+    @contextlib.contextmanager
+    def timing(self, phase: raw.Phase) -> Iterator[None]:
+        interrupted = self.enter(phase)
+        try:
+            yield
+        finally:
+            self.lib.accel_enter(self._handle, interrupted)
+
+    def tell(self) -> raw.Cursor:
+        cursor = raw.Cursor()
+        self.call("tell", c.byref(cursor))
+        return cursor
 
     def check(self, result: int | None = None) -> int:
         """Raises the run's error, or the exception in a callback that led to it."""
@@ -108,7 +141,10 @@ class Session:
         start, sizes = c.c_void_p(), c.POINTER(c.c_uint64)()
         self.call("gather", data, len(data), c.byref(start), c.byref(sizes))
         parts, address = [], start.value or 0
-        for size in sizes[: self.lib.accel_workers(self.handle)]:
+        for size in sizes[: self.workers]:
             parts.append(bytes((c.c_char * size).from_address(address)))
             address += size
         return parts
+
+    def gather_objects(self, value: Any) -> list[Any]:
+        return [pickle.loads(part) for part in self.gather(pickle.dumps(value))]

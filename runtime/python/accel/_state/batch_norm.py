@@ -4,7 +4,6 @@ Every micro-batch starts from the step's statistics, so that it can run anywhere
 is linear, so the shifts that the micro-batches made can be chained afterwards, in their order.
 """
 
-import pickle
 from typing import Any
 
 import numpy
@@ -66,8 +65,8 @@ class RunningStatistics:
             for number, (values, counts) in self._own.items()
         }
         readings = {}
-        for part in self._session.gather(pickle.dumps(own)):
-            readings.update(pickle.loads(part))
+        for part in self._session.gather_objects(own):
+            readings.update(part)
         self._all = [readings[number] for number in sorted(readings)]
 
     def apply(self) -> None:
