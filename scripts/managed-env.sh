@@ -10,4 +10,4 @@ rm -rf "$folder"
 "$base/bin/python" -m venv --without-pip "$folder"
 packages='import sysconfig; print(sysconfig.get_path("purelib"))'
 "$base/bin/python" -c "$packages" >"$("$folder/bin/python" -c "$packages")/base.pth"
-"$folder/bin/python" -m pip install -q -r "$(dirname "$0")/../tests/managed/$end.txt"
+"$folder/bin/python" -m pip install -q -r "$(dirname "$0")/../tests/torch/managed/$end.txt"

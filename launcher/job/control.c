@@ -198,7 +198,8 @@ static int obey(struct job *job, const char *request, struct fault *fault) {
     if (!is_training(job))
         return fail(fault, "the program is not in the runtime's training loop");
     if (page_get(attempt_page(&job->attempt, 0)->service) != SERVICE_FULL)
-        return fail(fault, "the script keeps its own state, so accel can neither save nor resize it");
+        return fail(fault,
+                    "the script keeps its own state, so accel can neither save nor resize it");
     if (starts_with(request, "resize "))
         return resize(job, request + strlen("resize "), fault);
     if (strcmp(request, "save") != 0)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import time
 
 
 def _manage() -> None:
@@ -23,13 +24,13 @@ def _manage() -> None:
         )
         os._exit(2)
     # The first rank's exit ends the job, and this one must not end it before that line is out.
-    importlib.import_module("time").sleep(10)
+    time.sleep(10)
     os._exit(2)
 
 
 def _run_the_hidden_one() -> None:
     """The environment may have a sitecustomize of its own, which this one stands in front of."""
-    here = os.path.dirname(os.path.abspath(__file__))  # noqa: PTH100, PTH120
+    here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [each for each in sys.path if each != here]
     this = sys.modules.pop(__name__)
     try:
@@ -39,6 +40,12 @@ def _run_the_hidden_one() -> None:
         sys.modules.setdefault(__name__, this)
 
 
-_run_the_hidden_one()
-if os.environ.get("ACCEL_PYTHON_HOOK"):
-    _manage()
+try:
+    _run_the_hidden_one()
+finally:
+    try:
+        if os.environ.get("ACCEL_PYTHON_HOOK"):
+            _manage()
+    except Exception:  # Python would mention it, and run the script unmanaged
+        sys.excepthook(*sys.exc_info())
+        os._exit(2)

@@ -43,7 +43,8 @@ static void describe_stall(const struct job *job, const struct finding *finding,
     if (sample->presence == RANK_LINKED)
         buffer_printf(out, "in \"%s\" ", phase_name(sample->phase));
     else if (!sample->stopped)
-        buffer_puts(out, job->supervisor.linked > 0 ? "starting, and has not joined the run, " : "silent ");
+        buffer_puts(out, job->supervisor.linked > 0 ? "starting, and has not joined the run, "
+                                                    : "silent ");
     buffer_printf(out, "for %s", duration_text(finding->stalled_ns).text);
     if (sample->presence == RANK_LINKED && sample->stage == STAGE_TRAINING)
         buffer_printf(out, " at step %" PRIu64, sample->step + 1);

@@ -90,7 +90,8 @@ static void blame_the_awaited(struct health *health, const struct sample *sample
         for (int rank = 0; rank < health->policy.workers; rank++) {
             const struct sample *sample = &samples[rank];
             bool waits = sample->presence == RANK_LINKED &&
-                         (sample->service == SERVICE_WATCH ? all->any_behind : sample->phase == PHASE_WAITING);
+                         (sample->service == SERVICE_WATCH ? all->any_behind
+                                                           : sample->phase == PHASE_WAITING);
             const bool results[] = {sample->meetings < all->most_meetings, sample->stopped, !waits,
                                     true};
             health->blamed[rank] = sample->presence != RANK_GONE && results[test];

@@ -21,8 +21,8 @@ enum phase {
 
 enum stage { STAGE_OPENED, STAGE_TRAINING, STAGE_ENDED };
 
-/* What the runtime does for the program. Only the full service keeps the program's state, and so can
- * save, rescue and resume it. The others are for managed Python scripts. */
+/* What the runtime does for the program. Only the full service keeps the program's state, and so
+ * can save, rescue and resume it. The others are for managed Python scripts. */
 enum service { SERVICE_FULL, SERVICE_SUMS, SERVICE_WATCH };
 
 struct status_page {

@@ -8,8 +8,8 @@
 #include "runtime/link/board.h"
 #include "runtime/order/cursor.h"
 
-/* Flags for accel_options, with which the run keeps no state: it is never saved, rescued or resumed,
- * and it leaves signals to the program. accel_reopen may add one, but not take it away. */
+/* Flags for accel_options, with which the run keeps no state: it is never saved, rescued or
+ * resumed, and it leaves signals to the program. accel_reopen may add one, but not take it away. */
 #define ACCEL_SUMS_ONLY (UINT64_C(1) << 32)
 /* Such a run is never started either, and its ranks never wait for each other. */
 #define ACCEL_WATCH_ONLY (UINT64_C(1) << 33)
@@ -38,7 +38,8 @@ accel_result accel_seek(accel_run *run, const struct cursor *cursor);
 accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches);
 
 /* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
- * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks for that. */
+ * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks for that.
+ */
 int accel_enter(accel_run *run, enum phase phase);
 
 /* With ACCEL_WATCH_ONLY: the program has made an update. */

@@ -186,7 +186,8 @@ accel_result accel_reopen(accel_run *run, const accel_options *options) {
     enum service before = run_service(run);
     result = read_options(run, options);
     if (result == 0 && before != SERVICE_FULL && run_service(run) < before)
-        return run_refuse(run, "this process has begun a run that keeps no state, and a launch has only one");
+        return run_refuse(
+            run, "this process has begun a run that keeps no state, and a launch has only one");
     if (result == 0 && run_service(run) != before)
         declare_service(run);
     if (result == 0 && settings_forget(&run->settings, LAYER_PROGRAM, &run->fault) < 0)

@@ -65,7 +65,8 @@ const char *accel_setting(accel_run *run, const char *name) {
 }
 
 bool accel_is_chosen(accel_run *run, const char *name) {
-    int found = run_expect(run, RUN_ANY, __func__) < 0 ? -1 : find_runtime_setting(run, name, __func__);
+    int found =
+        run_expect(run, RUN_ANY, __func__) < 0 ? -1 : find_runtime_setting(run, name, __func__);
     return found >= 0 && choices_include(&run->settings, (enum setting_id)found);
 }
 

@@ -319,7 +319,7 @@ bool accel_recall(accel_run *run) {
 accel_result accel_start(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
         find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree, resolve_recipe,
-        allocate,        compare_machines,  load_state,        take_over_folder};
+        allocate,        compare_machines, load_state,        take_over_folder};
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)
         return result;
@@ -327,7 +327,8 @@ accel_result accel_start(accel_run *run) {
     for (size_t i = 0; result == 0 && i < COUNT_OF(stages); i++)
         result = stages[i](run, run->start);
     /* A rescue does not put the next regular save off, or frequent crashes would leave none. */
-    uint64_t seconds_unsaved = result < 0 ? 0 : min_u64(run->start->manifest.seconds_unsaved, INT32_MAX);
+    uint64_t seconds_unsaved =
+        result < 0 ? 0 : min_u64(run->start->manifest.seconds_unsaved, INT32_MAX);
     run_forget_start(run);
     if (result < 0)
         return run_settle(run, result);

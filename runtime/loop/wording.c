@@ -7,9 +7,7 @@
 
 #define PREFIX "accel_"
 
-static struct {
-    const char *call, *words;
-} table[96];
+static struct { const char *call, *words; } table[96];
 static size_t count;
 
 void accel_reword(const char *call, const char *words) {

@@ -8,7 +8,8 @@
 #include "config/base/number.h"
 #include "runtime/result.h"
 
-static uint64_t count_window_sizes(const struct accumulator *accumulator, const struct order *order) {
+static uint64_t count_window_sizes(const struct accumulator *accumulator,
+                                   const struct order *order) {
     return accumulator->any_window ? divide_up(order->global_batch, order->micro_batch) : 2;
 }
 
@@ -28,8 +29,8 @@ static unsigned slots_for(const struct accumulator *accumulator, const struct or
                           int rank) {
     uint64_t most = 1; /* even a worker with no micro-batches receives the mean */
     for (uint64_t size = 0; size < count_window_sizes(accumulator, order); size++) {
-        struct range share =
-            share_of(micro_batches_in(accumulator, order, size), rank, accumulator->transport->link->workers);
+        struct range share = share_of(micro_batches_in(accumulator, order, size), rank,
+                                      accumulator->transport->link->workers);
         if (accumulator->exact)
             most = max_u64(most, tree_peak_depth(share));
         else if (accumulator->overwrites && share.end - share.first > 1)
@@ -53,9 +54,10 @@ static int allocate_slots(struct accumulator *accumulator, const struct order *o
     struct slots *slots = &accumulator->slots;
     slots->floats = accumulator->registry->gradient_floats;
     slots->own = slots_for(accumulator, order, link->rank);
-    for (uint64_t size = 0; accumulator->exact && size < count_window_sizes(accumulator, order); size++)
-        slots->foreign_terms = max_u64(slots->foreign_terms,
-                                       foreign_terms(link, micro_batches_in(accumulator, order, size)));
+    for (uint64_t size = 0; accumulator->exact && size < count_window_sizes(accumulator, order);
+         size++)
+        slots->foreign_terms = max_u64(
+            slots->foreign_terms, foreign_terms(link, micro_batches_in(accumulator, order, size)));
     uint64_t count = 0, bytes = 0;
     for (int rank = link->first_local; rank < link->first_local + link->local_workers; rank++) {
         unsigned needed = slots_for(accumulator, order, rank);

@@ -3,10 +3,10 @@
 It does not load data, and does not decide when to evaluate, save or stop. A client does that, as
 `Run` does, and drives the engine in this order:
 
-    open, start
+    open, register, start
     while begin_step():
         while begin_micro_batch():
-            begin_forward, backward, end_micro_batch
+            begin_forward, backward or take_gradients, end_micro_batch
         if sync():
             apply
         run_hooks       (optional, and then also once before the first step)
@@ -88,8 +88,7 @@ class Engine:
                 stacklevel=4,
             )
 
-    def start(self) -> None:
-        """Resumes, or gives all ranks rank 0's state. Collective."""
+    def register(self) -> None:
         session, state = self.session, self.state
         self._declare_threads()
         if state.schedulers:
@@ -97,6 +96,10 @@ class Engine:
             for key, value in unused.items():
                 session.call("pin", f"scheduler.{key}", str(value), "its scheduler sets the rate")
         state.register()
+
+    def start(self) -> None:
+        """Resumes, or gives all ranks rank 0's state. Collective."""
+        session, state = self.session, self.state
         # The runtime takes only unhandled signals, and a KeyboardInterrupt would lose the step.
         if (
             threading.current_thread() is threading.main_thread()
@@ -115,15 +118,26 @@ class Engine:
             signal.signal(signal.SIGINT, signal.default_int_handler)
         self._lent_interrupt = False
 
-    def close(self) -> int:
+    def release(self) -> None:
+        """Gives the model and the optimizers back to the program."""
         if self.stage is not Stage.NOT_STARTED:
             self.state.model.drop_gradients()
             self._watch.close()
         self.stage, self.step = Stage.ENDED, raw.StepFacts()
+        self.state.release()
+
+    def close(self) -> int:
+        self.release()
         result = self.session.close()
         self._take_interrupt_back()
-        self.state.release()
         return result
+
+    def seek(self, cursor: raw.Cursor) -> None:
+        """Before the loop, or before a step's first micro-batch. All ranks move alike."""
+        self.session.call("seek", c.byref(cursor))
+        self.steps_done = cursor.step
+        if self.stage is Stage.STEP_BEGUN:
+            self._report_rates()
 
     def _seed(self, purpose: int, number: int) -> None:
         seed = randomness.seed_of_step(self.seed, number)
@@ -232,6 +246,13 @@ class Engine:
             model.hand_over_gradients(on_gradient)
             self._summed_loss = loss.item() * weight
         model.buffers.keep_outcome(self._number)
+
+    def take_gradients(self, summed_loss: float, weight: float) -> None:
+        """In place of `backward`, for a client that has run the passes itself. `.grad` then holds
+        the gradient of the summed loss, times the step's loss scale."""
+        self._summed_loss, self._weight = summed_loss, weight
+        self.state.model.hand_over_gradients(1)
+        self.state.model.buffers.keep_outcome(self._number)
 
     def end_micro_batch(self) -> None:
         """One without a backward pass has the weight 0."""

@@ -221,6 +221,7 @@ class Run:
             session.call("depends_on", f"Run's {option}", value)
         self._source.register(objects)
         self._best.register()
+        engine.register()
         engine.start()
         self._advice = Advice(session, engine.state.module, self._batch_norm, self._weighting)
         if self._source.length() != raw.STREAM:

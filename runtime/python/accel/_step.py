@@ -81,10 +81,7 @@ class Step:
             self._source.begin_step(engine.step)
         while facts := engine.begin_micro_batch():
             batch = self._source.take(facts)
-            if batch.items < facts.count:
-                engine.session.call("end_of_stream", batch.items)
-            if batch.samples != batch.items:
-                engine.session.call("count_samples", batch.samples)
+            batch.report(engine.session, facts)
             if batch.items > 0:
                 self._samples = batch.samples
                 engine.begin_forward(facts.seed)

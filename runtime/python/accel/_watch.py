@@ -3,29 +3,16 @@
 Most concern the micro-batches, of which each worker sees only some.
 """
 
-import contextlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import torch.distributed
 from torch import nn
 from torch.nn.utils import clip_grad
 
+from accel._collectives import collectives_so_far
 from accel._state.codec import Snapshot, version_of
 from accel._state.names import plainly
-
-
-def _collectives_so_far() -> int:
-    """Each process group numbers its collective calls, so nothing has to be intercepted."""
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        return 0
-    count = 0
-    groups: Any = torch.distributed.distributed_c10d._world.pg_map
-    for group in groups:
-        with contextlib.suppress(RuntimeError):  # from a backend that keeps no number
-            count += group._get_sequence_number_for_group()
-    return count
 
 
 class Watch:
@@ -60,7 +47,7 @@ class Watch:
 
     def begin(self) -> None:
         if self._collectives is not None:
-            self._collectives = _collectives_so_far()
+            self._collectives = collectives_so_far()
         self._versions = {name: version_of(each) for name, each in self._parameters.items()}
         self._prints = self._prints_now()
         for name, again in self._prints_now().items():
@@ -69,13 +56,13 @@ class Watch:
 
     def check_collectives(self) -> None:
         """After each micro-batch, since the next may wait for ever for a worker that has fewer."""
-        if self._collectives is not None and self._collectives != _collectives_so_far():
+        if self._collectives is not None and self._collectives != collectives_so_far():
             self._collectives = None
             warnings.warn(
                 "a torch.distributed collective (such as all_reduce, or SyncBatchNorm's) was "
                 "called among the micro-batches. The result will depend on the workers, and the "
                 "run will hang if they have unequal numbers of micro-batches. Call it outside "
-                "`for batch in step`; step.log_mean() averages a metric without one",
+                "`for batch in step`, or from a Trainer's callback; step.log_mean() averages a metric without one",
                 stacklevel=4,
             )
 

@@ -17,6 +17,13 @@ class MicroBatch(NamedTuple):
     items: int  # of the runtime's order; fewer than it asked for at the end of a stream
     samples: int  # the same, unless the items are a batch sampler's batches
 
+    def report(self, session: Session, facts: raw.BatchFacts) -> None:
+        """Tells the runtime where this differs from the open micro-batch as it was handed out."""
+        if self.items < facts.count:
+            session.call("end_of_stream", self.items)
+        if self.samples != self.items:
+            session.call("count_samples", self.samples)
+
 
 class Source:
     def __init__(
@@ -26,6 +33,7 @@ class Source:
         self._loaders, self._device = loaders, device
         self._feed: Feed | None = None
         self._epoch = self._taken = 0
+        self._lead = 0  # how many of those taken the runtime has yet to hand out
         self._current = raw.BatchFacts()
 
     def length(self) -> int:
@@ -58,7 +66,7 @@ class Source:
             if ahead < 0:
                 batch = self._current
             else:
-                peeked = session.lib.accel_peek(session.handle, ahead)
+                peeked = session.lib.accel_peek(session.handle, ahead + self._lead)
                 if not peeked or peeked.contents.epoch != self._epoch:
                     return
                 batch = peeked.contents
@@ -82,6 +90,20 @@ class Source:
     def take(self, batch: raw.BatchFacts) -> MicroBatch:
         """Loads the micro-batch that the runtime has just handed out."""
         return MicroBatch(moved(self._load(batch), self._device), batch.count, batch.count)
+
+    def take_share(self, step: raw.StepFacts) -> list[MicroBatch]:
+        """Loads all of this worker's micro-batches of a step, before the first is handed out."""
+        session, share = self._session, []
+        while (peeked := session.lib.accel_peek(session.handle, self._lead)) and (
+            peeked.contents.step == step.number
+        ):
+            facts = raw.BatchFacts.from_buffer_copy(peeked.contents)  # the next peek overwrites it
+            facts.indices = (raw.u64 * facts.count)(*facts.indices[: facts.count])
+            self._lead += 1
+            share.append(self.take(facts))
+            session.enter(raw.Phase.DATA)  # for the supervisor, each one is progress
+        self._lead = 0
+        return share
 
     def close(self) -> None:
         if self._feed:

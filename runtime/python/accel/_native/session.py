@@ -21,7 +21,7 @@ def say(text: str) -> None:
 class Session:
     # A process has one open run. One that has not started gives way to the next.
     _unstarted: ClassVar["Session | None"] = None
-    any_has_opened: ClassVar[bool] = False
+    current: ClassVar["Session | None"] = None  # the last to have been opened
 
     def __init__(self) -> None:
         self.lib = raw.library()
@@ -51,7 +51,7 @@ class Session:
 
     def open(self, options: raw.Options) -> None:
         """Before the start it may be called again, with other options."""
-        earlier, Session.any_has_opened = Session._unstarted, True
+        earlier, Session.current = Session._unstarted, self
         offer_frames()
         if self.is_open:
             self.call("reopen", c.byref(options))

@@ -83,6 +83,6 @@ class RunningStatistics:
         results = torch.from_numpy(start + shift).to(self._start[0].device).split(self._sizes)
         for layer, result, count in zip(self._layers, results, counts, strict=True):
             mean, variance = result.chunk(2)
-            layer.running_mean.copy_(mean)
-            layer.running_var.copy_(variance.clamp(min=0))  # rounding can take a 0 below it
+            layer.running_mean.data.copy_(mean)
+            layer.running_var.data.copy_(variance.clamp(min=0))  # rounding can take a 0 below it
             layer.num_batches_tracked.fill_(count)

@@ -88,7 +88,8 @@ class Buffers:
 
     def _copy_from(self, copies: list[torch.Tensor]) -> None:
         for copy, saved in zip(copies, self.saved, strict=True):
-            saved.fetch().detach().copy_(copy)
+            # Through `.data`, or a graph that is kept for another backward pass would be spoiled.
+            saved.fetch().data.copy_(copy)
 
     def note_start(self) -> None:
         self._copy_to(self._starts)

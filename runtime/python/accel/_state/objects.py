@@ -27,6 +27,7 @@ class Objects:
         """`refuse_changes` raises if the tensors no longer belong with the snapshots."""
         self._session, self._device, self._refuse_changes = session, device, refuse_changes
         self.getters: dict[str, Callable[[], object]] = {}
+        self._setters: dict[str, Callable[[Any], object]] = {}
         self._snapshots: dict[str, Snapshot] = {}
         self._encoded = b""  # the runtime holds only its address
         self._saving_present = False
@@ -41,7 +42,7 @@ class Objects:
     ) -> None:
         """`optional` is for what older checkpoints lack."""
         session = self._session
-        self.getters[name] = get
+        self.getters[name], self._setters[name] = get, put
         self._snapshots[name] = Snapshot(get(), name)  # what cannot be saved is refused now
 
         def save(data: Any, size: Any) -> bool:
@@ -58,6 +59,10 @@ class Objects:
         spec.load = session.callback(raw.Load, load, False)
         session.lib.accel_state_bytes(session.handle, c.byref(spec))
         session.check()
+
+    def load(self, name: str, state: Any) -> None:
+        """For state that comes from elsewhere than the runtime's checkpoint."""
+        self._setters[name](state)
 
     def _to_save(self, name: str) -> Snapshot:
         # A save of the present can be cut short by a failure, and the rescue then asks again.

@@ -59,7 +59,8 @@ class Scheduler:
                 f"a {self._kind} is no scheduler, which has step, state_dict and load_state_dict; "
                 "a name or a function goes to `schedule`"
             )
-        if getattr(scheduler, "optimizer", optimizers[0]) not in optimizers:
+        owner = getattr(scheduler, "optimizer", optimizers[0])
+        if owner not in optimizers and getattr(owner, "optimizer", None) not in optimizers:
             raise UsageError(f"the {self._kind} belongs to an optimizer that the run does not have")
         needed = [
             name

@@ -1,0 +1,1 @@
+"""Scripts with a training loop of their own on Accelerate, which get its faults mended."""

@@ -1,0 +1,1 @@
+"""Scripts that train with transformers' Trainer, which get the whole promise."""

@@ -1,0 +1,143 @@
+"""A step's forward and backward passes, by Trainer's own `training_step`.
+
+Trainer divides each micro-batch's loss by the step's tokens, or by its micro-batches, so the step's
+gradient is the plain sum of theirs. The tokens are therefore counted over all ranks first.
+"""
+
+import functools
+import math
+import operator
+import sys
+from typing import Any, NamedTuple
+
+import torch
+
+from accel._data.source import MicroBatch
+from accel._engine import Engine
+from accel._errors import UsageError
+from accel._managed import group
+from accel._managed.job import job
+from accel._managed.patching import replaced
+from accel._managed.trainer.recipe import Recipe
+from accel._managed.trainer.side_metrics import Noted, SideMetrics
+from accel._managed.trainer.world import World
+from accel._native import library as raw
+
+
+class _Result(NamedTuple):
+    loss: float
+    operations: float
+    input_tokens: int
+    noted: Noted
+
+
+class MicroBatches:
+    def __init__(self, trainer: Any, world: World, engine: Engine, recipe: Recipe) -> None:
+        self._trainer, self._world, self._engine, self._recipe = trainer, world, engine, recipe
+        self._share: list[MicroBatch] = []
+        self._count, self._tokens = 0, None
+        self._scaled = False
+
+    def _is_trained_on(self, batch: MicroBatch) -> bool:
+        short = self._recipe.parts.drop_last and batch.items < self._recipe.micro_batch
+        return batch.items > 0 and not short
+
+    def load(self) -> int:
+        """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
+        trainer, session, source = self._trainer, self._engine.session, self._recipe.source
+        with session.timing(raw.Phase.DATA):
+            source.begin_step(self._engine.step)
+            self._share = source.take_share(self._engine.step)
+        counts = []
+        with self._world.hidden():
+            for number, batch in enumerate(self._share):
+                if self._is_trained_on(batch):
+                    (data,), count = trainer.get_batch_samples(
+                        iter([batch.data]), 1, trainer.args.device
+                    )
+                    self._share[number] = batch._replace(data=data)
+                    is_tensor = isinstance(count, torch.Tensor)
+                    counts.append((count.item(), count.dtype) if is_tensor else (count, None))
+        counts = [each for part in session.gather_objects(counts) for each in part]
+        self._count, self._tokens = len(counts), None
+        if counts and all(count is not None for count, _ in counts):
+            total, dtype = (
+                functools.reduce(operator.add, (count for count, _ in counts)),
+                counts[0][1],
+            )
+            self._is_empty = total == 0
+            self._tokens = (
+                torch.tensor(total, dtype=dtype, device=trainer.args.device) if dtype else total
+            )
+        else:
+            self._is_empty = False
+        return self._count
+
+    def _backward(self, loss: torch.Tensor, **options: Any) -> None:
+        scale, self._scaled = self._engine.step.loss_scale, True
+        (loss if scale == 1 else loss * scale).backward(**options)
+
+    def _gather_locally(self, tensor: Any) -> Any:
+        accelerator, caller = self._trainer.accelerator, sys._getframe(1).f_globals["__name__"]
+        if caller.partition(".")[0] not in ("accelerate", "transformers", "trl"):
+            job.say(
+                "in a micro-batch, accelerator.gather gives only that micro-batch's values, as on "
+                "one process; a loss cannot see other workers' batches"
+            )
+        return type(accelerator).gather(accelerator, tensor)
+
+    def _compute(self, inputs: Any, side: SideMetrics) -> _Result:
+        trainer, engine, state = self._trainer, self._engine, self._trainer.state
+        self._scaled = False
+        with (
+            self._world.hidden(),
+            side.catching() as noted,
+            replaced(trainer.accelerator, backward=self._backward, gather=self._gather_locally),
+            replaced(state, num_input_tokens_seen=state.num_input_tokens_seen),
+        ):
+            seen = state.num_input_tokens_seen
+            loss = float(trainer.training_step(trainer.model_wrapped, inputs, self._tokens))
+            trainer._track_num_input_tokens(inputs)
+            seen = state.num_input_tokens_seen - seen
+        if engine.step.loss_scale != 1 and not self._scaled:
+            raise UsageError(
+                "with fp16, training_step must call self.accelerator.backward, which scales the loss"
+            )
+        # The runtime divides the sum by the total of these weights, which is 1.
+        engine.take_gradients(loss, 1 / self._count)
+        return _Result(loss, float(trainer.floating_point_ops(inputs)), seen, noted)
+
+    def _tally(self, results: list[_Result], side: SideMetrics) -> None:
+        trainer, losses = self._trainer, [each.loss for each in results]
+        finite = list(filter(math.isfinite, losses))
+        if trainer.args.logging_nan_inf_filter and finite != losses:
+            losses = [sum(finite) * len(losses) / len(finite)] if finite else []
+        trainer._tr_loss += sum(losses)
+        for result in results:
+            trainer.current_flos += result.operations
+            trainer.state.num_input_tokens_seen += result.input_tokens
+            side.add(result.noted)
+
+    def run(self, side: SideMetrics) -> None:
+        """Collective. Leaves the engine ready for its sync."""
+        trainer, engine, session = self._trainer, self._engine, self._engine.session
+        trainer.current_gradient_accumulation_steps = self._count
+        accumulation, results = trainer.accelerator.gradient_state, []
+        with group.refusing("a micro-batch"):
+            while facts := engine.begin_micro_batch():
+                batch = self._share.pop(0)
+                batch.report(session, facts)
+                # Without a token the loss would be 0 / 0. Such a step is skipped.
+                if self._is_trained_on(batch) and not self._is_empty:
+                    accumulation._set_sync_gradients(facts.number == self._count - 1)
+                    engine.begin_forward(facts.seed)
+                    results.append(self._compute(batch.data, side))
+                engine.end_micro_batch()
+                if any(map(self._is_trained_on, self._share[:1])):
+                    handler = trainer.callback_handler
+                    trainer.control = handler.on_substep_end(
+                        trainer.args, trainer.state, trainer.control
+                    )
+        accumulation._set_sync_gradients(True)
+        self._recipe.source.end_step(engine.step)
+        self._tally([each for part in session.gather_objects(results) for each in part], side)

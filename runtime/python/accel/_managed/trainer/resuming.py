@@ -1,0 +1,120 @@
+"""Saving a run into one of Trainer's folders, and starting a new run folder from one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from accel._engine import Engine
+from accel._errors import SettingsError
+from accel._managed.job import job
+from accel._managed.trainer import folders
+from accel._managed.trainer.recipe import Recipe
+from accel._native import library as raw
+
+# Trainer's own files hold the model, the optimizer and the scheduler.
+_OBJECTS = "state.", "accel/sampler", "accel/stream"
+_CURSOR = [field[0] for field in raw.Cursor._fields_]
+# Trainer writes from one process, while the others wait.
+_SECONDS_FOR_A_SAVE = 600
+
+
+class Saving:
+    def __init__(self, trainer: Any, engine: Engine, recipe: Recipe) -> None:
+        self._trainer, self._engine, self._recipe = trainer, engine, recipe
+        self.is_between_steps = False
+
+    def save(self, stock: Callable[..., None], model: Any, trial: Any) -> None:
+        """Around `_save_checkpoint`. A script may call that on one rank, so nothing here waits."""
+        trainer, session = self._trainer, self._engine.session
+        if trainer.args.should_save:
+            name = f"checkpoint-{trainer.state.global_step}"
+            folders.begin_writing(Path(trainer._get_output_dir(trial), name))
+        if scaler := trainer.accelerator.scaler:  # for stock Trainer, since the runtime scales
+            scaler.load_state_dict({**scaler.state_dict(), "scale": session.tell().loss_scale})
+        session.call("long_work", _SECONDS_FOR_A_SAVE)
+        with session.timing(raw.Phase.CHECKPOINT):
+            stock(model, trial)
+        session.call("long_work", 0)
+        self._engine.save()
+
+    def save_place(self, folder: str) -> None:
+        """In place of `_save_rng_state`: the generators follow from the place in the data."""
+        engine, session = self._engine, self._engine.session
+        if not (self._trainer.args.should_save and self.is_between_steps):
+            return
+        cursor, getters = session.tell(), engine.state.objects.getters
+        content = {
+            "cursor": {name: getattr(cursor, name) for name in _CURSOR},
+            "reference_workers": int(session.setting("training.reference_workers")),
+            "recipe": self._recipe.describe(engine.seed),
+            "objects": {name: get() for name, get in getters.items() if name.startswith(_OBJECTS)},
+            "tensors": folders.sample_tensors(self._trainer.model),
+        }
+        folders.write(Path(folder), content)
+
+
+class Resume:
+    """Trainer has loaded the folder's weights by now."""
+
+    def __init__(self, trainer: Any, folder: str) -> None:
+        self._trainer, self.folder = trainer, folder
+        self.saved = folders.read(Path(folder))
+
+    def _check(self, saved: dict[str, Any], recipe: Recipe, seed: int) -> None:
+        for what, now in recipe.describe(seed).items():
+            if saved["recipe"][what] != now:
+                raise SettingsError(
+                    f"cannot resume from {self.folder}: {what} was {saved['recipe'][what]} and is "
+                    f"now {now}; restore that, or load the weights and begin a new run"
+                )
+        found = folders.sample_tensors(self._trainer.model)
+        if name := next(
+            (name for name in found if found[name] != saved["tensors"].get(name)), None
+        ):
+            job.say(
+                f'"{name}" is not what it was when {self.folder} was written, so this resume is '
+                "not exact; Trainer's folders leave out an adapter's base model"
+            )
+
+    def load(self, engine: Engine, recipe: Recipe) -> None:
+        """Between the engine's `register` and its `start`."""
+        trainer = self._trainer
+        if self.saved:
+            self._check(self.saved, recipe, engine.seed)
+        rates = [group["lr"] for group in trainer.optimizer.param_groups]
+        trainer._load_optimizer_and_scheduler(self.folder)
+        trainer._load_scaler(self.folder)
+        if not engine.state.schedulers:  # the runtime's schedule starts from the peaks
+            for group, rate in zip(trainer.optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
+        for name, state in self.saved["objects"].items() if self.saved else ():
+            if name not in engine.state.objects.getters:
+                raise SettingsError(f"{self.folder} was written with another sampler or trainer")
+            engine.state.objects.load(name, state)
+        engine.state.note_step_end(finishing=False)
+
+    def _estimate_cursor(self, cursor: raw.Cursor, recipe: Recipe) -> raw.Cursor:
+        trainer = self._trainer
+        cursor.step = cursor.updates = step = trainer.state.global_step
+        cursor.epoch, steps = divmod(step, recipe.steps_per_epoch)
+        cursor.position = 0 if trainer.args.ignore_data_skip else steps * recipe.global_batch
+        cursor.samples_applied = step * recipe.global_batch
+        if trainer.accelerator.scaler:
+            cursor.loss_scale = trainer.accelerator.scaler.get_scale()
+        lost = ["the order of the data", "the random numbers", "the running loss"]
+        if not Path(self.folder, "optimizer.pt").exists():
+            lost = ["the optimizer", "the schedule", *lost]
+        job.say(
+            f"resuming from step {step} of {self.folder}, which has no record of a managed run: "
+            f"{', '.join(lost[:-1])} and {lost[-1]} cannot be restored, so this epoch may repeat "
+            "some samples and miss others"
+        )
+        return cursor
+
+    def seek(self, engine: Engine, recipe: Recipe) -> None:
+        """Once the engine has started."""
+        if self.saved:
+            engine.seek(raw.Cursor(**self.saved["cursor"]))
+            job.say(f"resuming exactly from step {engine.steps_done} of {self.folder}")
+        else:
+            engine.seek(self._estimate_cursor(engine.session.tell(), recipe))
