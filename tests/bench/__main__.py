@@ -4,11 +4,23 @@ import sys
 
 from bench.growth import growth
 from bench.supervising import idle, launch, recover
-from bench.training import checkpoint, exact, exchange, step, torch, train
+from bench.training import checkpoint, exact, exchange, managed, step, torch, train
 
 ROWS = {
     row.__name__: row
-    for row in (launch, idle, exchange, train, exact, torch, checkpoint, recover, step, growth)
+    for row in (
+        launch,
+        idle,
+        exchange,
+        train,
+        exact,
+        torch,
+        managed,
+        checkpoint,
+        recover,
+        step,
+        growth,
+    )
 }
 
 if unknown := set(sys.argv[1:]) - set(ROWS):

@@ -77,6 +77,25 @@ def torch():
     return against_accelerate(ROOT / "examples/train.py", 1.3)
 
 
+def managed():
+    def compare(title, *shape):
+        script = [PEERS / "trainer.py", *shape]
+        commands = {
+            "--managed": [*accel(), "--managed", *script],
+            "stock, under torchrun": [*torchrun(), *script],
+        }
+        times = alternate(3, running(commands))["step"]
+        show(f"a step of distilgpt2 with Trainer on 2 workers, {title}", "s", times)
+        return times["--managed"].median / times["stock, under torchrun"].median
+
+    ratios = [
+        compare("all weights, 1 micro-batch each", 1, "full"),
+        compare("all weights, 4 micro-batches each", 4, "full"),
+        compare("LoRA, 4 micro-batches each", 4, "lora"),
+    ]
+    return judge(f"at worst {max(ratios):.2f} x stock Trainer's time, of 1", max(ratios) <= 1)
+
+
 def in_both_modes(*program, **values):
     return {
         mode: [*accel(training__reduction=mode, **values), *program] for mode in ("exact", "fast")

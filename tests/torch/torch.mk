@@ -1,12 +1,17 @@
-# PyTorch programs: unchanged under the launcher, and on the Python package.
+# PyTorch programs: unchanged under the launcher, managed, and on the Python package.
+
+MANAGED_ENVS := $(TORCH_ENV)/oldest/ready $(TORCH_ENV)/newest/ready
 
 .PHONY: test-torch
 test-torch:
 	@scripts/packages.sh install build test
-	@$(SUBMAKE) all $(TEST_WORKERS) $(VENV)/ready $(TORCH_ENV)/ready
+	@$(SUBMAKE) all $(TEST_WORKERS) $(VENV)/ready $(TORCH_ENV)/ready $(MANAGED_ENVS)
 	$(TORCH_ENV)/bin/python -m mypy --config-file runtime/python/pyproject.toml \
 		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py)
 	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/torch -n $(JOBS) $(PYTEST_FLAGS)
 
 $(TORCH_ENV)/ready: scripts/torch-env.sh
 	@scripts/torch-env.sh $(TORCH_ENV) && touch $@
+
+$(MANAGED_ENVS): $(TORCH_ENV)/%/ready: tests/torch/managed/%.txt scripts/managed-env.sh $(TORCH_ENV)/ready
+	@scripts/managed-env.sh $(TORCH_ENV) $* && touch $@

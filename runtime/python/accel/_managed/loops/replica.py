@@ -55,11 +55,10 @@ def prepare_model(
     if why := obstacles.in_model(model):
         raise UsageError(f"the script cannot be managed, because {why}; run it without --managed")
     training.add_model(model)
-    if not (dist.is_available() and dist.is_initialized()):
-        return prepared
-    for tensor in (*model.parameters(), *model.buffers()):  # as DDP does
+    is_distributed = dist.is_available() and dist.is_initialized()
+    for tensor in (*model.parameters(), *model.buffers()) if is_distributed else ():  # as DDP does
         whole = tensor.data.contiguous()
         dist.broadcast(whole.view(-1).view(dtype=torch.uint8), 0)
         tensor.data.copy_(whole)
     training.sums.note_buffers()
-    return Replica(prepared)
+    return Replica(prepared) if is_distributed else prepared

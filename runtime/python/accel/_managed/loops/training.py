@@ -66,7 +66,7 @@ class Training:
         if reference != self.workers:
             job.say(
                 f"the batch, len(loader) and the scheduler are those of {reference} worker"
-                f"{'s' * (reference > 1)}, but there are {self.workers}; what the script computes "
+                f"{'s' * (reference > 1)}, but the job has {self.workers}; what the script computes "
                 "from accelerator.num_processes, or by counting iterations rather than "
                 "sync_gradients, will differ"
             )
@@ -85,7 +85,6 @@ class Training:
             if parameter.requires_grad and id(parameter) not in known:
                 self.sums.trainable.append(parameter)
                 parameter.register_post_accumulate_grad_hook(self._note_gradient)
-        self.sums.note_buffers()
 
     def deal(
         self, accelerator: Any, data_loader: Any, device_placement: Any = None, **_: object
@@ -105,7 +104,9 @@ class Training:
 
         Training needs the reference's dealing, and an evaluation one that keeps the samples' order.
         """
-        trains = deck.number == 0 or any(model.training for model in self.sums.modules)
+        models = [each for each in self.sums.modules if not isinstance(each, nn.ParameterList)]
+        # Pretrained models come in eval mode, and some scripts leave them so.
+        trains = (deck.number == 0 and not self._feeder) or all(each.training for each in models)
         return deck is self._feeder or (
             torch.is_grad_enabled() and trains and bool(self.sums.trainable)
         )

@@ -153,10 +153,8 @@ class Loop:
                 or self._trainer.control.should_epoch_stop
             ):
                 self._end_epoch()
-            if (
-                self._trainer.control.should_training_stop
-                or place.first_epoch >= self._recipe.epochs
-            ):
+            epoch = max(cursor.epoch, place.first_epoch)
+            if self._trainer.control.should_training_stop or epoch >= self._recipe.epochs:
                 return 0
             if cursor.epoch < place.first_epoch:
                 cursor.epoch, cursor.position = place.first_epoch, 0

@@ -74,7 +74,13 @@ class MicroBatches:
         return self._count
 
     def _backward(self, loss: torch.Tensor, **options: Any) -> None:
-        scale, self._scaled = self._engine.step.loss_scale, True
+        # Accelerate divides by this. Later Trainers set it to 1, having divided already.
+        if (again := self._trainer.accelerator.gradient_accumulation_steps) > 1:
+            job.say(
+                f"this version of Trainer divides the gradient by gradient_accumulation_steps twice, "
+                f"so it is {again} times too small, as without --managed; newer ones do not"
+            )
+        scale, self._scaled = self._engine.step.loss_scale / again, True
         (loss if scale == 1 else loss * scale).backward(**options)
 
     def _gather_locally(self, tensor: Any) -> Any:

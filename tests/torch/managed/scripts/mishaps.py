@@ -1,0 +1,59 @@
+"""mishaps.py SCRIPT ARGUMENTS...: runs an unchanged script, and makes things happen to it.
+
+MISHAPS is a list such as "kill:1:3:forward pause:0:5:update": what, to which rank, in which step
+and where. Each happens once in a folder. A pause lasts until the job has been asked to stop.
+"""
+
+import os
+import runpy
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from accel._native.session import Session
+
+OWN = [each.split(":") for each in os.environ.get("MISHAPS", "").split()]
+OWN = [each for each in OWN if each[1] == os.environ.get("RANK", "0")]
+
+
+def reach(place):
+    session = Session.current
+    if not session or not session.is_open:
+        return
+    # In the hooks the step counts as done.
+    step = session.lib.accel_steps_done(session.handle) + (place in ("forward", "update"))
+    for what, rank, when, where in OWN:
+        mark = Path(f"{what}-{rank}-{when}-{where}")
+        if (int(when), where) != (step, place) or mark.exists():
+            continue
+        mark.touch()
+        if what == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        while not session.lib.accel_stop_is_pending(session.handle):
+            time.sleep(0.01)
+
+
+def before_forward(*_):
+    if torch.is_grad_enabled():
+        reach("forward")
+    elif any(frame.f_code.co_name == "evaluation_loop" for frame, _ in traceback.walk_stack(None)):
+        reach("evaluation")
+
+
+def save(value, path, *rest, stock=torch.save, **more):
+    if str(path).endswith("optimizer.pt"):
+        reach("save")
+    return stock(value, path, *rest, **more)
+
+
+if OWN:
+    torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
+    register_optimizer_step_pre_hook(lambda *_: reach("update"))
+    torch.save = save
+sys.argv = sys.argv[1:]
+runpy.run_path(sys.argv[0], run_name="__main__")

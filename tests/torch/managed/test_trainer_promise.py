@@ -1,0 +1,83 @@
+"""Unchanged Trainer scripts have one digest and one log, whatever happens to their workers."""
+
+import json
+import signal
+
+import pytest
+
+from e2e.saved_runs import digests, resumes
+
+FIXED = {"training__reference_workers": 2}
+
+
+def interrupted(job, folder, pause):
+    job.until((folder / "run" / pause.replace(":", "-")).exists, "the pause")
+    job.send(signal.SIGINT)
+    return job.finish(130)
+
+
+def test_sft_with_lora_on_any_workers_after_any_rank_is_killed_and_after_ctrl_c(either, tmp_path):
+    online = {"HF_HUB_OFFLINE": "0"}
+    alone = either("sft_lora.py", n=1, name="alone", env=online, **FIXED)
+    assert len(digests(alone)) == 1
+    assert "managed: the whole promise, because it trains with SFTTrainer" in alone.err
+
+    # The reference is not given: it is the first start's two workers, and is remembered.
+    mishaps = "pause:0:3:forward kill:0:5:save kill:1:8:forward kill:2:11:update"
+    interrupted(either("sft_lora.py", n=2, mishaps=mishaps), tmp_path, "pause:0:3:forward")
+    job = either("sft_lora.py", n=3, mishaps=mishaps)
+    assert digests(job) == digests(alone)
+    assert resumes(job) == [3, 5, 7, 11]
+    state = "out/checkpoint-14/trainer_state.json"
+    assert either.history("run", state) == either.history("alone", state)
+    assert {"loss", "num_tokens", "mean_token_accuracy"} < set(either.history("run", state)[-1])
+    assert json.loads((tmp_path / "run/out/checkpoint-5/trainer_state.json").read_text())
+
+
+def check_classifier(history):
+    evaluations = [entry for entry in history if "eval_loss" in entry]
+    assert [entry["step"] for entry in evaluations] == [3, 6, 9, 12, 12]  # it stops early
+    assert {entry["eval_seen"] for entry in evaluations} == {11}
+    assert evaluations[-1]["eval_loss"] == min(entry["eval_loss"] for entry in evaluations[:-1])
+
+
+def check_translator(history):
+    evaluations = [entry for entry in history if "eval_loss" in entry]
+    assert [(entry["step"], entry["eval_seen"]) for entry in evaluations] == [
+        (3, 10),
+        (6, 10),
+        (8, 10),
+    ]
+
+
+def check_preferences(history):
+    assert [entry["step"] for entry in history if "eval_rewards/margins" in entry] == [3, 6, 9]
+
+
+def check_stream(history):
+    assert [entry["step"] for entry in history if "eval_loss" in entry] == [3, 6, 9, 10]
+
+
+@pytest.mark.parametrize(
+    ("script", "kill", "resumed", "check"),
+    [
+        ("classify.py", "kill:2:9:evaluation", 9, check_classifier),
+        ("translate.py", "kill:0:6:forward", 5, check_translator),
+        ("prefer.py", "kill:1:6:evaluation", 6, check_preferences),
+        ("stream.py", "kill:1:6:evaluation", 6, check_stream),
+    ],
+)
+def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check):
+    alone = either(script, n=1, name="alone", **FIXED)
+    assert len(digests(alone)) == 1
+    check(either.history("alone"))
+
+    mishaps = f"pause:1:4:forward {kill}"
+    interrupted(either(script, n=2, mishaps=mishaps, **FIXED), tmp_path, "pause:1:4:forward")
+    job = either(script, n=3, mishaps=mishaps, **FIXED)
+    assert digests(job) == digests(alone)
+    assert resumes(job) == [4, resumed]
+    assert json.dumps(either.history("run")) == json.dumps(either.history("alone"))
+    metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
+    assert metrics[0] == metrics[1]
+    assert ('"skipped":true' in metrics[0]) == (script == "stream.py")
