@@ -62,7 +62,8 @@ class Watch:
                 "a torch.distributed collective (such as all_reduce, or SyncBatchNorm's) was "
                 "called among the micro-batches. The result will depend on the workers, and the "
                 "run will hang if they have unequal numbers of micro-batches. Call it outside "
-                "`for batch in step`, or from a Trainer's callback; step.log_mean() averages a metric without one",
+                "`for batch in step`, or from a Trainer's callback; step.log_mean() averages a "
+                "metric without one",
                 stacklevel=4,
             )
 

@@ -155,7 +155,7 @@ def test_a_save_that_dies_at_any_file_operation_leaves_the_old_state_or_the_new(
     job = managed(
         SIMPLE
         + """
-import pathlib, shutil
+import shutil
 
 class Death(BaseException): ...
 
@@ -168,7 +168,7 @@ def dying(stock):
         return stock(*arguments, **keywords)
     return call
 
-for owner, name in [(os, "fsync"), (os, "rename"), (os, "replace"), (torch, "save"), (shutil, "rmtree")]:
+for owner, name in zip((os, os, os, torch, shutil), "fsync rename replace save rmtree".split()):
     setattr(owner, name, dying(getattr(owner, name)))
 
 def set_to(value):
@@ -192,7 +192,7 @@ for allowed in range(1000):
         accelerator.load_state("saved")
         assert model.module.bias.item() == optimizer.param_groups[0]["lr"]
         outcomes.append(model.module.bias.item())
-print("outcomes", sorted(set(outcomes)), outcomes == sorted(outcomes), Path("saved/own").read_text())
+print("outcomes", sorted(set(outcomes)), outcomes == sorted(outcomes), open("saved/own").read())
 
 operations_left = 1000
 data = bytearray(Path("saved/model.safetensors").read_bytes())

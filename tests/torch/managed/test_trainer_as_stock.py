@@ -23,7 +23,8 @@ class MeanLoss(Trainer):
 
 def measure(prediction):
     logits, labels = prediction.predictions, prediction.label_ids
-    return {"labels": int((labels * torch.arange(len(labels))[:, None].numpy()).sum()), "logit": logits[-1, 0, 0]}
+    in_order = labels * torch.arange(len(labels))[:, None].numpy()
+    return {"labels": int(in_order.sum()), "logit": logits[-1, 0, 0]}
 
 usual = dict(dropout=0, train_sampling_strategy="sequential", gradient_accumulation_steps=5,
              optim="sgd", learning_rate=0.3, max_grad_norm=1.0, logging_first_step=True)
@@ -32,7 +33,8 @@ if sys.argv[1] == "tokens":
     options = dict(num_train_epochs=2, eval_strategy="steps", eval_steps=2, save_strategy="epoch",
                    eval_on_start=True, include_num_input_tokens_seen="non_padding")
 elif sys.argv[1] == "means":
-    options = dict(kind=MeanLoss, num_train_epochs=3, dataloader_drop_last=True, eval_strategy="epoch",
+    options = dict(kind=MeanLoss, num_train_epochs=3, dataloader_drop_last=True,
+                   eval_strategy="epoch",
                    lr_scheduler_type="reduce_lr_on_plateau", metric_for_best_model="labels",
                    lr_scheduler_kwargs={"patience": 0}, save_strategy="best")
     parts["callbacks"].append(EndsEpochEarly())

@@ -1,4 +1,4 @@
-"""The tests start hundreds of Pythons, and collecting garbage is a third of importing and exiting."""
+"""The tests start hundreds of Pythons, and a third of importing and exiting goes on garbage."""
 
 import atexit
 import gc

@@ -15,11 +15,13 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from accel._errors import UsageError
 from accel._managed.job import is_launched, job
 
 _NAME = "accel"
+_c10d: Any = torch._C._distributed_c10d  # whose stubs lack much
 
 _refusal: str | None = None
 _stock_timeout = datetime.timedelta()
@@ -58,7 +60,7 @@ def _gather(call: str, tensor: torch.Tensor | None) -> list[Any]:
 def _done(result: object) -> Any:
     future: torch.futures.Future[object] = torch.futures.Future()
     future.set_result(result)
-    return torch._C._distributed_c10d._create_work_from_future(future)
+    return _c10d._create_work_from_future(future)
 
 
 def _fill(target: torch.Tensor, value: torch.Tensor) -> None:
@@ -96,7 +98,7 @@ def _unsupported(call: str) -> Callable[..., Any]:
     return refuse
 
 
-class _Group(dist.ProcessGroup):
+class _Group(_c10d.ProcessGroup):  # type: ignore[misc]
     """The names of the methods and of `opts` are PyTorch's."""
 
     def getBackendName(self) -> str:
@@ -106,27 +108,27 @@ class _Group(dist.ProcessGroup):
     def group_name(self) -> Any:
         return dist.distributed_c10d._world.pg_names[self]
 
-    def barrier(self, opts: Any = None) -> Any:  # type: ignore[override]
+    def barrier(self, opts: Any = None) -> Any:
         return _done(_gather("barrier", None)[:0])
 
-    def broadcast(self, tensors: Any, opts: Any) -> Any:  # type: ignore[override]
+    def broadcast(self, tensors: Any, opts: Any) -> Any:
         for tensor in tensors:
             own = tensor if self.rank() == opts.rootRank else None
             _fill(tensor, _gather("broadcast", own)[opts.rootRank])
         return _done(tensors)
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Any:  # type: ignore[override]
+    def allreduce(self, tensors: Any, opts: Any = None) -> Any:
         for tensor in tensors:
             _fill(tensor, _reduced("all_reduce", tensor, opts))
         return _done(tensors)
 
-    def reduce(self, tensors: Any, opts: Any) -> Any:  # type: ignore[override]
+    def reduce(self, tensors: Any, opts: Any) -> Any:
         total = _reduced("reduce", tensors[0], opts)
         if self.rank() == opts.rootRank:
             _fill(tensors[0], total)
         return _done(tensors)
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:  # type: ignore[override]
+    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         for target, part in zip(outputs[0], _gather("all_gather", inputs[0]), strict=True):
             _fill(target, part)
         return _done(outputs[0])
@@ -136,14 +138,14 @@ class _Group(dist.ProcessGroup):
         _fill(output, torch.cat([part.flatten() for part in parts]))
         return _done([output])
 
-    def gather(self, outputs: Any, inputs: Any, opts: Any) -> Any:  # type: ignore[override]
+    def gather(self, outputs: Any, inputs: Any, opts: Any) -> Any:
         parts = _gather("gather", inputs[0])
         if self.rank() == opts.rootRank:
             for target, part in zip(outputs[0], parts, strict=True):
                 _fill(target, part)
         return _done(inputs)
 
-    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Any:  # type: ignore[override]
+    def scatter(self, outputs: Any, inputs: Any, opts: Any) -> Any:
         own = torch.stack(inputs[0]) if self.rank() == opts.rootRank else None
         _fill(outputs[0], _gather("scatter", own)[opts.rootRank][self.rank()])
         return _done(outputs)
@@ -175,9 +177,11 @@ def supply(stock_timeout_s: float) -> None:
     _stock_timeout = datetime.timedelta(seconds=stock_timeout_s)
     dist.Backend.register_backend(_NAME, _make, devices=["cpu", "cuda"])
     # Ours needs no store, but a Gloo or NCCL group that the script adds meets through this one.
-    store, rank, size = next(dist.rendezvous("env://", timeout=_stock_timeout))
+    store, rank, size = next(rendezvous("env://", timeout=_stock_timeout))
     _store = store
-    dist.init_process_group(_NAME, store=dist.PrefixStore(_NAME, store), rank=rank, world_size=size)
+    dist.init_process_group(
+        _NAME, store=_c10d.PrefixStore(_NAME, store), rank=rank, world_size=size
+    )
 
 
 def give_back() -> None:

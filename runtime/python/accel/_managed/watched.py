@@ -1,7 +1,7 @@
 """The lowest level: a script that trains as it would without us, while the launcher looks on.
 
 The hooks only read. They tell the launcher of each update, of the time in a DataLoader, and of how
-many collective calls this rank has begun: the rank with the fewest is the one that a hang waits for.
+many collective calls this rank has begun: a hang waits for the rank with the fewest.
 """
 
 import atexit

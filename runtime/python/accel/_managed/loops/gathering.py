@@ -34,7 +34,7 @@ def install(training: Training) -> None:
 def for_metrics(
     training: Training, stock: Callable[..., Any], input_data: Any, *rest: Any, **more: Any
 ) -> Any:
-    """Scripts repeat a batch's loss by the batch size, and expect that cut to a short last batch."""
+    """Scripts repeat a loss by the batch size, and expect that cut to a short last batch."""
     turn = training.in_hand
     if turn and turn.of and 0 < turn.samples < (size := turn.of.deck.parts.size):
         input_data = operations.recursively_apply(

@@ -1,4 +1,4 @@
-"""The way into Accelerate. An Accelerator is taken over, or not, when it first prepares something."""
+"""The way into Accelerate. An Accelerator is taken over, or not, at its first prepare()."""
 
 import sys
 from collections.abc import Callable

@@ -91,7 +91,7 @@ class Deck:
         return epoch, place.batch if place and place.epoch == epoch else skipped_batches
 
     def count(self, started: Pass) -> None:
-        """Only a pass that is trained on or finished uses an epoch up. A look at a batch does not."""
+        """A pass uses an epoch up if it is trained on or finished, but not for a mere look."""
         if not started.has_fed:
             self._next_epoch, self._asked_epoch, self._restored = started.epoch + 1, None, None
             self.place = Place(started.epoch, started.first)
@@ -101,7 +101,9 @@ class Deck:
         self, seed: int, started: Pass, reference: int
     ) -> Iterator[tuple[int, list[Any], bool]]:
         """Each window's first batch, its batches' entries, and whether it is the last."""
-        drawn = itertools.islice(self.parts.draw(seed, started.epoch), started.first, None)
+        drawn: Iterator[Any] = itertools.islice(
+            self.parts.draw(seed, started.epoch), started.first, None
+        )
         if self.parts.drop_last:  # as Accelerate does, so that no rank lacks a batch
             drawn = itertools.chain.from_iterable(zip(*[drawn] * reference, strict=False))
         size = started.reference * started.accumulation
@@ -166,9 +168,11 @@ class DealtLoader(DataLoader[Any]):
     def __iter__(self) -> Iterator[Any]:  # type: ignore[override]
         training, deck, accelerator = self._training, self._deck, self._accelerator
         trains = training.seems_to_train_on(deck)
+        epoch, first = deck.begin(self._skip * training.reference)
         started = Pass(
             deck,
-            *deck.begin(self._skip * training.reference),
+            epoch,
+            first,
             training.reference if trains else training.workers,
             accelerator.gradient_accumulation_steps,
         )

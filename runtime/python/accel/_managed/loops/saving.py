@@ -1,7 +1,7 @@
 """`save_state` and `load_state`: Accelerate's own files, and a record of the place in the data.
 
 Many scripts save on the main process alone, so saving waits for no other rank. All ranks hold the
-same state, and the random numbers follow from the place, so one rank's files are all that is needed.
+same state, and the random numbers follow from the place, so one rank's files are enough.
 """
 
 import dataclasses
@@ -156,8 +156,8 @@ class States:
         for what, then, now in pairs:
             if then != now and is_mid_epoch:
                 raise SettingsError(
-                    f"cannot go on from the middle of an epoch in {folder}: {what} was {then} and is "
-                    f"now {now}; restore that, or remove {publishing.RECORD} there to load the rest"
+                    f"cannot go on from the middle of an epoch in {folder}: {what} was {then} and "
+                    f"is now {now}; restore that, or remove {publishing.RECORD} to load the rest"
                 )
             if then != now:
                 job.say(f"changed since {folder} was saved: {what} was {then} and is now {now}")

@@ -1,7 +1,7 @@
 """A window's gradients, on their way through the runtime's exact sum and back into `.grad`.
 
-The script decides when to load, to call the model and to step, so the runtime hears of a micro-batch
-only after its backward pass. As under DDP, the mean is added to whatever `.grad` still holds.
+The script decides when to load, to call the model and to step, so the runtime hears of a
+micro-batch only after its backward pass. As under DDP, the mean is added to what `.grad` holds.
 """
 
 import contextlib

@@ -23,15 +23,19 @@ _THE_SCRIPTS_OWN = (
         "micro_batch", "global_batch", "accumulation_steps", "epochs", "steps", "shuffle",
         "last_window", "clip_norm", "loss_scale",
     )),
-    *(f"scheduler.{name}" for name in ("kind", "learning_rate", "warmup", "total", "final_ratio", "scale")),
+    *(f"scheduler.{name}" for name in (
+        "kind", "learning_rate", "warmup", "total", "final_ratio", "scale",
+    )),
 )  # fmt: skip
 _WAY_OUT = "or run the script without --managed"
 
 
 class Training:
-    """Attributes:
-    reference: The number of workers that the script's batch and schedule are meant for.
-    in_hand: The batch that the script is working on, if it is inside a loader's loop.
+    """The one run behind all of a script's Accelerators.
+
+    Attributes:
+        reference: The number of workers that the script's batch and schedule are meant for.
+        in_hand: The batch that the script is working on, if it is inside a loader's loop.
     """
 
     def __init__(self) -> None:
@@ -66,8 +70,8 @@ class Training:
         if reference != self.workers:
             job.say(
                 f"the batch, len(loader) and the scheduler are those of {reference} worker"
-                f"{'s' * (reference > 1)}, but the job has {self.workers}; what the script computes "
-                "from accelerator.num_processes, or by counting iterations rather than "
+                f"{'s' * (reference > 1)}, but the job has {self.workers}; what the script "
+                "computes from accelerator.num_processes, or by counting iterations rather than "
                 "sync_gradients, will differ"
             )
 
@@ -170,8 +174,8 @@ class Training:
             )
         if self.reference != self.workers:
             raise UsageError(
-                "the script trains on batches that no prepared loader gave it, so accel cannot share "
-                f"out those of {self.reference} workers; pass the loader to prepare()"
+                "the script trains on batches that no prepared loader gave it, so accel cannot "
+                f"share out those of {self.reference} workers; pass the loader to prepare()"
             )
         job.say(
             "no prepared loader gives the script its batches, so their order, the random numbers "
@@ -255,7 +259,7 @@ class Training:
         defaults: dict[str, object] = {
             "training.micro_batch": 1,
             "training.global_batch": accumulation * self.reference,
-            # With a scale the runtime takes an overflow as routine. The script's scaler does the rest.
+            # With a scale the runtime takes an overflow as routine, and leaves it to the scaler.
             "training.loss_scale": 1 if accelerator.scaler else "off",
         }
         self.sums.start(defaults)

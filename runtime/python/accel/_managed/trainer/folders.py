@@ -4,7 +4,6 @@ Trainer writes its state file last, so a folder is whole once that parses.
 """
 
 import json
-import os
 import zlib
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,7 @@ def choose(session: Session, asked: Any, output: str) -> str:
             return str(folder)
         raise SettingsError(f"resume_from_checkpoint is True, but {output} has no checkpoint")
     if _is_whole(Path(asked)):
-        return os.fspath(asked)
+        return str(asked)
     # Scripts find the newest folder by its name, which a failure in mid-save has made already.
     if Path(asked).is_dir() and (earlier := _newest_whole(Path(asked).parent)):
         return earlier

@@ -1,4 +1,4 @@
-"""The loop that stands in for Trainer's own, on the engine. It calls Trainer's methods for all else.
+"""The loop that stands in for Trainer's own, on the engine. Trainer's methods do the rest.
 
 Everything up to `on_step_end` belongs to the step. Logging, evaluating and saving are the step's
 hooks, so a failure in them costs no step: the next start does them again.

@@ -4,9 +4,7 @@ Trainer divides each micro-batch's loss by the step's tokens, or by its micro-ba
 gradient is the plain sum of theirs. The tokens are therefore counted over all ranks first.
 """
 
-import functools
 import math
-import operator
 import sys
 from typing import Any, NamedTuple
 
@@ -35,12 +33,20 @@ class MicroBatches:
     def __init__(self, trainer: Any, world: World, engine: Engine, recipe: Recipe) -> None:
         self._trainer, self._world, self._engine, self._recipe = trainer, world, engine, recipe
         self._share: list[MicroBatch] = []
-        self._count, self._tokens = 0, None
-        self._scaled = False
+        self._count = 0  # of all workers
+        self._tokens: Any = None  # Trainer's num_items_in_batch
+        self._is_empty = self._scaled = False
 
     def _is_trained_on(self, batch: MicroBatch) -> bool:
         short = self._recipe.parts.drop_last and batch.items < self._recipe.micro_batch
         return batch.items > 0 and not short
+
+    def _count_tokens(self, number: int) -> tuple[Any, torch.dtype | None]:
+        """By Trainer's method, which a subclass may also use to change the batch."""
+        trainer, batch = self._trainer, self._share[number]
+        (data,), count = trainer.get_batch_samples(iter([batch.data]), 1, trainer.args.device)
+        self._share[number] = batch._replace(data=data)
+        return (count.item(), count.dtype) if isinstance(count, torch.Tensor) else (count, None)
 
     def load(self) -> int:
         """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
@@ -48,36 +54,27 @@ class MicroBatches:
         with session.timing(raw.Phase.DATA):
             source.begin_step(self._engine.step)
             self._share = source.take_share(self._engine.step)
-        counts = []
         with self._world.hidden():
-            for number, batch in enumerate(self._share):
-                if self._is_trained_on(batch):
-                    (data,), count = trainer.get_batch_samples(
-                        iter([batch.data]), 1, trainer.args.device
-                    )
-                    self._share[number] = batch._replace(data=data)
-                    is_tensor = isinstance(count, torch.Tensor)
-                    counts.append((count.item(), count.dtype) if is_tensor else (count, None))
-        counts = [each for part in session.gather_objects(counts) for each in part]
-        self._count, self._tokens = len(counts), None
+            own = [
+                self._count_tokens(n)
+                for n, each in enumerate(self._share)
+                if self._is_trained_on(each)
+            ]
+        counts = [each for part in session.gather_objects(own) for each in part]
+        self._count, self._tokens, self._is_empty = len(counts), None, False
         if counts and all(count is not None for count, _ in counts):
-            total, dtype = (
-                functools.reduce(operator.add, (count for count, _ in counts)),
-                counts[0][1],
-            )
+            total, dtype = sum(count for count, _ in counts), counts[0][1]
             self._is_empty = total == 0
             self._tokens = (
                 torch.tensor(total, dtype=dtype, device=trainer.args.device) if dtype else total
             )
-        else:
-            self._is_empty = False
         return self._count
 
     def _backward(self, loss: torch.Tensor, **options: Any) -> None:
         # Accelerate divides by this. Later Trainers set it to 1, having divided already.
         if (again := self._trainer.accelerator.gradient_accumulation_steps) > 1:
             job.say(
-                f"this version of Trainer divides the gradient by gradient_accumulation_steps twice, "
+                "this Trainer divides the gradient by gradient_accumulation_steps twice, "
                 f"so it is {again} times too small, as without --managed; newer ones do not"
             )
         scale, self._scaled = self._engine.step.loss_scale / again, True
@@ -107,7 +104,7 @@ class MicroBatches:
             seen = state.num_input_tokens_seen - seen
         if engine.step.loss_scale != 1 and not self._scaled:
             raise UsageError(
-                "with fp16, training_step must call self.accelerator.backward, which scales the loss"
+                "with fp16, training_step must call self.accelerator.backward, to scale the loss"
             )
         # The runtime divides the sum by the total of these weights, which is 1.
         engine.take_gradients(loss, 1 / self._count)

@@ -21,8 +21,8 @@ _ARGUMENTS = {
     "deepspeed": "it uses DeepSpeed",
     "parallelism_config": "it uses a parallelism_config",
     "auto_find_batch_size": "auto_find_batch_size would change the batch with the memory at hand",
-    "enable_jit_checkpoint": "enable_jit_checkpoint saves in mid-step; accel saves on a signal anyway",
-    "precompute_ref_log_probs": "precompute_ref_log_probs pads its batches by the number of workers",
+    "enable_jit_checkpoint": "enable_jit_checkpoint saves in mid-step, and accel has no need of it",
+    "precompute_ref_log_probs": "precompute_ref_log_probs pads batches by the number of workers",
 }
 # These update inside the backward pass, swap the weights, or keep state that is no plain tensor.
 _OPTIMIZERS = "lomo", "layerwise", "galore", "apollo", "schedule_free", "paged"
@@ -50,7 +50,7 @@ def in_class(kind: type) -> str | None:
         return f"{found}'s loss needs the other workers' batches"
     if from_trl and from_trl[0] not in _TRL_TRAINERS:
         return f"of TRL's trainers accel knows {' and '.join(_TRL_TRAINERS)}, not {from_trl[0]}"
-    found = from_trl and obstacles.untested("trl")
+    found = obstacles.untested("trl") if from_trl else None
     if found := found or obstacles.missing(kind, "Trainer", (*_REPLACED, *_CALLED)):
         return found
     stock = sys.modules["transformers.trainer"].__file__

@@ -39,10 +39,10 @@ class Progress:
         self._trainer = trainer
         self.place, self.side = Place(), SideMetrics(trainer)
         self._loaded: dict[str, Any] | None = None
-        self._history: tuple[object, int, str] = (None, 0, "")
+        self._history: tuple[Any, int, str] = (None, 0, "")
 
     def _history_text(self) -> list[str]:
-        """Each entry is encoded once, since this runs after every step. Callbacks add to the last."""
+        """This runs after every step, so only the last entry, which may grow, is encoded anew."""
         entries = self._trainer.state.log_history
         known, count, text = self._history
         if known is not entries or count >= len(entries):

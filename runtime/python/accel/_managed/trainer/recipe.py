@@ -86,7 +86,7 @@ class Recipe:
                 raise SettingsError(
                     f"training.global_batch = {total} is no multiple of Trainer's batch of {size}"
                 )
-            return total // size
+            return int(total // size)
         accumulation: int = self._trainer.args.gradient_accumulation_steps
         self.defaults["training.accumulation_steps"] = accumulation
         given = session.setting("training.reference_workers")

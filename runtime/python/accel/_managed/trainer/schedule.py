@@ -6,7 +6,8 @@ from accel._errors import SettingsError
 from accel._native.session import Session
 
 _SETTINGS = (
-    "kind", "warmup", "total", "final_ratio", "unit", "scale", "power", "cycles", "timescale", "decay",
+    "kind", "warmup", "total", "final_ratio", "unit", "scale", "power", "cycles", "timescale",
+    "decay",
 )  # fmt: skip
 _KINDS = {
     "linear": "linear",
