@@ -4,7 +4,7 @@ MANAGED_ENVS := $(TORCH_ENV)/oldest/ready $(TORCH_ENV)/newest/ready
 
 .PHONY: test-torch
 test-torch:
-	@scripts/packages.sh install build test
+	@scripts/packages.sh install build test mpi
 	@$(SUBMAKE) all $(TEST_WORKERS) $(VENV)/ready $(TORCH_ENV)/ready $(MANAGED_ENVS)
 	$(TORCH_ENV)/bin/python -m mypy --config-file runtime/python/pyproject.toml \
 		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py)

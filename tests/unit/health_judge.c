@@ -248,3 +248,34 @@ Test(health, steps_that_go_from_1_s_to_10_s_are_put_down_to_the_loader_once) {
     }
     cr_assert(told[SLOW_RANK] == 0 && told[SLOW_DATA] == 1 && told[SLOWED] == 1);
 }
+
+static void train_with(enum service service) {
+    begin(600, false, RANK_LINKED);
+    for (int rank = 0; rank < RANKS; rank++)
+        samples[rank].service = service;
+    train(100);
+}
+
+Test(health, a_watched_rank_that_is_behind_is_named_but_not_killed) {
+    train_with(SERVICE_WATCH);
+    samples[2].meetings--;
+    expect_next(FOUND_STALL, 5);
+    expect_ranks(health.blamed, "..x.");
+    expect_ranks(health.waiting, "xx.x");
+    cr_assert_eq(idle(10000).kind, FOUND_NOTHING);
+}
+
+Test(health, a_watched_rank_that_has_left_with_a_stale_count_abandons_nobody) {
+    train_with(SERVICE_WATCH);
+    samples[2].meetings--;
+    samples[2].presence = RANK_GONE;
+    cr_assert_eq(idle(1).kind, FOUND_NOTHING);
+}
+
+Test(health, a_loop_of_the_scripts_own_hangs_only_while_a_rank_waits) {
+    train_with(SERVICE_SUMS);
+    expect_next(FOUND_STALL, 60);
+    cr_assert_eq(idle(10000).kind, FOUND_NOTHING);
+    samples[0].phase = PHASE_WAITING;
+    cr_assert_eq(idle(1).kind, FOUND_HANG);
+}

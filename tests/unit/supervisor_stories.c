@@ -158,3 +158,14 @@ Test(supervisor_story, a_warning_between_attempts_ends_the_job_as_a_preemption) 
     tell(EVENT_WARNING, 0, 0, 0);
     cr_assert(asked(ACTION_VERDICT, -1, 75));
 }
+
+Test(supervisor_story, workers_that_keep_no_state_may_end_in_the_middle_of_training) {
+    join_all();
+    for (int rank = 0; rank < 3; rank++)
+        tell(EVENT_STATELESS, rank, 0, 0);
+    for (int rank = 0; rank < 3; rank++)
+        tell(EVENT_EXITED, rank, 0, 0);
+    tell(EVENT_SWEPT, 0, 0, 0);
+    cr_assert(asked(ACTION_VERDICT, -1, 0));
+    cr_assert_not(supervisor.restarts.uses_runtime);
+}

@@ -7,8 +7,9 @@ import sys
 
 import pytest
 
+from e2e.loopback import TOKEN
 from e2e.saved_runs import digests, resumes
-from harness import CTL, json_lines
+from harness import CTL, LAUNCHER, json_lines
 
 SLOW_DATA = """
 import os, time, torch
@@ -172,3 +173,19 @@ def test_a_python_without_the_package_is_told_how_to_get_it(launch):
     assert "ran" not in job.finish(2).out
     assert job.err.count("] accel-launch: --managed needs accel's Python package") == 1
     assert "-m pip install" in job.err
+
+
+def test_a_trainer_and_a_loop_on_two_machines_have_one_machines_bits(managed, start, meeting):
+    def on_two(script, mishaps):
+        program = [managed.script("mishaps.py"), managed.script(script)]
+        env = {**managed.env, "ACCEL_TOKEN": TOKEN, "MISHAPS": mishaps}
+        flags = [*meeting.flags(2), "--managed", "-n", 1, "--run-dir", f"run-{script}"]
+        nodes = [start(LAUNCHER, *flags, "--node-rank", rank, *program, env=env) for rank in (0, 1)]
+        nodes[1].finish()
+        return nodes[0]
+
+    fixed = {"n": 1, "training__reference_workers": 2}
+    job = on_two("stream.py", "kill:1:5:forward")
+    assert digests(job) == digests(managed("stream.py", **fixed))
+    assert resumes(job) == [4]
+    assert digests(on_two("loop.py", "")) == digests(managed("loop.py", name="loop", **fixed))
