@@ -1,4 +1,4 @@
-"""The runtime's messages reach a Python user in Python's words, and its stacks with Python's frames."""
+"""A Python user gets the runtime's messages in Python's words, and stacks with Python's frames."""
 
 import re
 
@@ -31,7 +31,8 @@ def test_every_call_that_can_fail_has_words(python):
     job = python(
         """
         from accel._native import library, wording
-        print(*{f"accel_{name}" for name in library._FUNCTIONS} - {each.decode() for each in wording.WORDS})
+        worded = {each.decode() for each in wording.WORDS}
+        print(*{f"accel_{name}" for name in library._FUNCTIONS} - worded)
         """
     ).finish()
     sources = "".join(path.read_text() for path in (ROOT / "runtime/loop").glob("*.c"))

@@ -185,8 +185,12 @@ class Engine:
             return False
         self.stage, self.step, self._has_run_forward = Stage.STEP_BEGUN, facts.contents, False
         self._report_rates()
-        self._seed(randomness.STEP, self.step.number)
+        self.seed_step()
         return True
+
+    def seed_step(self) -> None:
+        """Gives all ranks the same random numbers, as at the step's start."""
+        self._seed(randomness.STEP, self.step.number)
 
     def _refuse_stray_gradients(self) -> None:
         if self.state.model.has_gradients():

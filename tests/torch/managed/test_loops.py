@@ -35,23 +35,23 @@ def test_the_scheduler_keeps_accelerates_rule_and_names_the_cure(managed, tmp_pa
 def test_any_workers_validation_and_a_resume_with_or_without_a_skip_give_one_digest(managed):
     whole = managed("loop.py", name="whole")
     assert len(digests(whole)) == 1
-    assert "updates=9 ticks=18 losses=11" in whole.out
+    assert "updates=12 ticks=24 losses=11" in whole.out
 
     three = managed("loop.py", "validate", "loaders=1", n=3, name="three", **FIXED)
     assert digests(three) == digests(whole)
     assert "in order: True" in three.out
 
-    managed("loop.py", "save=4").finish()
+    managed("loop.py", "save=5").finish()
     assert digests(managed("loop.py", "load", "skip", n=3)) == digests(whole)
-    managed("loop.py", "load", "save=6", n=1).finish()  # over the first, at an epoch's end
+    managed("loop.py", "load", "save=8", n=1).finish()  # over the first, at an epoch's end
     assert digests(managed("loop.py", "load", n=1)) == digests(whole)
 
 
 def test_a_stream_and_a_scaler_that_overflows_resume_too(managed):
     whole = managed("loop.py", "stream", "scaler", n=1, name="whole", **FIXED)
     assert len(digests(whole)) == 1
-    assert 0 < int(re.search(r"ticks=(\d+)", whole.out)[1]) < 18  # skipped updates do not tick
-    managed("loop.py", "stream", "scaler", "save=7").finish()
+    assert 0 < int(re.search(r"ticks=(\d+)", whole.out)[1]) < 24  # skipped updates do not tick
+    managed("loop.py", "stream", "scaler", "save=10").finish()
     assert digests(managed("loop.py", "stream", "scaler", "load", n=1)) == digests(whole)
 
 
@@ -134,6 +134,7 @@ def learn(x):
             "came from loss.backward()",
         ),
         ("for x in loader: learn(x); learn(x)", "a second backward pass for one batch"),
+        ("import itertools\nfor x in itertools.cycle(loader): learn(x)", "as with itertools.cycle"),
         ("for _ in range(9): learn(next(iter(loader)))", "it would never update"),
         (
             "for n, x in enumerate(loader):\n accelerator.backward(model(x).mean())\n"
@@ -204,3 +205,33 @@ accelerator.load_state("saved")
     ).finish(1)
     assert "outcomes [1.0, 2.0] True kept" in job.out
     assert "is damaged: model.safetensors is not what was written" in job.err
+
+
+def test_numbered_saves_keep_the_newest_and_a_pass_that_only_looks_keeps_the_place(
+    managed, tmp_path
+):
+    job = managed(
+        START
+        + """
+from accelerate.utils import ProjectConfiguration
+for old in (5, 6):
+    Path(f"checkpoints/checkpoint_{old}").mkdir(parents=True)
+config = ProjectConfiguration(".", automatic_checkpoint_naming=True, total_limit=1)
+accelerator = Accelerator(project_config=config)
+model, loader = accelerator.prepare(nn.Linear(1, 1), DataLoader(torch.arange(5.0)[:, None]))
+
+def train(batches):
+    for x, _ in zip(loader, range(batches - 1)):
+        accelerator.backward(model(x).mean())
+        print(int(x), end=" ")
+
+train(3)
+accelerator.save_state()
+accelerator.load_state()
+print("looks at", [int(x) for x in loader], end=" ")
+train(9)
+print(os.listdir("checkpoints"))
+""",
+        n=1,
+    ).finish()
+    assert "0 1 looks at [2, 3, 4] 2 3 4 ['checkpoint_0']" in job.out

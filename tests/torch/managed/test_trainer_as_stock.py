@@ -41,6 +41,13 @@ elif sys.argv[1] == "means":
 else:
     options = dict(data=Items(), max_steps=7, gradient_accumulation_steps=4, eval_strategy="epoch")
 trainer = language_trainer(parts=parts, **{**usual, **options})
+
+def collate(samples, stock=trainer.data_collator):
+    batch = stock(samples)  # whose first tensor no longer tells the number of samples
+    return {"position_ids": torch.arange(batch["labels"].shape[1])[None], **batch}
+
+if sys.argv[1] != "stream":  # where stock Accelerate would cut the batch to that size
+    trainer.data_collator = collate
 trainer.train()
 predicted = trainer.predict(trainer.eval_dataset)
 report(trainer)

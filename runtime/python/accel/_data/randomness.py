@@ -2,7 +2,7 @@
 
 import contextlib
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
@@ -16,9 +16,9 @@ HOOKS, SAMPLING, STREAMING = 0xBE5466CF34E90C6C, 0xC0AC29B7C97C50DD, 0x3F84D5B5B
 
 def _gpus_in_use(device: torch.device | None) -> set[int]:
     """The model's, and the current one, which `model.to(...)` does not change."""
-    return (
-        {device.index, torch.cuda.current_device()} if device and device.type == "cuda" else set()
-    )
+    if not device or device.type != "cuda":
+        return set()
+    return {torch.cuda.current_device(), device.index} - {None}  # plain "cuda" has no index
 
 
 def seed_all(seed: int, purpose: int, device: torch.device | None = None) -> None:
@@ -61,12 +61,25 @@ def generator_states(source: Any) -> object:
     return states, random.getstate(), arrays[1].tobytes(), arrays[2:]
 
 
-@contextlib.contextmanager
-def undisturbed(device: torch.device | None = None) -> Iterator[None]:
+def set_aside(device: torch.device | None = None) -> Callable[[], None]:
+    """Returns a function that puts the generators back as they are now."""
     python, arrays = random.getstate(), numpy.random.get_state()
-    try:
-        with torch.random.fork_rng(list(_gpus_in_use(device))):
-            yield
-    finally:
+    gpus = [torch.cuda.default_generators[index] for index in _gpus_in_use(device)]
+    torchs = [(each, each.get_state()) for each in (torch.default_generator, *gpus)]
+
+    def put_back() -> None:
         random.setstate(python)
         numpy.random.set_state(arrays)
+        for generator, state in torchs:
+            generator.set_state(state)
+
+    return put_back
+
+
+@contextlib.contextmanager
+def undisturbed(device: torch.device | None = None) -> Iterator[None]:
+    put_back = set_aside(device)
+    try:
+        yield
+    finally:
+        put_back()

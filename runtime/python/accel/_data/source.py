@@ -91,8 +91,8 @@ class Source:
         """Loads the micro-batch that the runtime has just handed out."""
         return MicroBatch(moved(self._load(batch), self._device), batch.count, batch.count)
 
-    def take_share(self, step: raw.StepFacts) -> list[MicroBatch]:
-        """Loads all of this worker's micro-batches of a step, before the first is handed out."""
+    def take_share(self, step: raw.StepFacts) -> list[tuple[MicroBatch, int]]:
+        """Loads this worker's micro-batches of a step before any is handed out, with their seeds."""
         session, share = self._session, []
         while (peeked := session.lib.accel_peek(session.handle, self._lead)) and (
             peeked.contents.step == step.number
@@ -100,7 +100,7 @@ class Source:
             facts = raw.BatchFacts.from_buffer_copy(peeked.contents)  # the next peek overwrites it
             facts.indices = (raw.u64 * facts.count)(*facts.indices[: facts.count])
             self._lead += 1
-            share.append(self.take(facts))
+            share.append((self.take(facts), facts.seed))
             session.enter(raw.Phase.DATA)  # for the supervisor, each one is progress
         self._lead = 0
         return share

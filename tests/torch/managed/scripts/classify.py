@@ -1,5 +1,7 @@
 """Trainer with its own loss, metrics, grouping by length, early stopping and the best model."""
 
+import random
+
 import tiny
 import torch
 import transformers
@@ -13,13 +15,30 @@ class Weighted(transformers.Trainer):
         return (loss, outputs) if return_outputs else loss
 
 
+class Annealed(transformers.TrainerCallback, transformers.trainer_callback.ExportableState):
+    """It sets what no checkpoint holds from what one does, and draws random numbers."""
+
+    epochs = 0
+
+    def state(self):
+        return {"args": {}, "attributes": {"epochs": self.epochs}}
+
+    def on_epoch_begin(self, args, state, control, model, optimizer, **_):
+        self.epochs += 1
+        model.dropout.p = (self.epochs + state.epoch + random.random()) / 10
+        optimizer.param_groups[0]["weight_decay"] += 0.1
+
+    def on_step_begin(self, args, state, control, model, **_):
+        model.bert.embeddings.dropout.p = random.random() / 2
+
+
 def labelled(count, seed):
     return [{**each, "label": each["input_ids"][0] % 2} for each in tiny.tokenized(count, seed)]
 
 
 def measure(prediction):
     right = prediction.predictions.argmax(-1) == prediction.label_ids
-    return {"accuracy": right.mean(), "seen": len(right)}
+    return {"accuracy": right.mean(), "seen": len(right), "drawn": random.random()}
 
 
 transformers.set_seed(0)
@@ -38,7 +57,7 @@ trainer = Weighted(
     eval_dataset=labelled(11, 1),
     processing_class=tiny.tokenizer(),
     compute_metrics=measure,
-    callbacks=[transformers.EarlyStoppingCallback(3, early_stopping_threshold=10)],
+    callbacks=[transformers.EarlyStoppingCallback(3, early_stopping_threshold=10), Annealed()],
 )
 trainer.train()
 trainer.evaluate()

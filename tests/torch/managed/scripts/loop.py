@@ -22,16 +22,18 @@ OPTIONS = dict((*word.split("="), "")[:2] for word in sys.argv[1:])
 
 
 class Noisy(Dataset):
+    """An epoch ends with a short batch, which is alone in its window."""
+
     def __len__(self):
-        return 46
+        return 50
 
     def __getitem__(self, index):
-        return torch.tensor([index / 46, index % 3]) + torch.randn(2) / 10
+        return torch.tensor([index / 50, index % 3]) + torch.randn(2) / 10
 
 
 class Streamed(IterableDataset):
     def __iter__(self):
-        return (Noisy()[index] for index in torch.randperm(46).tolist())
+        return (Noisy()[index] for index in torch.randperm(50).tolist())
 
 
 set_seed(0)
@@ -49,8 +51,9 @@ held_out = DataLoader(torch.arange(22.0).view(11, 2), 2)
 model, optimizer, scheduler, loader, held_out = accelerator.prepare(
     model, optimizer, scheduler, loader, held_out
 )
+peeked = accelerator.prepare(DataLoader(torch.arange(22.0).view(11, 2), 2))
 validation = itertools.chain.from_iterable(itertools.repeat(held_out))
-updates, first_epoch, done, per_epoch = 0, 0, 0, math.ceil(12 / 2 / 2)
+updates, first_epoch, done, per_epoch = 0, 0, 0, math.ceil(13 / 2 / 2)
 if "load" in OPTIONS:
     accelerator.load_state("saved")
     updates = int(Path("saved/updates").read_text())
@@ -64,6 +67,7 @@ for epoch in range(first_epoch, 3):
             accelerator.backward((model(x) * 4 - x[:, :1]).square().mean())
             if accelerator.sync_gradients and not accelerator.scaler:
                 accelerator.clip_grad_norm_(model.parameters(), 1.0)
+                model.module[0].weight.grad += torch.randn(8, 2) / 100
             optimizer.step()
             scheduler.step()
             optimizer.zero_grad()
@@ -72,6 +76,9 @@ for epoch in range(first_epoch, 3):
                 model.eval()(next(validation))
             model.train()
         updates += accelerator.sync_gradients
+        if accelerator.sync_gradients:  # an evaluation that is cut short starts from the top
+            first = accelerator.gather(next(iter(peeked)))
+            assert first[0, 0] == 0
         if accelerator.sync_gradients and str(updates) == OPTIONS.get("save"):
             if accelerator.is_main_process:
                 accelerator.save_state("saved")

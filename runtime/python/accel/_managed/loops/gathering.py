@@ -10,9 +10,9 @@ from accel._managed.loops.training import Training
 
 
 def _from_all(training: Training, own: Any) -> list[Any]:
-    training.note_gather()
     holds_filler = training.in_hand is not None and training.in_hand.samples == 0
     parts = training.session.gather_objects([] if holds_filler else [own])
+    training.note_gather(left_any_out=not all(parts))
     return [each for part in parts for each in part]
 
 

@@ -72,7 +72,7 @@ def _decide(accelerator: Any, objects: tuple[Any, ...]) -> None:
         return
     if not _training:
         group.give_back()
-        _training = Training()
+        _training = Training(accelerator.device)
         gathering.install(_training)
     _take_over(accelerator, _training)
 

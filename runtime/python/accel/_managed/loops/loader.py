@@ -15,7 +15,7 @@ import torch
 from accelerate.utils import send_to_device
 from torch.utils.data import DataLoader
 
-from accel._data.randomness import FORWARD, seed_all, seed_of_epoch
+from accel._data.randomness import FORWARD, seed_all, seed_of_epoch, set_aside
 from accel._managed.loaders import LoaderParts
 from accel._managed.loops.dealing import deal
 from accel._native import library as raw
@@ -31,6 +31,7 @@ class Place:
     epoch: int = 0
     batch: int = 0
     is_at_end: bool = False
+    is_trained_on: bool = False
 
 
 @dataclass(eq=False)
@@ -43,6 +44,8 @@ class Pass:
     reference: int  # the number of workers whose dealing it follows
     accumulation: int
     has_fed: bool = False
+    is_open: bool = True
+    is_exhausted: bool = False
 
 
 @dataclass(eq=False)
@@ -183,6 +186,8 @@ class DealtLoader(DataLoader[Any]):
                 turns.append(turn)
                 yield entries, turn.seed
 
+        # An evaluation leaves the script's random numbers as they were.
+        put_back = None if trains else set_aside(accelerator.device)
         self.end_of_dataloader = False
         accelerator.gradient_state._add_dataloader(self)
         training.enter(raw.Phase.DATA if trains else raw.Phase.EVALUATION)
@@ -198,8 +203,14 @@ class DealtLoader(DataLoader[Any]):
                     training.enter(raw.Phase.COMPUTE if trains else raw.Phase.EVALUATION)
                     yield batch
                     training.enter(raw.Phase.DATA if trains else raw.Phase.EVALUATION)
+            started.is_exhausted = True
             training.note_end(started)
             training.enter(raw.Phase.COMPUTE)
         finally:
-            training.note_leaving(started)
+            started.is_open = False
+            # A generator may be closed long after its last use, in the middle of another's batch.
+            if training.in_hand is None or training.in_hand.of is started:
+                training.in_hand = None
+                if put_back:
+                    put_back()
             accelerator.gradient_state._remove_dataloader(self)

@@ -73,7 +73,8 @@ class States:
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         if config.automatic_checkpoint_naming and config.total_limit:
-            for old in self._numbered_folders()[: -config.total_limit]:
+            others = [each for each in self._numbered_folders() if each != folder]
+            for old in others[: max(len(others) + 1 - config.total_limit, 0)]:
                 shutil.rmtree(old)
 
     def _call_hooks_aside(self) -> None:
@@ -177,7 +178,7 @@ class States:
         training.seed, training.sums.steps = facts["seed"], facts["steps"]
         self._accelerator.project_configuration.iteration = facts["next_save"]
         for deck, saved in zip(training.decks, facts["loaders"], strict=False):
-            deck.restore(Place(saved["epoch"], saved["batch"], saved["is_at_end"]))
+            deck.restore(Place(**{name: value for name, value in saved.items() if name != "shape"}))
 
     def load(
         self, stock: Callable[..., Any], input_dir: Any = None, *rest: Any, **more: Any

@@ -76,6 +76,7 @@ class Sums:
     def _open(self, model: Model, turn: Turn) -> None:
         cursor = self._session.tell()
         cursor.step, cursor.epoch = self.steps, turn.of.epoch if turn.of else 0
+        cursor.position = 0  # the loader keeps the place in the data
         self._session.call("seek", c.byref(cursor))
         self._session.call("shorten_step", turn.micro_batches)
         with self._before_forward():

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 from torch.optim import optimizer as optimizers
 
-from accel._data.randomness import FORWARD, seed_all
+from accel._data.randomness import FORWARD, UPDATE, seed_all, seed_of_epoch
 from accel._errors import SettingsError, UsageError
 from accel._managed.job import Level, job
 from accel._managed.loops.loader import DealtLoader, Deck, Pass, Place, Turn
@@ -38,7 +38,8 @@ class Training:
         in_hand: The batch that the script is working on, if it is inside a loader's loop.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         session = self.session = job.open(raw.SUMS_ONLY | raw.OVERWRITES_GRADIENTS)
         if name := next(filter(session.is_chosen, _THE_SCRIPTS_OWN), None):
             raise SettingsError(f"{name} is set, but an Accelerate loop decides that itself")
@@ -63,7 +64,9 @@ class Training:
         self._feeder: Deck | None = None
         self._follows_load = self._is_in_backward = self._has_stray_gradient = False
         self._is_mean_unused = self._has_just_dropped = False
+        self._seed_after_update: int | None = None
         optimizers.register_optimizer_step_pre_hook(self._before_update)
+        optimizers.register_optimizer_step_post_hook(self._after_update)
 
     def set_reference(self, reference: int) -> None:
         self.reference = reference
@@ -117,13 +120,18 @@ class Training:
 
     def note_fetch(self, turn: Turn) -> None:
         turn.fetched_with_grad = torch.is_grad_enabled()
-        self.in_hand = turn
+        self.in_hand, self._seed_after_update = turn, None
         self._fetched.append(turn)
         self.sums.note_buffers()
 
-    def note_gather(self) -> None:
+    def note_gather(self, left_any_out: bool) -> None:
         if not (turn := self.in_hand) or not turn.of:
             return
+        if left_any_out and turn.of.has_fed:
+            job.say(
+                "a gather inside the training loop has left out a rank that holds only a filler; "
+                "gather what has nothing to do with the batch outside the loop"
+            )
         turn.saw_gather = True
         if turn.of.reference != self.workers and turn.iteration > 0 and not turn.of.has_fed:
             job.say(
@@ -132,14 +140,23 @@ class Training:
             )
 
     def note_end(self, ended: Pass) -> None:
-        if not ended.has_fed:
-            self._fetched = [turn for turn in self._fetched if turn.of is not ended]
-            ended.deck.count(ended)
-            ended.deck.place = Place(ended.epoch + 1)
+        if ended.has_fed:
+            self._seed_alike(ended.epoch, 0)
+            return
+        looked = any(turn.of is ended for turn in self._fetched)
+        self._fetched = [turn for turn in self._fetched if turn.of is not ended]
+        if looked and self._follows_load and ended.deck.place.is_trained_on and ended.first > 0:
+            job.say(
+                "a pass over the training's loader after load_state began at the restored place, "
+                "but did not train; the next pass begins there too"
+            )
+            return
+        ended.deck.count(ended)
+        ended.deck.place = Place(ended.epoch + 1)
 
-    def note_leaving(self, left: Pass) -> None:
-        if self.in_hand and self.in_hand.of is left:
-            self.in_hand = None
+    def _seed_alike(self, epoch: int, position: int) -> None:
+        """Outside a batch's own work all ranks draw the same numbers, or they would drift apart."""
+        seed_all(seed_of_epoch(self.seed, epoch, position), UPDATE, self._device)
 
     def note_load(self, restores_place: bool) -> None:
         self._fetched, self._last, self._follows_load = [], None, restores_place
@@ -163,8 +180,29 @@ class Training:
             self._refuse_stray_gradient()
             self._is_mean_unused = False
 
+    def _after_update(self, *_: object) -> None:
+        if self._seed_after_update is not None:
+            seed_all(self._seed_after_update, FORWARD, self._device)
+        self._seed_after_update = None
+
+    def _seed_after_backward(self, accelerator: Any, turn: Turn) -> None:
+        if not turn.of:
+            return
+        if self._fetched:  # the rest of a window that was read ahead
+            seed_all(self._fetched[0].seed, FORWARD, self._device)
+            return
+        self._seed_alike(self.sums.steps, 1 if turn.closes_window else turn.iteration + 2)
+        # A GAN goes on to draw noise for its other model, which must differ between the batches.
+        if len(accelerator._optimizers) > 1 and len(accelerator._models) > 1:
+            self._seed_after_update = seed_of_epoch(turn.seed, self.sums.steps)
+
     def _turn_without_batch(self, accumulation: int) -> Turn:
         last = self._last
+        if last and last.of and last.of.is_exhausted:
+            raise UsageError(
+                "the script trains on after its loader has ended, as with itertools.cycle, which "
+                "replays old batches; use `while True: yield from loader`, " + _WAY_OUT
+            )
         if last and last.of and last.iterations == 1:
             return last  # as in a GAN, where each backward pass is an update of its own
         if last and last.of:
@@ -272,9 +310,13 @@ class Training:
         for started, each in newest.items():
             if started:
                 started.deck.count(started)
-                if each.closes_window:
+                if not started.is_open and started is not turn.of:  # an evaluation that was left
+                    started.deck.place = Place(started.epoch + 1)
+                elif each.closes_window:
                     end = each.window + each.micro_batches
-                    started.deck.place = Place(started.epoch, end, each.ends_epoch)
+                    started.deck.place = Place(
+                        started.epoch, end, each.ends_epoch, started is turn.of
+                    )
         self._fetched, self._follows_load = ahead, False
         self._last = dataclasses.replace(turn)
         self._feeder = turn.of.deck if turn.of else None
@@ -320,3 +362,4 @@ class Training:
             self._close_window(accelerator, turn, earlier)
         for parameter, gradient in earlier:
             parameter.grad = gradient if parameter.grad is None else gradient.add_(parameter.grad)
+        self._seed_after_backward(accelerator, turn)

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import torch
-from accelerate.utils import find_batch_size, recursively_apply, send_to_device
+from accelerate.utils import recursively_apply, send_to_device
+from transformers.trainer_pt_utils import find_batch_size
 
 from accel._data.randomness import FORWARD, seed_all, seed_of_epoch, undisturbed
 from accel._managed import group
@@ -36,8 +37,8 @@ class _Outcome(NamedTuple):
 class _Replay:
     """Stands for the prepared loader. Accelerate reads its two flags to trim the last batch."""
 
-    def __init__(self, loader: Any, outcomes: Iterator[_Outcome], accelerator: Any) -> None:
-        self._loader, self._outcomes, self._accelerator = loader, outcomes, accelerator
+    def __init__(self, loader: Any, outcomes: Iterator[_Outcome], trainer: Any) -> None:
+        self._loader, self._outcomes, self._trainer = loader, outcomes, trainer
         self.end_of_dataloader, self.remainder = False, -1
 
     def __getattr__(self, name: str) -> Any:
@@ -47,18 +48,20 @@ class _Replay:
         return len(self._loader)
 
     def __iter__(self) -> Iterator[Any]:
-        state, upcoming = self._accelerator.gradient_state, next(self._outcomes, None)
+        args, state = self._trainer.args, self._trainer.accelerator.gradient_state
+        upcoming = next(self._outcomes, None)
         state._add_dataloader(self)
         try:
-            while upcoming:
-                self.current, upcoming = upcoming, next(self._outcomes, None)
+            for number in itertools.count():
                 if not upcoming:
-                    whole = self.current.samples == self._loader.batch_size
-                    self.end_of_dataloader, self.remainder = (
-                        True,
-                        self.current.samples * (not whole),
-                    )
-                yield send_to_device(self.current.inputs, self._accelerator.device)
+                    break
+                self.current, upcoming = upcoming, next(self._outcomes, None)
+                self.end_of_dataloader = not upcoming
+                is_short = self.current.samples < (self._loader.batch_size or 0)
+                self.remainder = self.current.samples if is_short else 0
+                # What follows runs on every rank, and compute_metrics may draw a bootstrap.
+                seed_all(seed_of_epoch(args.seed, 1, number), FORWARD, args.device)
+                yield send_to_device(self.current.inputs, args.device)
         finally:
             state._remove_dataloader(self)
 
@@ -81,34 +84,34 @@ class Evaluation:
         return prepared
 
     def _own_batches(self, parts: LoaderParts, rank: int, workers: int) -> Iterator[Any]:
-        """Each has a seed of its own, for collators that mask and for generation that samples."""
-        args, seeds = self._trainer.args, []
+        """With their sizes. Each has a seed, for collators that mask and generation that samples."""
+        args = self._trainer.args
+        ordered: list[tuple[int, int]] = []
 
         def orders() -> Iterator[tuple[list[Any], int]]:
             numbered = enumerate(parts.draw(args.seed, 0))
             for number, entries in itertools.islice(numbered, rank, None, workers):
-                seeds.append(seed_of_epoch(args.seed, 0, number))
-                yield entries, seeds[-1]
+                ordered.append((len(entries), seed_of_epoch(args.seed, 0, number)))
+                yield entries, ordered[-1][1]
 
         with contextlib.closing(parts.feed(orders(), args.device)) as feed:
-            for number, batch in enumerate(feed):
-                seed_all(seeds[number], FORWARD, args.device)
-                yield batch
+            for batch, (samples, seed) in zip(feed, ordered, strict=False):
+                job.session().enter(raw.Phase.EVALUATION)
+                seed_all(seed, FORWARD, args.device)
+                yield batch, samples
 
     def _outcomes(self, parts: LoaderParts, predict: Callable[[Any], Any]) -> Iterator[_Outcome]:
         session, args = job.session(), self._trainer.args
         own = self._own_batches(parts, session.rank, session.workers)
         while True:
             outcome = None
-            for batch in itertools.islice(own, 1):
-                session.enter(raw.Phase.EVALUATION)
-                samples = find_batch_size(batch)
+            for batch, samples in itertools.islice(own, 1):
+                # Trainer takes the size of the inputs, and seldom needs more of them.
+                inputs: Any = [torch.empty(find_batch_size(batch) or samples, 0)]
+                if "inputs" in args.include_for_metrics:
+                    inputs = _for_sending(batch)
                 with self._side.catching() as noted, group.refusing("a batch of an evaluation"):
                     predicted = predict(send_to_device(batch, args.device))
-                # Trainer counts the samples in the inputs, and seldom needs more of them.
-                inputs = (
-                    batch if "inputs" in args.include_for_metrics else [torch.empty(samples, 0)]
-                )
                 outcome = _Outcome(inputs, samples, _for_sending(predicted), noted)
             everyones = session.gather_objects(outcome)
             yield from filter(None, everyones)
@@ -128,7 +131,7 @@ class Evaluation:
                 logits = preprocess(logits, labels)
             return loss, logits, labels
 
-        replay = _Replay(loader, self._outcomes(LoaderParts(loader), predict), trainer.accelerator)
+        replay = _Replay(loader, self._outcomes(LoaderParts(loader), predict), trainer)
 
         def replayed(*_: object, **__: object) -> Any:
             self._side.add(replay.current.noted)
@@ -143,12 +146,9 @@ class Evaluation:
             name = type(self._trainer).__name__
             job.say(f"{name} has its own evaluation_loop, so every worker evaluates all the data")
 
-        def outcomes() -> Iterator[_Outcome]:
-            for batch in self._own_batches(LoaderParts(loader), 0, 1):
-                job.session().enter(raw.Phase.EVALUATION)
-                yield _Outcome(batch, find_batch_size(batch), None, Noted())
-
-        return stock(_Replay(loader, outcomes(), self._trainer.accelerator), *rest, **options)
+        batches = self._own_batches(LoaderParts(loader), 0, 1)
+        outcomes = (_Outcome(batch, samples, None, Noted()) for batch, samples in batches)
+        return stock(_Replay(loader, outcomes, self._trainer), *rest, **options)
 
     def run(self, stock: Callable[..., Any], dataloader: Any, *rest: Any, **options: Any) -> Any:
         """Collective. It takes the arguments of `evaluation_loop`."""

@@ -4,12 +4,14 @@ Everything up to `on_step_end` belongs to the step. Logging, evaluating and savi
 hooks, so a failure in them costs no step: the next start does them again.
 """
 
+import contextlib
 import inspect
 import time
 from typing import Any
 
 import torch
 
+from accel._data.randomness import HOOKS, seed_all, seed_of_epoch
 from accel._engine import Engine
 from accel._errors import UsageError
 from accel._managed.job import job
@@ -29,13 +31,18 @@ class Loop:
         """`has_checkpoint`: the run folder has one, which comes before any of Trainer's folders."""
         self._trainer, self._world, self._has_checkpoint = trainer, world, has_checkpoint
         self._progress = Progress(trainer)
-        self._begun_epoch: int | None = None  # by this process
 
     def _event(self, name: str) -> None:
         trainer = self._trainer
         trainer.control = getattr(trainer.callback_handler, name)(
             trainer.args, trainer.state, trainer.control
         )
+
+    def _epoch_event(self, name: str, epoch: int) -> None:
+        """Under a seed of its own, since after a resume it may come at another point of the loop."""
+        seed = seed_of_epoch(self._engine.seed, epoch, name == "on_epoch_end")
+        seed_all(seed, HOOKS, self._trainer.args.device)
+        self._event(name)
 
     def _prepare_trainer(self, stock_folder: str | None) -> None:
         trainer, recipe = self._trainer, self._recipe
@@ -125,7 +132,7 @@ class Loop:
         if self._trainer.control.should_epoch_stop:
             place.first_epoch = epoch + 1
         place.open_epoch = None
-        self._event("on_epoch_end")
+        self._epoch_event("on_epoch_end", epoch)
         self._log_evaluate_and_save(epoch)
 
     def _hooks(self) -> None:
@@ -159,9 +166,9 @@ class Loop:
             if cursor.epoch < place.first_epoch:
                 cursor.epoch, cursor.position = place.first_epoch, 0
                 engine.seek(cursor)
-            if self._begun_epoch != cursor.epoch or place.open_epoch is None:
-                place.open_epoch = self._begun_epoch = cursor.epoch
-                self._event("on_epoch_begin")
+            if place.open_epoch is None:
+                place.open_epoch, place.epoch_began = epoch, self._progress.moment()
+                self._epoch_event("on_epoch_begin", epoch)
             self._batches_before = cursor.position // self._recipe.micro_batch
             if count := self._micro_batches.load():
                 return count
@@ -197,10 +204,16 @@ class Loop:
         self._progress.place.seconds = time.time() - self._began
         self._event("on_step_end")
 
+    def _begin(self, is_exact_resume: bool) -> None:
+        progress, place = self._progress, self._progress.place
+        with progress.replaying(progress.moment()) if is_exact_resume else contextlib.nullcontext():
+            self._event("on_train_begin")
+        if place.open_epoch is not None and place.epoch_began:
+            with progress.replaying(place.epoch_began):
+                self._epoch_event("on_epoch_begin", place.open_epoch)
+
     def _train(self) -> None:
         trainer, engine = self._trainer, self._engine
-        self._event("on_train_begin")
-        self._progress.restore_callbacks()
         self._unsaved = Unsaved(trainer)
         if trainer.args.eval_on_start and engine.steps_done == 0:
             trainer._evaluate(None, self._ignored_keys, skip_scheduler=True)
@@ -247,6 +260,7 @@ class Loop:
                 _save_checkpoint=lambda model, trial=None: saving.save(stock_save, model, trial),
                 _save_rng_state=saving.save_place,
             ):
+                self._begin(engine.steps_done > 0 and (self._has_checkpoint or bool(saved)))
                 self._train()
         except BaseException:
             engine.close()  # at once, so that the others need not wait for this process to end

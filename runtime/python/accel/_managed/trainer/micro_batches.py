@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from accel._data.randomness import SAMPLING, seed_all
 from accel._data.source import MicroBatch
 from accel._engine import Engine
 from accel._errors import UsageError
@@ -41,25 +42,28 @@ class MicroBatches:
         short = self._recipe.parts.drop_last and batch.items < self._recipe.micro_batch
         return batch.items > 0 and not short
 
-    def _count_tokens(self, number: int) -> tuple[Any, torch.dtype | None]:
+    def _count_tokens(self, batch: MicroBatch, seed: int) -> tuple[Any, torch.dtype | None]:
         """By Trainer's method, which a subclass may also use to change the batch."""
-        trainer, batch = self._trainer, self._share[number]
+        trainer = self._trainer
+        seed_all(seed, SAMPLING, trainer.args.device)
         (data,), count = trainer.get_batch_samples(iter([batch.data]), 1, trainer.args.device)
-        self._share[number] = batch._replace(data=data)
+        self._share.append(batch._replace(data=data))
         return (count.item(), count.dtype) if isinstance(count, torch.Tensor) else (count, None)
 
     def load(self) -> int:
         """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
         trainer, session, source = self._trainer, self._engine.session, self._recipe.source
+        self._share, own = [], []
         with session.timing(raw.Phase.DATA):
             source.begin_step(self._engine.step)
-            self._share = source.take_share(self._engine.step)
+            loaded = source.take_share(self._engine.step)
         with self._world.hidden():
-            own = [
-                self._count_tokens(n)
-                for n, each in enumerate(self._share)
-                if self._is_trained_on(each)
-            ]
+            for batch, seed in loaded:
+                if self._is_trained_on(batch):
+                    own.append(self._count_tokens(batch, seed))
+                else:
+                    self._share.append(batch)
+        self._engine.seed_step()  # for the callbacks that come next
         counts = [each for part in session.gather_objects(own) for each in part]
         self._count, self._tokens, self._is_empty = len(counts), None, False
         if counts and all(count is not None for count, _ in counts):

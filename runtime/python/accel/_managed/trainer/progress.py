@@ -1,7 +1,10 @@
 """All that a Trainer knows of its run besides tensors, as one object for the runtime to save."""
 
+import contextlib
+import copy
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from transformers.trainer_callback import ExportableState
@@ -10,6 +13,7 @@ from accel._errors import SettingsError
 from accel._managed.job import job
 from accel._managed.trainer import schedule
 from accel._managed.trainer.side_metrics import SideMetrics
+from accel._state.codec import version_of
 
 # The rest of TrainerState follows from the arguments, or differs between the ranks.
 _STATE = (
@@ -28,6 +32,7 @@ class Place:
     """The loop's own variables."""
 
     open_epoch: int | None = None  # the one that has had on_epoch_begin but no on_epoch_end
+    epoch_began: dict[str, Any] | None = None  # the moment before that event
     first_epoch: int = 0  # the earliest that may still be trained on
     gradient_norm: float | None = None
     learning_rate: float | None = None
@@ -38,7 +43,6 @@ class Progress:
     def __init__(self, trainer: Any) -> None:
         self._trainer = trainer
         self.place, self.side = Place(), SideMetrics(trainer)
-        self._loaded: dict[str, Any] | None = None
         self._history: tuple[Any, int, str] = (None, 0, "")
 
     def _history_text(self) -> list[str]:
@@ -62,6 +66,15 @@ class Progress:
                 named[name] = callback
         return named
 
+    def _read_callbacks(self) -> dict[str, Any]:
+        return {
+            name: each.state().get("attributes", {}) for name, each in self._callbacks().items()
+        }
+
+    def _set_callbacks(self, attributes: dict[str, Any]) -> None:
+        for name, callback in self._callbacks().items():
+            vars(callback).update(attributes.get(name, {}))
+
     def state_dict(self) -> dict[str, Any]:
         trainer = self._trainer
         return {
@@ -70,9 +83,7 @@ class Progress:
             "history": self._history_text(),
             "loss": trainer._tr_loss,
             "control": vars(trainer.control),
-            "callbacks": {
-                name: each.state().get("attributes", {}) for name, each in self._callbacks().items()
-            },
+            "callbacks": self._read_callbacks(),
             "place": vars(self.place),
             "side": self.side.state_dict(),
             "schedule": schedule.describe(trainer.args),
@@ -98,12 +109,38 @@ class Progress:
         trainer._tr_loss = saved["loss"].to(trainer.args.device)
         self.place = Place(**saved["place"])
         self.side.load_state_dict(saved["side"])
-        self._loaded = saved
-        self.restore_callbacks()
+        vars(trainer.control).update(saved["control"])
+        self._set_callbacks(saved["callbacks"])
 
-    def restore_callbacks(self) -> None:
-        """Also after on_train_begin, which an unbroken run would not have had again."""
-        if self._loaded and self._trainer.state.global_step > 0:
-            vars(self._trainer.control).update(self._loaded["control"])
-            for name, callback in self._callbacks().items():
-                vars(callback).update(self._loaded["callbacks"].get(name, {}))
+    def moment(self) -> dict[str, Any]:
+        """What a callback is likely to look at, for `replaying`."""
+        state = self._trainer.state
+        clock = {"epoch": state.epoch, "global_step": state.global_step}
+        return {"state": clock, "callbacks": copy.deepcopy(self._read_callbacks())}
+
+    def _go_to(self, moment: dict[str, Any]) -> None:
+        vars(self._trainer.state).update(moment["state"])
+        self._set_callbacks(moment["callbacks"])
+
+    @contextlib.contextmanager
+    def replaying(self, moment: dict[str, Any]) -> Iterator[None]:
+        """For an event that an unbroken run would not have again, but a new process needs.
+
+        The callbacks see the run as it was at that moment, so they set up what is not saved as they
+        did then. Whatever they do to the saved state is undone, since it has been done already.
+        """
+        trainer = self._trainer
+        now, control = self.moment(), dict(vars(trainer.control))
+        groups = [dict(group) for group in trainer.optimizer.param_groups]
+        versions = [version_of(each) for each in trainer.model.parameters()]
+        self._go_to(copy.deepcopy(moment))
+        yield
+        self._go_to(now)
+        vars(trainer.control).update(control)
+        for group, before in zip(trainer.optimizer.param_groups, groups, strict=False):
+            group.update(before)
+        if versions != [version_of(each) for each in trainer.model.parameters()]:
+            job.say(
+                "a callback changes the weights in on_train_begin or on_epoch_begin, which come "
+                "again after a resume, so the result differs from an unbroken run's"
+            )
