@@ -235,7 +235,7 @@ static void add_what_is_lost(struct summary *summary, uint64_t saved_step) {
         buffer_printf(&summary->text,
                       "\n  %s had not finished step %" PRIu64 ", so what the program does there "
                       "after the update, such as writing files, may be lost; a hook would be run "
-                      "again (Run.after_step, accel_hooks_begin)",
+                      "again (Run.after_step, or the hooks of accel(3))",
                       buffer_text(&ranks), saved_step);
     buffer_free(&ranks);
     free(behind);

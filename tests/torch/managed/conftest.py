@@ -14,7 +14,7 @@ class Managed:
     """Starts scripts with the Hugging Face libraries at one end of the supported versions."""
 
     def __init__(self, start, activated, folder, end):
-        self._start, self.folder = start, folder
+        self._start, self.folder, self.end = start, folder, end
         self.python = TORCH_PYTHON.parent.parent / end / "bin/python"
         self.env = {
             **activated,

@@ -47,6 +47,18 @@ def test_any_workers_validation_and_a_resume_with_or_without_a_skip_give_one_dig
     assert digests(managed("loop.py", "load", n=1)) == digests(whole)
 
 
+def test_batch_norm_follows_rank_0_when_only_that_has_called_the_model(managed):
+    alone = managed("loop.py", "sample", n=1, name="alone", **FIXED)
+    assert len(digests(alone)) == 1
+    job = managed("loop.py", "sample")
+    assert len(digests(job)) == 1
+    assert (
+        re.findall(r"tracked=\d+", job.out)
+        == re.findall(r"tracked=\d+", alone.out)
+        == ["tracked=41"]
+    )
+
+
 def test_a_stream_and_a_scaler_that_overflows_resume_too(managed):
     whole = managed("loop.py", "stream", "scaler", n=1, name="whole", **FIXED)
     assert len(digests(whole)) == 1

@@ -71,7 +71,7 @@ HANG = r'rank 1 \(.*\) has been in "data" for .* at step \d+; rank 0 waits for i
 def test_a_slow_loader_and_then_a_hang_are_named_by_phase_and_rank(either, start, tmp_path, script):
     job = either(SLOW_DATA + script)
     job.says(r'rank 1 \(.*\) takes \d+ times as long for a micro-batch .* mostly in "data"')
-    if either.python.parent.parent.name == "oldest":
+    if either.end == "oldest":
         return  # the rest has nothing to do with the libraries
     (tmp_path / "run/hang").touch()
     job.says(HANG)

@@ -10,7 +10,7 @@ from tiny import *
 
 trainer = language_trainer(
     max_steps=9, save_steps=3, eval_strategy="epoch", train_sampling_strategy="group_by_length",
-    seed=int(os.environ.get("SEED", 42)),
+    **json.loads(os.environ.get("CHANGES", "{}")),
 )
 trainer.train(sys.argv[1] == "newest" or sys.argv[1] if sys.argv[1:] else None)
 report(trainer)
@@ -20,13 +20,15 @@ report(trainer)
 def test_a_managed_folder_resumes_exactly_on_other_workers_and_stock_trainer_takes_it(
     either, tmp_path
 ):
+    # One worker gets the batch of two either way. But 5.3 also divides by the accumulation.
+    changes = '{"gradient_accumulation_steps": 4}' if either.end == "newest" else "{}"
     whole = either(SCRIPT, n=2, name="whole")
     assert len(digests(whole)) == 1
     shutil.copytree(tmp_path / "whole/out", tmp_path / "run/out")
     # As a failure in mid-save leaves it. The folder before dates from just before an epoch's end.
     (tmp_path / "run/out/checkpoint-9/trainer_state.json").write_text("{")
 
-    job = either(SCRIPT, "newest", n=1)
+    job = either(SCRIPT, "newest", n=1, env={"CHANGES": changes})
     assert digests(job) == digests(whole)
     assert "checkpoint-9 was not written to its end" in job.err
     assert "resuming exactly from step 6 of out/checkpoint-6" in job.err
@@ -53,7 +55,7 @@ def test_a_stock_folder_says_what_is_lost_and_a_changed_or_damaged_one_is_refuse
     assert '{"step":4,' in (tmp_path / "run/run/metrics.jsonl").read_text().split("\n")[0]
 
     folder = tmp_path / "run/out/checkpoint-6"
-    job = managed(SCRIPT, folder, n=1, name="seeded", env={"SEED": "1"}).finish(1)
+    job = managed(SCRIPT, folder, n=1, name="seeded", env={"CHANGES": '{"seed": 1}'}).finish(1)
     assert "the seed was 42 and is now 1" in job.err
 
     data = bytearray((folder / "accel.state").read_bytes())

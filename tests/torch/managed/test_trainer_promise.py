@@ -37,6 +37,13 @@ def test_sft_with_lora_on_any_workers_after_any_rank_is_killed_and_after_ctrl_c(
 def check_classifier(history):
     evaluations = [entry for entry in history if "eval_loss" in entry]
     assert [entry["step"] for entry in evaluations] == [3, 6, 9, 12, 12]  # it stops early
+    assert (
+        sum(
+            entry.keys() == {"own_loss", "epoch", "step", "num_input_tokens_seen"}
+            for entry in history
+        )
+        > 60
+    )
     assert {entry["eval_seen"] for entry in evaluations} == {11}
     assert evaluations[-1]["eval_loss"] == min(entry["eval_loss"] for entry in evaluations[:-1])
 

@@ -1,6 +1,7 @@
 """TrainingArguments are defaults, and what cannot keep the promise is named before it trains."""
 
 import json
+import re
 
 import pytest
 
@@ -11,12 +12,23 @@ from harness import json_lines
 def test_settings_override_the_arguments_and_a_second_train_is_refused(managed, tmp_path):
     job = managed(
         """
+        import copy
         from tiny import *
         class Counts(TrainerCallback):
             steps = 0
             def on_step_end(self, *_, **__):
                 self.steps += 1
-        trainer = language_trainer(max_steps=99, logging_steps=1, parts={"callbacks": [Counts()]})
+        class Averages(TrainerCallback):
+            def on_train_begin(self, *_, model, **__):
+                self.model, self.average = model, copy.deepcopy(model)
+            def on_step_end(self, *_, model, **__):
+                for old, new in zip(self.average.parameters(), model.parameters()):
+                    old.data.lerp_(new.data, 0.5)
+        class Harmless(TrainerCallback):
+            def on_train_begin(self, *_, model, **__):
+                self.model, self.trainer = model, trainer
+        parts = {"callbacks": [Counts(), Averages(), Harmless()]}
+        trainer = language_trainer(max_steps=99, logging_steps=1, report_to="tensorboard", parts=parts)
         trainer.train()
         report(trainer)
         trainer.train()
@@ -33,7 +45,10 @@ def test_settings_override_the_arguments_and_a_second_train_is_refused(managed, 
     rates = [0, 0.25, 0.5, 0.25]  # the warm-up of 2 is still the script's
     assert [line["lr"] for line in lines] == pytest.approx(rates)
     assert [entry["learning_rate"] for entry in managed.history("run")[:-1]] == pytest.approx(rates)
-    assert "Counts.steps changes, but is not saved" in job.err
+    (events,) = (tmp_path / "run/out").rglob("events.out.tfevents.*")
+    assert events.read_bytes().count(b"train/learning_rate") == 4
+    unsaved = re.findall(r"(\S+) changes, but is not saved", job.err)
+    assert unsaved == ["Counts.steps", "Averages.average"]
     assert "this is a second train()" in job.err
 
 
@@ -130,6 +145,6 @@ def test_every_obstacle_is_named_and_the_tested_versions_are_the_ends(either):
     assert all(word in reason for word, reason in zip(words, found, strict=True)), found
     assert allowed == [None, None]
     assert "transformers 6.0.0 is untested" in untested
-    end = either.python.parent.parent.name == "newest"
+    end = either.end == "newest"
     for name, version in versions.items():
         assert list(map(int, version.split(".")[:2])) == tested[name][end]

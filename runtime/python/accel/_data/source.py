@@ -92,7 +92,7 @@ class Source:
         return MicroBatch(moved(self._load(batch), self._device), batch.count, batch.count)
 
     def take_share(self, step: raw.StepFacts) -> list[tuple[MicroBatch, int]]:
-        """Loads this worker's micro-batches of a step before any is handed out, with their seeds."""
+        """Loads this worker's micro-batches of a step before any is handed out, and their seeds."""
         session, share = self._session, []
         while (peeked := session.lib.accel_peek(session.handle, self._lead)) and (
             peeked.contents.step == step.number

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-from accel._errors import UsageError
+from accel._errors import Error, UsageError
 from accel._native import library as raw
 from accel._native.frames import offer_frames
 
@@ -131,6 +131,9 @@ class Session:
                 if kind is raw.Save and isinstance(error, UsageError):
                     self._decline(error)
                 else:
+                    # The runtime's own error can only name the object that was refused.
+                    if kind is raw.Load and isinstance(error, Error) and self.rank == 0:
+                        self.lib.accel_say(self.handle, str(error).encode(errors="replace"))
                     self._raised = self._raised or error
                 return on_error
 

@@ -17,6 +17,7 @@ from accel._state.names import plainly
 
 # All layers' means and variances end to end, and each layer's count of batches.
 Reading = tuple[torch.Tensor, torch.Tensor]
+Sent = tuple[NDArray[Any], list[int]]
 
 
 def batch_norms(module: nn.Module) -> dict[str, Any]:
@@ -41,7 +42,7 @@ class RunningStatistics:
         self._session, self._layers = session, layers
         self._sizes = [2 * layer.running_mean.numel() for layer in layers]
         self._own: dict[int, Reading] = {}
-        self._all: list[tuple[NDArray[Any], list[int]]] = []
+        self._moves: list[tuple[Sent, Sent]] = []  # from a start to a micro-batch's end
 
     def _read(self) -> Reading:
         device = self._layers[0].running_mean.device
@@ -59,27 +60,28 @@ class RunningStatistics:
         self._own[micro_batch] = self._read()
 
     def share(self) -> None:
-        """Collective."""
-        own = {
-            number: (values.cpu().numpy(), counts.tolist())
-            for number, (values, counts) in self._own.items()
-        }
-        readings = {}
-        for part in self._session.gather_objects(own):
-            readings.update(part)
-        self._all = [readings[number] for number in sorted(readings)]
+        """Collective. A rank's start may be its own, if the program has called the model there."""
+        start, *own = (
+            (values.cpu().numpy(), counts.tolist())
+            for values, counts in (self._start, *self._own.values())
+        )
+        parts = self._session.gather_objects((start, dict(zip(self._own, own, strict=True))))
+        self._first_start = parts[0][0]
+        moves = {number: (began, end) for began, ends in parts for number, end in ends.items()}
+        self._moves = [moves[number] for number in sorted(moves)]
 
     def apply(self) -> None:
-        start, start_counts = self._start[0].double().cpu().numpy(), self._start[1].tolist()
+        """From rank 0's start, whose buffers DDP would give to all too."""
+        start, start_counts = self._first_start[0].astype(numpy.float64), self._first_start[1]
         shift, counts = numpy.zeros_like(start), list(start_counts)
-        for values, after in self._all:
+        for (began, before), (values, after) in self._moves:
             factors = []
             for i, layer in enumerate(self._layers):
-                calls = after[i] - start_counts[i]
-                factors.append(_factors(layer.momentum, start_counts[i], counts[i], calls))
+                calls = after[i] - before[i]
+                factors.append(_factors(layer.momentum, before[i], counts[i], calls))
                 counts[i] += calls
             on_earlier, on_this = numpy.repeat(factors, self._sizes, axis=0).T
-            shift = on_earlier * shift + on_this * (values - start)
+            shift = on_earlier * shift + on_this * (values - began.astype(numpy.float64))
         results = torch.from_numpy(start + shift).to(self._start[0].device).split(self._sizes)
         for layer, result, count in zip(self._layers, results, counts, strict=True):
             mean, variance = result.chunk(2)

@@ -12,6 +12,7 @@ class Weighted(transformers.Trainer):
         labels = inputs.pop("labels")
         outputs = model(**inputs)
         loss = torch.nn.functional.cross_entropy(outputs.logits, labels, torch.tensor([1.0, 2.0]))
+        self.log({"own_loss": loss.item()})
         return (loss, outputs) if return_outputs else loss
 
 

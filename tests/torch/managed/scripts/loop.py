@@ -1,8 +1,8 @@
 """An ordinary Accelerate loop: loop.py OPTION... Nothing in it knows of accel.
 
 "save=N" saves after update N and leaves, "load" resumes, "skip" calls skip_first_batches as well,
-"validate" reads a validation batch after every iteration, "scaler" scales the loss, and "stream"
-trains on an iterable.
+"validate" reads a validation batch after every iteration, "scaler" scales the loss, "stream"
+trains on an iterable, and "sample" calls the model on the main process alone.
 """
 
 import hashlib
@@ -87,6 +87,10 @@ for epoch in range(first_epoch, 3):
             accelerator.end_training()
             sys.exit()
 
+    if "sample" in OPTIONS and accelerator.is_main_process and epoch < 2:
+        with torch.no_grad():  # in training mode, so this rank's statistics move
+            model.module(torch.randn(4, 2))
+
 model.eval()
 seen, losses = [], []
 for x in held_out:
@@ -97,5 +101,6 @@ state = accelerator.unwrap_model(model).state_dict()
 weights = b"".join(each.numpy().tobytes() for each in state.values())
 print(f"digest={hashlib.sha256(weights + json.dumps(losses).encode()).hexdigest()[:16]}")
 accelerator.print(f"updates={updates} ticks={scheduler.scheduler.last_epoch} losses={len(losses)}")
+accelerator.print(f"tracked={state['1.num_batches_tracked']}")
 accelerator.print("in order:", seen == list(range(0, 22, 2)))
 accelerator.end_training()

@@ -265,8 +265,8 @@ class Training:
             )
         if turn in waiting[1:]:
             job.say(
-                "a batch was fetched but had no backward pass, and is left out of its window; a "
-                "script that reads ahead of the model cannot be managed"
+                "a batch was fetched but had no backward pass, so it is left out of its window; "
+                "that is right if the script skips it, but not if it only reads ahead of the model"
             )
         if any(each.saw_gather for each in waiting):
             job.say(

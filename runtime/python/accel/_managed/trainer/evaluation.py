@@ -84,7 +84,7 @@ class Evaluation:
         return prepared
 
     def _own_batches(self, parts: LoaderParts, rank: int, workers: int) -> Iterator[Any]:
-        """With their sizes. Each has a seed, for collators that mask and generation that samples."""
+        """With their sizes. Each has a seed, for a collator that masks and for generation."""
         args = self._trainer.args
         ordered: list[tuple[int, int]] = []
 

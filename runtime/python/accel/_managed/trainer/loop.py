@@ -39,7 +39,7 @@ class Loop:
         )
 
     def _epoch_event(self, name: str, epoch: int) -> None:
-        """Under a seed of its own, since after a resume it may come at another point of the loop."""
+        """Under a seed of its own, since after a resume it may come elsewhere in the loop."""
         seed = seed_of_epoch(self._engine.seed, epoch, name == "on_epoch_end")
         seed_all(seed, HOOKS, self._trainer.args.device)
         self._event(name)
@@ -246,7 +246,7 @@ class Loop:
         resume = Resume(trainer, folder) if folder else None
         saved = resume.saved if resume else None
         trainer.accelerator.free_memory()
-        reference = saved["reference_workers"] if saved else None
+        reference = resume.reference_workers() if resume else None
         recipe = self._recipe = Recipe(trainer, self._world, job.session(), reference)
         self._prepare_trainer(None if saved else folder)
         engine = self._engine = self._make_engine()

@@ -86,13 +86,13 @@ class Progress:
             "callbacks": self._read_callbacks(),
             "place": vars(self.place),
             "side": self.side.state_dict(),
-            "schedule": schedule.describe(trainer.args),
+            "schedule": schedule.describe(trainer),
             "steps": trainer.state.max_steps,
         }
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
         trainer = self._trainer
-        if saved["schedule"] != (now := schedule.describe(trainer.args)):
+        if saved["schedule"] != (now := schedule.describe(trainer)):
             raise SettingsError(
                 f"the schedule was {saved['schedule']} and is now {now}, but it cannot change on "
                 "resume; restore it, or begin a new run from these weights"

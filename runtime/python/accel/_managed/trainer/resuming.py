@@ -60,6 +60,15 @@ class Resume:
         self._trainer, self.folder = trainer, folder
         self.saved = folders.read(Path(folder))
 
+    def reference_workers(self) -> int | None:
+        """The folder's, unless the script's accumulation now makes up for other workers."""
+        if not self.saved:
+            return None
+        workers = job.session().workers
+        batches = self._trainer.args.gradient_accumulation_steps * workers
+        is_made_up = batches == self.saved["recipe"]["the micro-batches in a step"]
+        return workers if is_made_up else int(self.saved["reference_workers"])
+
     def _check(self, saved: dict[str, Any], recipe: Recipe, seed: int) -> None:
         for what, now in recipe.describe(seed).items():
             if saved["recipe"][what] != now:

@@ -63,8 +63,12 @@ def take_settings(trainer: Any, session: Session, steps: int) -> dict[str, objec
     return {"scheduler.kind": kind, "scheduler.warmup": warmup}
 
 
-def describe(args: Any) -> str:
-    """A LambdaLR's state holds none of this, so a change on resume would go unseen."""
+def describe(trainer: Any) -> str:
+    """Loading a scheduler's state would undo a change of these, or let it pass unseen."""
+    args = trainer.args
+    rate = (
+        "" if isinstance(trainer.lr_scheduler, RuntimeSchedule) else f" to {args.learning_rate:g}"
+    )
     kind = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
     options = f" and {args.lr_scheduler_kwargs}" if args.lr_scheduler_kwargs else ""
-    return f"{kind} with a warm-up of {args.warmup_steps:g}{options}"
+    return f"{kind} with a warm-up of {args.warmup_steps:g}{rate}{options}"

@@ -1,4 +1,4 @@
-"""The figures that TRL's trainers note in every batch, such as the token accuracy.
+"""What a batch notes besides its loss: TRL's figures, and a subclass's own calls of `log`.
 
 Each rank sees only its own batches. So what a batch adds is caught, sent with its result, and added
 on all ranks in the batches' order.
@@ -19,6 +19,7 @@ _TOKENS = "num_tokens"  # TRL sets this one to its running total, where it appen
 class Noted:
     figures: dict[str, dict[str, list[float]]] = field(default_factory=dict)  # by mode and name
     tokens: int = 0
+    logs: list[dict[str, Any]] = field(default_factory=list)
 
 
 class SideMetrics:
@@ -35,14 +36,21 @@ class SideMetrics:
     @contextlib.contextmanager
     def catching(self) -> Iterator[Noted]:
         noted, trainer = Noted(), self._trainer
-        if not self._exist:
-            yield noted
-            return
-        fresh: dict[str, Any] = {mode: defaultdict(list) for mode in trainer._metrics}
-        with replaced(trainer, _metrics=fresh, _total_train_tokens=0):
+
+        def log(logs: dict[str, Any], *_: object, **__: object) -> None:
+            noted.logs.append(
+                {
+                    name: each.tolist() if hasattr(each, "tolist") else each
+                    for name, each in logs.items()
+                }
+            )
+
+        fresh: dict[str, Any] = {mode: defaultdict(list) for mode in ("train", "eval")}
+        trls = {"_metrics": fresh, "_total_train_tokens": 0} if self._exist else {}
+        with replaced(trainer, log=log, **trls):
             yield noted
             noted.figures = {mode: dict(each) for mode, each in fresh.items() if each}
-            noted.tokens = trainer._total_train_tokens
+            noted.tokens = trainer._total_train_tokens if trls else 0
 
     def _forget_what_was_logged(self) -> None:
         self._tallies = {
@@ -57,8 +65,12 @@ class SideMetrics:
                 trainer._metrics[mode][name] = [mean]
 
     def add(self, noted: Noted) -> None:
-        if not self._exist:
-            return
+        if self._exist:
+            self._add_figures(noted)
+        for logs in noted.logs:
+            self._trainer.log(logs)
+
+    def _add_figures(self, noted: Noted) -> None:
         self._forget_what_was_logged()
         self._trainer._total_train_tokens += noted.tokens
         for mode, figures in noted.figures.items():
