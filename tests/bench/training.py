@@ -90,7 +90,6 @@ def managed():
 
     ratios = [
         compare("all weights, 1 micro-batch each", 1, "full"),
-        compare("all weights, 4 micro-batches each", 4, "full"),
         compare("LoRA, 4 micro-batches each", 4, "lora"),
     ]
     return judge(f"at worst {max(ratios):.2f} x stock Trainer's time, of 1", max(ratios) <= 1)

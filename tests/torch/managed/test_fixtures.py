@@ -28,6 +28,7 @@ if sys.argv[1:]:
 seen = []
 for number, x in enumerate(loader):
     accelerator.backward(model(x).mean())
+    model.zero_grad()
     seen += accelerator.gather(x).flatten().int().tolist()
     if number == 1 and not sys.argv[1:]:
         accelerator.save_state("saved")

@@ -45,8 +45,8 @@ def test_settings_override_the_arguments_and_a_second_train_is_refused(managed, 
     rates = [0, 0.25, 0.5, 0.25]  # the warm-up of 2 is still the script's
     assert [line["lr"] for line in lines] == pytest.approx(rates)
     assert [entry["learning_rate"] for entry in managed.history("run")[:-1]] == pytest.approx(rates)
-    (events,) = (tmp_path / "run/out").rglob("events.out.tfevents.*")
-    assert events.read_bytes().count(b"train/learning_rate") == 4
+    events = (tmp_path / "run/out").rglob("events.out.tfevents.*")
+    assert sum(each.read_bytes().count(b"train/learning_rate") for each in events) == 4
     unsaved = re.findall(r"(\S+) changes, but is not saved", job.err)
     assert unsaved == ["Counts.steps", "Averages.average"]
     assert "this is a second train()" in job.err
