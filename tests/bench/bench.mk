@@ -1,4 +1,4 @@
-# make bench             accel beside its peers; takes about 20 minutes, and wants a quiet machine
+# make bench             accel beside its peers; takes about 30 minutes, and wants a quiet machine
 # make bench ONLY=name   one row; fails if that misses its target
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,synthetic allreduce limits)

@@ -45,12 +45,10 @@ class Training:
             raise SettingsError(f"{name} is set, but an Accelerate loop decides that itself")
         job.announce(Level.LOOP, "it has a loop of its own on Accelerate")
         self.rank, self.workers = session.rank, session.workers
-        chosen = (
-            int(session.setting("training.seed")) if session.is_chosen("training.seed") else None
-        )
-        self.seed: int = session.gather_objects(torch.initial_seed() if chosen is None else chosen)[
-            0
-        ]
+        seed = torch.initial_seed()  # as the script has set it
+        if session.is_chosen("training.seed"):
+            seed = int(session.setting("training.seed"))
+        self.seed: int = session.gather_objects(seed)[0]
         given = session.setting("training.reference_workers")
         self.is_reference_given = given.isdigit()
         self.set_reference(int(given) if given.isdigit() else self.workers)
