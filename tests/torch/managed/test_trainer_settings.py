@@ -28,7 +28,9 @@ def test_settings_override_the_arguments_and_a_second_train_is_refused(managed, 
             def on_train_begin(self, *_, model, **__):
                 self.model, self.trainer = model, trainer
         parts = {"callbacks": [Counts(), Averages(), Harmless()]}
-        trainer = language_trainer(max_steps=99, logging_steps=1, report_to="tensorboard", parts=parts)
+        trainer = language_trainer(
+            max_steps=99, logging_steps=1, report_to="tensorboard", parts=parts
+        )
         trainer.train()
         report(trainer)
         trainer.train()
