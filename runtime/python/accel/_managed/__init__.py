@@ -25,6 +25,16 @@ def _hook(module: str, function: str, library: object) -> None:
 
 
 @functools.cache
+def _install() -> None:
+    state = sys.modules.get("accelerate.state")
+    if state and state.PartialState._shared_state:
+        raise UsageError("call accel.manage() before making TrainingArguments or an Accelerator")
+    for library, hook in _HOOKS.items():
+        after_import(library, functools.partial(_hook, *hook))
+    if os.environ.get("ACCEL_LINK"):
+        importlib.import_module("accel._native.frames").offer_frames()
+
+
 def manage() -> None:
     """Runs this script on accel's runtime, as `accel-launch --managed` does.
 
@@ -37,10 +47,4 @@ def manage() -> None:
     Raises:
         UsageError: If it comes too late.
     """
-    state = sys.modules.get("accelerate.state")
-    if state and state.PartialState._shared_state:
-        raise UsageError("call accel.manage() before making TrainingArguments or an Accelerator")
-    for library, hook in _HOOKS.items():
-        after_import(library, functools.partial(_hook, *hook))
-    if os.environ.get("ACCEL_LINK"):
-        importlib.import_module("accel._native.frames").offer_frames()
+    _install()
