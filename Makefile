@@ -34,15 +34,16 @@ JOBS := $(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory -j$(JOBS)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-INJECT := $(call objects,runtime/link/inject.c)
+INJECT := $(call objects,runtime/preload/inject.c)
 CONFIG := $(call objects,$(wildcard config/*.c config/*/*.c))
-ABSENT := $(call objects,runtime/cuda/absent.c)
-RUNTIME := $(filter-out $(INJECT) $(if $(CUDA),$(ABSENT),$(BUILD)/obj/runtime/cuda/%), \
-	$(call objects,$(filter-out %/main.c,$(wildcard runtime/*/*.c)))) $(if $(CUDA),$(BUILD)/obj/kernel.o,$(ABSENT))
+CUDA_SOURCES := $(wildcard runtime/device/cuda/*.c runtime/comm/nccl/*.c)
+RUNTIME := $(filter-out $(INJECT),$(call objects,$(filter-out %/main.c $(if $(CUDA),%/absent.c), \
+	$(wildcard runtime/*/*.c runtime/comm/mpi/*.c)))) \
+	$(if $(CUDA),$(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/kernel.o)
 LAUNCHER := $(call objects,$(filter-out %/main.c launcher/ctl/% launcher/stack/% launcher/wizard/%, \
 	$(wildcard launcher/*.c launcher/*/*.c)))
 # All that the launcher takes from the runtime.
-SHARED := $(call objects,runtime/link/board.c runtime/link/protocol.c runtime/checkpoint/run_folder.c)
+SHARED := $(call objects,runtime/protocol/board.c runtime/protocol/protocol.c runtime/protocol/run_folder.c)
 EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
 
 LIBRARY := $(BUILD)/lib/libaccel.so
@@ -85,17 +86,17 @@ $(BUILD)/obj/%.o: %.c Makefile | packages
 $(CUDA_CHOICE): always
 	@mkdir -p $(@D)
 	@echo '$(CUDA)' | cmp -s - $@ || echo '$(CUDA)' >$@
-$(call objects,$(wildcard runtime/cuda/*.c)) $(BUILD)/obj/runtime/cuda/kernel.ptx \
+$(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/runtime/device/cuda/kernel.ptx \
 	$(BUILD)/obj/examples/cuda/train.o: $(CUDA_CHOICE)
 
 # As PTX, which the driver compiles for whichever GPU it has.
 NVCC = $(CUDA)/bin/nvcc -I. -Iruntime/include $(if $(WERROR),-Werror all-warnings) -MMD -MP
-$(BUILD)/obj/runtime/cuda/kernel.ptx: runtime/cuda/kernel.cu Makefile
+$(BUILD)/obj/runtime/device/cuda/kernel.ptx: runtime/device/cuda/kernel.cu Makefile
 	@mkdir -p $(@D)
 	@echo "NVCC $<"
 	@$(NVCC) -fmad=false -ptx $< -o $@
 
-$(BUILD)/obj/kernel.o: $(BUILD)/obj/runtime/cuda/kernel.ptx
+$(BUILD)/obj/kernel.o: $(BUILD)/obj/runtime/device/cuda/kernel.ptx
 	@{ echo 'const char gpu_kernel_ptx[] ='; sed 's/[\"]/\\&/g; s/.*/"&\\n"/' $<; echo ';'; } | \
 		$(CC) -fPIC -xc -c - -o $@
 
@@ -129,8 +130,8 @@ $(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/wizard/*.c)) $(LAU
 	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium yaml-0.1)
 
 $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*.c) launcher/support.c \
-		launcher/mailbox/mailbox.c runtime/link/board.c runtime/state/layout.c \
-		$(addprefix runtime/checkpoint/,listing.c manifest.c reader.c safetensors.c))
+		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/store/layout.c \
+		$(addprefix runtime/store/,listing.c manifest.c reader.c safetensors.c))
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 
@@ -142,7 +143,7 @@ $(BUILD)/libexec/accel/python/%: launcher/python/%
 	@mkdir -p $(@D)
 	@cp $< $@
 
-$(BUILD)/libexec/accel/mpi.so: $(call objects,runtime/transport/plugin/mpi.c)
+$(BUILD)/libexec/accel/mpi.so: $(call objects,runtime/comm/mpi/plugin/mpi.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,ompi-c)
 
@@ -177,4 +178,4 @@ $(BUILD)/examples/train-cuda.bin: $(BUILD)/obj/examples/cuda/train.o $(MNIST_PAR
 
 include scripts/install/install.mk
 include tests/tests.mk
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d)
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d $(BUILD)/obj/*/*/*/*/*.d)

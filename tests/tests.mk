@@ -63,10 +63,11 @@ $(BUILD)/tests/unit: $(UNIT) $(LAUNCHER) $(RUNTIME) $(CONFIG) $(EXAMPLE_MODELS)
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok, \
-	$(filter-out $(if $(CUDA),,runtime/cuda/% tests/gpu/%),$(wildcard $(call sources,'*.c'))))
+	$(filter-out $(if $(CUDA),,$(CUDA_SOURCES) tests/gpu/%),$(wildcard $(call sources,'*.c'))))
 
 lint: $(VENV)/linters
 	@scripts/packages.sh install build test mpi lint
+	scripts/check-includes.sh
 	clang-format --dry-run --Werror $$(git ls-files '*.c' '*.h' '*.cu' '*.cuh')
 	shellcheck $$(git ls-files '*.sh' '*.bash') .ci/run
 	$(VENV)/bin/ruff check --quiet --no-cache

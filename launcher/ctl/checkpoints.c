@@ -7,8 +7,8 @@
 
 #include "config/base/number.h"
 #include "launcher/ctl/ctl.h"
-#include "runtime/checkpoint/listing.h"
-#include "runtime/checkpoint/reader.h"
+#include "runtime/store/listing.h"
+#include "runtime/store/reader.h"
 
 /* NULL if a running job has pruned it meanwhile. */
 static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name) {

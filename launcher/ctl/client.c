@@ -10,7 +10,7 @@
 #include "launcher/ctl/ctl.h"
 #include "launcher/ctl/history.h"
 #include "launcher/mailbox/mailbox.h"
-#include "runtime/checkpoint/run_folder.h"
+#include "runtime/protocol/run_folder.h"
 
 /* Long enough for the caches of a network file system. */
 #define PATIENCE_NS (75 * NS_PER_S)

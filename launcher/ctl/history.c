@@ -8,7 +8,7 @@
 #include "config/base/files.h"
 #include "config/base/number.h"
 #include "launcher/ctl/ctl.h"
-#include "runtime/checkpoint/run_folder.h"
+#include "runtime/protocol/run_folder.h"
 
 struct lines {
     FILE *file;

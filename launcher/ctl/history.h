@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "runtime/link/board.h"
+#include "runtime/protocol/board.h"
 
 /* The parts of a step: the phases from data to evaluation. */
 enum { PARTS = PHASE_AFTER_LOOP - PHASE_DATA, CURVE_POINTS = 512 };

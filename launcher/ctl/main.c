@@ -9,7 +9,7 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 #include "launcher/ctl/ctl.h"
-#include "runtime/checkpoint/run_folder.h"
+#include "runtime/protocol/run_folder.h"
 
 static const struct command {
     const char *name, *arguments, *help;

@@ -14,7 +14,7 @@
 #include "launcher/nodes/nodes.h"
 #include "launcher/process/inspect.h"
 #include "launcher/report/excerpt.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 static void note_exit(struct job *job, int rank, int status) {
     struct attempt *attempt = &job->attempt;

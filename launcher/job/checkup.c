@@ -42,7 +42,7 @@ static struct sample take_sample(const struct job *job, int rank) {
                             .steps_here = page_get(page->steps_here),
                             .micro_batches = page_get(page->micro_batches),
                             .progress = page_get(page->progress),
-                            .meetings = page_get(page->meetings),
+                            .collectives = page_get(page->collectives),
                             .caused_ns = page_get(page->caused_ns),
                             .in_long_work = page_get(page->long_work_until_ns) > clock_now_ns(),
                             .stopped = worker->stopped_by != 0};

@@ -6,8 +6,7 @@
 
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
-#include "runtime/link/protocol.h"
-#include "runtime/transport/plugin/plugin.h"
+#include "runtime/protocol/protocol.h"
 
 /* Open MPI aborts by itself when a peer dies. That rank may yet rescue, once the death is known. */
 enum { TICKS_TO_LEARN_OF_DEATH = 5 };

@@ -10,7 +10,7 @@
 #include "config/base/clock.h"
 #include "launcher/job/state.h"
 #include "runtime/include/accel.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 /* When many crash at once, the first few say it all. */
 enum { MOST_CRASHES_READ = 8 };

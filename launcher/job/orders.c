@@ -1,6 +1,6 @@
 /* This machine's part of the supervisor's actions, whether they were decided here or on node 0. */
 #include "launcher/job/state.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 void orders_resume_streams(struct job *job) {
     for (int rank = job->attempt.first; rank < job->attempt.end; rank++)

@@ -12,7 +12,7 @@
 #include "config/base/words.h"
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/store/checksum.h"
 
 static json_t *time_now(void) {
     struct timespec now;

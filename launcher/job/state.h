@@ -12,7 +12,7 @@
 #include "launcher/supervise/health.h"
 #include "launcher/supervise/supervisor.h"
 #include "launcher/support.h"
-#include "runtime/checkpoint/run_folder.h"
+#include "runtime/protocol/run_folder.h"
 
 /* Node 0 has one of these for every rank, and the other machines keep it up to date. */
 struct worker {

@@ -1,5 +1,5 @@
 #include "launcher/nodes/messages.h"
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/store/checksum.h"
 
 #include <string.h>
 

@@ -8,7 +8,7 @@
 #include "launcher/cluster/token.h"
 #include "launcher/mpi/linkage.h"
 #include "launcher/support.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 #define PYTHON_HOOK_FOLDER "libexec/accel/python"
 

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "config/base/files.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 enum { MOST_TRIES = 20 };
 

@@ -13,7 +13,7 @@ enum { STEPS_BEFORE_WARNING = 10, WINDOW_STEPS = 5 };
 
 struct overview {
     int linked, training;
-    uint64_t progress, steps_here, most_meetings;
+    uint64_t progress, steps_here, most_collectives;
     bool long_work, past_start;
     /* A script that keeps its own state does not say when its loop ends, and may do anything then.
      * Its standing still means little unless a rank is known to wait for another. */
@@ -54,13 +54,13 @@ static struct overview survey(const struct health *health, const struct observat
         all.linked++;
         all.training += sample->stage == STAGE_TRAINING;
         all.steps_here = max_u64(all.steps_here, sample->steps_here);
-        all.most_meetings = max_u64(all.most_meetings, sample->meetings);
+        all.most_collectives = max_u64(all.most_collectives, sample->collectives);
         all.long_work |= sample->in_long_work;
         all.stateless |= sample->service != SERVICE_FULL;
         all.any_waits |= sample->phase == PHASE_WAITING && sample->stage == STAGE_TRAINING;
     }
     for (int rank = 0; rank < health->policy.workers; rank++)
-        all.any_behind |= observation->samples[rank].meetings < all.most_meetings;
+        all.any_behind |= observation->samples[rank].collectives < all.most_collectives;
     /* In the loop, a rank that only prints is getting nowhere. */
     all.progress += all.training > 0 && !all.stateless ? 0 : observation->output_bytes;
     return all;
@@ -74,7 +74,7 @@ static bool blame_the_gone(struct health *health, const struct sample *samples,
         const struct sample *sample = &samples[rank];
         /* A watched script's count is only looked at now and then, so its last may be stale. */
         health->blamed[rank] = sample->presence == RANK_GONE && sample->service != SERVICE_WATCH &&
-                               sample->meetings < all->most_meetings;
+                               sample->collectives < all->most_collectives;
         health->waiting[rank] = sample->presence == RANK_LINKED;
         any |= health->blamed[rank];
     }
@@ -92,8 +92,8 @@ static void blame_the_awaited(struct health *health, const struct sample *sample
             bool waits = sample->presence == RANK_LINKED &&
                          (sample->service == SERVICE_WATCH ? all->any_behind
                                                            : sample->phase == PHASE_WAITING);
-            const bool results[] = {sample->meetings < all->most_meetings, sample->stopped, !waits,
-                                    true};
+            const bool results[] = {sample->collectives < all->most_collectives, sample->stopped,
+                                    !waits, true};
             health->blamed[rank] = sample->presence != RANK_GONE && results[test];
             health->waiting[rank] = waits && !health->blamed[rank];
             any |= health->blamed[rank];

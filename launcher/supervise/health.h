@@ -1,12 +1,12 @@
 /* Judges the workers' health from samples of their status pages. Pure.
  *
  * A job is stalled when nobody makes progress. The blame goes to the ranks that the others wait
- * for: those that have arrived at the fewest meetings. A stall draws a warning once it is long for
- * this job, and is a hang only at the timeout. */
+ * for: those that have arrived at the fewest collectives. A stall draws a warning once it is long
+ * for this job, and is a hang only at the timeout. */
 #pragma once
 
 #include "launcher/supervise/pace.h"
-#include "runtime/link/board.h"
+#include "runtime/protocol/board.h"
 
 struct health_policy {
     int workers;

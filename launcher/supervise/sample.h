@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 #include "launcher/gpu/reading.h"
-#include "runtime/link/board.h"
+#include "runtime/protocol/board.h"
 
 enum presence { RANK_UNLINKED, RANK_LINKED, RANK_GONE };
 
@@ -15,7 +15,7 @@ struct sample {
     enum phase phase;
     bool in_long_work;
     bool stopped;
-    uint64_t step, steps_here, micro_batches, progress, meetings;
+    uint64_t step, steps_here, micro_batches, progress, collectives;
     int64_t phase_ns[PHASE_COUNT], caused_ns;
     struct card_reading card;
 };

@@ -5,8 +5,8 @@
 
 #include "config/base/clock.h"
 #include "launcher/support.h"
-#include "runtime/link/board.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/board.h"
+#include "runtime/protocol/protocol.h"
 
 #define DIAGNOSIS_NS (15 * NS_PER_S)
 #define LEFTOVERS_NS (2 * NS_PER_S)

@@ -10,7 +10,7 @@
 #include "config/sources.h"
 #include "launcher/plan/plan.h"
 #include "launcher/wizard/wizard.h"
-#include "runtime/checkpoint/run_folder.h"
+#include "runtime/protocol/run_folder.h"
 
 int config_resolve(struct settings *settings, const char *file, struct fault *fault) {
     struct fault warning = {""};

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "runtime/device/device.h"
-#include "runtime/reduce/convert.h"
-#include "runtime/reduce/kernels.h"
+#include "runtime/math/convert.h"
+#include "runtime/math/kernels.h"
 
 /* The host needs no handle. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"

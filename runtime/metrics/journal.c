@@ -11,7 +11,7 @@
 #include "config/base/clock.h"
 #include "config/base/thread.h"
 #include "runtime/metrics/logbook.h"
-#include "runtime/result.h"
+#include "runtime/protocol/result.h"
 
 #define FILE_NAME "metrics.jsonl"
 #define LINE_START "{\"step\":%" PRIu64 ","

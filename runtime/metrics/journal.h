@@ -8,9 +8,9 @@
 
 #include <pthread.h>
 
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/link/link.h"
 #include "runtime/metrics/tensorboard.h"
+#include "runtime/protocol/link.h"
+#include "runtime/store/manifest.h"
 
 /* The file's first `length` bytes are the lines up to `step`. */
 struct journal_mark {

@@ -7,8 +7,8 @@
 
 #include "config/base/number.h"
 #include "config/base/words.h"
-#include "runtime/reduce/tree.h"
-#include "runtime/result.h"
+#include "runtime/math/tree.h"
+#include "runtime/protocol/result.h"
 
 static size_t count_of(const struct buffer *list) {
     return list->size / sizeof(struct logged);

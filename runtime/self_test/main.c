@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "runtime/device/device.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/protocol.h"
 
 enum { COUNT = 4096, SAMPLES = 1024 };
 

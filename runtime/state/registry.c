@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "config/base/words.h"
-#include "runtime/checkpoint/checksum.h"
-#include "runtime/reduce/kernels.h"
-#include "runtime/result.h"
+#include "runtime/math/kernels.h"
+#include "runtime/protocol/result.h"
+#include "runtime/store/checksum.h"
 
 #define refuse(...) fail_as(ACCEL_ERROR_USAGE, __VA_ARGS__)
 

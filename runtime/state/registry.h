@@ -6,7 +6,7 @@
 #include "config/base/buffer.h"
 #include "config/base/fault.h"
 #include "runtime/device/device.h"
-#include "runtime/state/layout.h"
+#include "runtime/store/layout.h"
 
 enum { MOST_TENSORS = 200000, LONGEST_TENSOR_NAME = 255 };
 

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "config/base/files.h"
-#include "runtime/checkpoint/manifest.h"
-#include "runtime/checkpoint/safetensors.h"
+#include "runtime/store/manifest.h"
+#include "runtime/store/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Whatever is accepted can be written again, and then reads back the same. */

@@ -29,7 +29,7 @@ test-gpu: needs-cuda
 		$$($(TORCH_ENV)/bin/python -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null && \
 			echo tests/torch/test_cuda.py || echo "$(TORCH_ENV) has no PyTorch for CUDA, so its tests are left out" >&2)
 
-$(BUILD)/tests/gpu/mirror: $(call objects,tests/gpu/mirror.c runtime/reduce/convert.c) $(TRAINER_INPUTS)
+$(BUILD)/tests/gpu/mirror: $(call objects,tests/gpu/mirror.c runtime/math/convert.c) $(TRAINER_INPUTS)
 	@mkdir -p $(@D)
 	@$(LINK) $(filter %.o,$^) $(subst /../,/../../,$(TRAINER_LIBS)) -L$(CUDA)/lib64/stubs -lcuda
 

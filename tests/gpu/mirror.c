@@ -8,7 +8,7 @@
 #include <math.h>
 #include <signal.h>
 
-#include "runtime/reduce/convert.h"
+#include "runtime/math/convert.h"
 #include "tests/workers/toy.h"
 
 /* With the runtime's f32 buffer, its bf16 buffer, the program's f16 and f32 buffers, and seldom

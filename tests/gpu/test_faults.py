@@ -80,14 +80,15 @@ def test_with_no_visible_gpu_asking_for_one_gets_one_line(start):
 
 
 def test_the_kernel_has_only_exactly_rounded_arithmetic():
-    ptx = (BUILD / "obj/runtime/cuda/kernel.ptx").read_text()
+    ptx = (BUILD / "obj/runtime/device/cuda/kernel.ptx").read_text()
     used = set(re.findall(r"\b(?:add|sub|mul|mad|fma|div|rcp)[.\w]*\.f\d+", ptx))
     assert {name.rpartition(".")[0] for name in used} == {"add.rn", "mul.rn", "div.rn"}
     assert ".ftz" not in ptx
 
 
 @pytest.mark.parametrize(
-    ("source", "library"), [("gpu", "stubs/libcuda.so"), ("communicator", "libnccl.so.2")]
+    ("source", "library"),
+    [("device/cuda/gpu", "stubs/libcuda.so"), ("comm/nccl/communicator", "libnccl.so.2")],
 )
 def test_nvidias_libraries_have_every_name_that_is_looked_up(source, library):
     wanted = re.findall(rb"(?m)^(?:cu|nccl)[A-Z]\w+$", strings_of(source))
@@ -98,7 +99,7 @@ def test_nvidias_libraries_have_every_name_that_is_looked_up(source, library):
 
 def strings_of(source):
     """Without the debugging information, which names all that the header declares."""
-    return subprocess.check_output(["strings", "-d", BUILD / f"obj/runtime/cuda/{source}.o"])
+    return subprocess.check_output(["strings", "-d", BUILD / f"obj/runtime/{source}.o"])
 
 
 def test_a_resume_on_another_model_of_gpu_draws_a_warning(rig):

@@ -35,7 +35,7 @@ def test_every_call_that_can_fail_has_words(python):
         print(*{f"accel_{name}" for name in library._FUNCTIONS} - worded)
         """
     ).finish()
-    sources = "".join(path.read_text() for path in (ROOT / "runtime/loop").glob("*.c"))
+    sources = "".join(path.read_text() for path in (ROOT / "runtime/api").glob("*.c"))
     for name in job.out.split():
         body = re.search(rf"(?ms)^\w[^\n]*\b{name}\(.*?^}}", sources)[0]
         # This one asks only whether the run has started, which it has before Python can call it.

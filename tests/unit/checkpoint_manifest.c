@@ -1,5 +1,5 @@
 /* A manifest reads back whole, and any damage to it is noticed. */
-#include "runtime/checkpoint/manifest.h"
+#include "runtime/store/manifest.h"
 #include "tests/unit/messages.h"
 
 static struct manifest written, loaded;

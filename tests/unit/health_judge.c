@@ -32,7 +32,7 @@ static struct finding step(const int *shares, const int *each_ms) {
         struct sample *sample = &samples[rank];
         sample->stage = STAGE_TRAINING;
         sample->phase = PHASE_COMPUTE;
-        sample->step = sample->meetings = sample->progress = ++sample->steps_here;
+        sample->step = sample->collectives = sample->progress = ++sample->steps_here;
         sample->micro_batches += (uint64_t)shares[rank];
         sample->phase_ns[busy_in] += shares[rank] * each_ms[rank] * NS_PER_MS;
         sample->phase_ns[PHASE_WAITING] += (longest - shares[rank] * each_ms[rank]) * NS_PER_MS;
@@ -76,7 +76,7 @@ static void expect_ranks(const bool *chosen, const char *wanted) {
 
 static void wait_for(int laggard) {
     for (int rank = 0; rank < RANKS; rank++) {
-        samples[rank].meetings += rank != laggard;
+        samples[rank].collectives += rank != laggard;
         samples[rank].phase = rank == laggard ? PHASE_COMPUTE : PHASE_WAITING;
     }
 }
@@ -258,7 +258,7 @@ static void train_with(enum service service) {
 
 Test(health, a_watched_rank_that_is_behind_is_named_but_not_killed) {
     train_with(SERVICE_WATCH);
-    samples[2].meetings--;
+    samples[2].collectives--;
     expect_next(FOUND_STALL, 5);
     expect_ranks(health.blamed, "..x.");
     expect_ranks(health.waiting, "xx.x");
@@ -267,7 +267,7 @@ Test(health, a_watched_rank_that_is_behind_is_named_but_not_killed) {
 
 Test(health, a_watched_rank_that_has_left_with_a_stale_count_abandons_nobody) {
     train_with(SERVICE_WATCH);
-    samples[2].meetings--;
+    samples[2].collectives--;
     samples[2].presence = RANK_GONE;
     cr_assert_eq(idle(1).kind, FOUND_NOTHING);
 }

@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "config/base/basics.h"
-#include "runtime/order/cursor.h"
+#include "runtime/math/cursor.h"
 #include "tests/unit/seeded.h"
 
 enum { MOST_SAMPLES = 200, LARGEST_MICRO_BATCH = 12 };

@@ -3,7 +3,7 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-#include "runtime/order/shuffle.h"
+#include "runtime/math/shuffle.h"
 #include "tests/unit/seeded.h"
 
 Test(shuffle, the_order_is_pinned) {

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "config/base/basics.h"
-#include "runtime/reduce/convert.h"
+#include "runtime/math/convert.h"
 
 static const struct format {
     accel_type type;

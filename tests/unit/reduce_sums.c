@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/reduce/sum_plan.h"
+#include "runtime/math/sum_plan.h"
 #include "tests/unit/oracle.h"
 #include "tests/unit/seeded.h"
 

@@ -1,7 +1,7 @@
 /* How the loss scale follows overflows. */
 #include <criterion/criterion.h>
 
-#include "runtime/schedule/loss_scale.h"
+#include "runtime/math/loss_scale.h"
 
 static void update(enum loss_scaling scaling, struct cursor *cursor, int times) {
     for (int i = 0; i < times; i++)

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "config/ini_reader.h"
-#include "runtime/loop/recipe.h"
+#include "runtime/api/recipe.h"
 
 static double every_other(void *context, uint64_t tick, uint64_t total) {
     return tick % 2 ? *(const double *)context : (double)total;

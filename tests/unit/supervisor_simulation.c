@@ -7,8 +7,8 @@
 #include "config/base/clock.h"
 #include "examples/common/random.h"
 #include "launcher/supervise/supervisor.h"
-#include "runtime/link/board.h"
-#include "runtime/link/protocol.h"
+#include "runtime/protocol/board.h"
+#include "runtime/protocol/protocol.h"
 
 enum { SEEDS = 30000, MOST_RANKS = 6, MOST_MOVES = 5000 };
 

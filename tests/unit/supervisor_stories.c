@@ -4,7 +4,7 @@
 
 #include "config/base/clock.h"
 #include "launcher/supervise/supervisor.h"
-#include "runtime/link/board.h"
+#include "runtime/protocol/board.h"
 
 #define GRACE_NS (10 * NS_PER_S)
 

@@ -9,7 +9,7 @@
 #include <string.h>
 
 #include "examples/common/random.h"
-#include "runtime/checkpoint/checksum.h"
+#include "runtime/store/checksum.h"
 
 static inline const char *text_argument(char **argv, const char *name, const char *otherwise) {
     size_t size = strlen(name);

@@ -11,7 +11,7 @@
 #include "tests/gpu/standins/standin.h"
 
 static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
-#include "runtime/cuda/kernel.cu" /* NOLINT(bugprone-suspicious-include) */
+#include "runtime/device/cuda/kernel.cu" /* NOLINT(bugprone-suspicious-include) */
 
 enum { PINNED = -1, MOST_REGIONS = 256, PAGE = 65536 };
 

@@ -138,7 +138,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "eval_end": (c.c_int, pointer, pointer),
     "broadcast": (c.c_int, pointer, pointer, u64, c.c_int),
     "gather": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
-    # These are from runtime/loop/managed.h.
+    # These are from runtime/api/managed.h.
     "reword": (None, c.c_char_p, c.c_char_p),
     "say": (None, pointer, c.c_char_p),
     "is_chosen": (c.c_bool, pointer, c.c_char_p),

@@ -1,0 +1,83 @@
+#include "runtime/api/managed.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/api/run.h"
+
+void accel_say(accel_run *run, const char *text) {
+    if (run)
+        link_say(&run->link, "%s", text);
+}
+
+accel_result accel_tell(accel_run *run, struct cursor *cursor) {
+    int result = run_expect(run, RUN_STARTED, __func__);
+    if (result == 0)
+        *cursor = run->cursor;
+    return result;
+}
+
+static int expect_untouched_step(accel_run *run, unsigned states, const char *call) {
+    bool touched = run && run->state == RUN_IN_STEP && run->remaining.first > run->share.first;
+    return run_expect(run, touched ? 0 : states, call);
+}
+
+accel_result accel_seek(accel_run *run, const struct cursor *cursor) {
+    int result = expect_untouched_step(run, RUN_BETWEEN_STEPS | RUN_IN_STEP, __func__);
+    if (result < 0)
+        return result;
+    const struct order *order = &run->recipe.order;
+    if (cursor->position % order->global_batch != 0 || cursor->position >= order->samples)
+        return run_refuse(run,
+                          "no step begins at sample %" PRIu64 " of an epoch, with a global batch "
+                          "of %" PRIu64,
+                          cursor->position, order->global_batch);
+    run->cursor = *cursor;
+    page_set(run->link.page->step, cursor->step);
+    if (run->state == RUN_IN_STEP)
+        run_begin_step(run);
+    return run->result;
+}
+
+accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches) {
+    int result = expect_untouched_step(run, RUN_IN_STEP, __func__);
+    if (result < 0)
+        return result;
+    if (run_service(run) != SERVICE_SUMS || micro_batches == 0 ||
+        micro_batches > run->window.micro_batches)
+        return run_refuse(run, "a step of %" PRIu64 " micro-batches cannot be cut to %" PRIu64,
+                          run->window.micro_batches, micro_batches);
+    run->window.micro_batches = run->step.micro_batches = micro_batches;
+    run->window.samples = run->step.samples = micro_batches * run->recipe.order.micro_batch;
+    run->share = run->remaining = share_of(micro_batches, run->link.rank, run->link.workers);
+    return ACCEL_OK;
+}
+
+int accel_enter(accel_run *run, enum phase phase) {
+    int result = run_expect(run, RUN_ANY, __func__);
+    if (result == 0 && (unsigned)phase >= PHASE_COUNT)
+        return run_refuse(run, "%s does not know the phase %d", __func__, (int)phase);
+    if (result == 0 && run_service(run) != SERVICE_WATCH)
+        result = run_check_abort(run);
+    if (result < 0)
+        return result;
+    link_progress(&run->link);
+    return (int)link_enter(&run->link, phase);
+}
+
+void accel_watch_step(accel_run *run, double learning_rate) {
+    if (run_expect(run, RUN_OPENED, __func__) < 0)
+        return;
+    struct status_page *page = run->link.page;
+    page_set(page->loss, NAN);
+    page_set(page->learning_rate, learning_rate);
+    page_add(page->step, 1);
+    page_add(page->steps_here, 1);
+    page_set(page->stage, STAGE_TRAINING);
+    link_progress(&run->link);
+}
+
+void accel_watch_collectives(accel_run *run, uint64_t count) {
+    if (run)
+        page_set(run->link.page->collectives, count);
+}

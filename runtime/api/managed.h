@@ -1,0 +1,48 @@
+/* The calls that the Python package needs to manage a script that was not written for accel.
+ *
+ * They are exported, but are no part of accel.h and carry none of its promises. The package and the
+ * library of one release belong together. */
+#pragma once
+
+#include "runtime/include/accel.h"
+#include "runtime/math/cursor.h"
+#include "runtime/protocol/board.h"
+
+/* Flags for accel_options, with which the run keeps no state: it is never saved, rescued or
+ * resumed, and it leaves signals to the program. accel_reopen may add one, but not take it away. */
+#define ACCEL_SUMS_ONLY (UINT64_C(1) << 32)
+/* Such a run is never started either, and its ranks never wait for each other. */
+#define ACCEL_WATCH_ONLY (UINT64_C(1) << 33)
+
+/* From now on this process's messages have `words` in place of the name of `call`. Both texts must
+ * outlive every run. Calls beyond the table's room keep their names. */
+void accel_reword(const char *call, const char *words);
+
+/* Prints a line as the launcher's own, and keeps it among the run's events. */
+void accel_say(accel_run *run, const char *text);
+
+/* Whether the user has chosen the setting, now or at an earlier start. */
+bool accel_is_chosen(accel_run *run, const char *name);
+
+/* Before accel_start: finds the checkpoint that it will load, and takes on the settings which that
+ * remembers, training.reference_workers included. True if there is one. Collective. */
+bool accel_recall(accel_run *run);
+
+/* The run's place: after the last finished step, or in the hooks after theirs. */
+accel_result accel_tell(accel_run *run, struct cursor *cursor);
+/* Moves the run to another place, between steps or before a step's first micro-batch. All ranks
+ * must move alike. */
+accel_result accel_seek(accel_run *run, const struct cursor *cursor);
+
+/* With ACCEL_SUMS_ONLY, before the step's first micro-batch: it has only so many. */
+accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches);
+
+/* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
+ * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks for that.
+ */
+int accel_enter(accel_run *run, enum phase phase);
+
+/* With ACCEL_WATCH_ONLY: the program has made an update. */
+void accel_watch_step(accel_run *run, double learning_rate);
+/* Likewise: it has begun so many collective calls in all. Any thread may call this. */
+void accel_watch_collectives(accel_run *run, uint64_t count);

@@ -1,0 +1,113 @@
+/* A survivor's part when another worker has failed. It stops writing, offers the last step that it
+ * finished, and waits: the launcher has one worker with the highest step write it, then lets all
+ * go. State is offered only if it is certainly that of a finished step. */
+#include <inttypes.h>
+
+#include "runtime/api/run.h"
+#include "runtime/api/wording.h"
+
+void run_mark_state(accel_run *run) {
+    for (size_t i = 0; i < run->registry.count; i++)
+        if (tensor_is_on_host(run->registry.tensors[i])) /* looking would stall a GPU */
+            run->registry.tensors[i]->mark = tensor_probe(run->registry.tensors[i]);
+}
+
+bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not) {
+    for (size_t i = 0; i < run->registry.count; i++) {
+        const accel_tensor *tensor = run->registry.tensors[i];
+        if (has_computed && (tensor->per_worker || tensor->changes_in_forward)) {
+            fault_set(why_not, "\"%s\" %s", tensor->name,
+                      tensor->per_worker ? "is per worker" : "changes in the forward pass");
+            return false;
+        }
+        if (tensor_is_on_host(tensor) && tensor->mark != tensor_probe(tensor)) {
+            fault_set(
+                why_not,
+                "\"%s\" has changed since accel_next_step; change state only after accel_sync",
+                tensor->name);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool can_rescue(const accel_run *run, struct fault *why_not) {
+    why_not->text[0] = '\0';
+    if (run_service(run) != SERVICE_FULL)
+        return false;
+    bool has_news =
+        run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
+    if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
+        return false;
+    if (run->state == RUN_UPDATING) {
+        fault_set(why_not, "the failure came during a collective call between accel_sync and "
+                           "accel_next_step, when an update may be half applied");
+        return false;
+    }
+    return run_state_is_unchanged(run, true, why_not) &&
+           (!run->gpu || run->gpu->ops->wait(run->gpu, why_not) == 0);
+}
+
+static bool program_would_serialise(const accel_run *run) {
+    const void *data = NULL;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < run->registry.count; i++) {
+        const accel_tensor *tensor = run->registry.tensors[i];
+        if (tensor_is_opaque(tensor) && !tensor->opaque.save(tensor->opaque.context, &data, &bytes))
+            return false;
+    }
+    return true;
+}
+
+int run_check_abort(accel_run *run) {
+    if (link_aborted(&run->link))
+        return run_settle(run, fail_aborted(&run->fault));
+    if (atomic_load(&run->link.board->hurry) && can_rescue(run, &run->fault) &&
+        program_would_serialise(run))
+        return run_settle(run, fail_as(ACCEL_ERROR_PEER, &run->fault,
+                                       "the step was given up, to stop within the grace time"));
+    return 0;
+}
+
+static void rescue_without_launcher(accel_run *run, bool able, struct fault *fault) {
+    if (able && run_save_alone(run, fault) == 0)
+        link_say(&run->link, "saved step %" PRIu64 ", %s", run->cursor.step,
+                 run->state == RUN_IN_HOOKS ? "whose hooks will run again"
+                                            : "the last one finished");
+    else if (fault->text[0])
+        link_say(&run->link, "no rescue, because %s", fault->text);
+}
+
+void run_take_part_in_rescue(accel_run *run) {
+    if (run->gpu_transport)
+        run->gpu_transport->ops->abort(run->gpu_transport);
+    saver_stop(&run->saver);
+    journal_stop(&run->journal);
+    struct fault fault;
+    bool able = can_rescue(run, &fault);
+    reword(&fault);
+    if (run_service(run) != SERVICE_FULL)
+        return;
+    if (run->link.fd < 0) {
+        rescue_without_launcher(run, able, &fault);
+        return;
+    }
+    link_report(&run->link, LINK_OFFER, able, run->cursor.step, fault.text);
+    while (link_await_command(&run->link) == LINK_RESCUE) {
+        bool saved = run_save_alone(run, &fault) == 0;
+        if (saved && run->missed_hooks)
+            link_say(&run->link,
+                     "a rank had not reached the hooks of step %" PRIu64
+                     ", so what the program does between the update and the hooks may be lost",
+                     run->cursor.step);
+        link_report(&run->link, LINK_RESCUED, saved, run->cursor.step, saved ? NULL : fault.text);
+    }
+}
+
+void accel_abandon(accel_run *run) {
+    if (!run || run->result < 0 || run->state & (RUN_OPENED | RUN_ENDED))
+        return;
+    /* Not reported as the cause: the program has its own reason, and may be retried. */
+    run->result = fail_as(ACCEL_ERROR_USAGE, &run->fault, "the program has abandoned the run");
+    run_take_part_in_rescue(run);
+}

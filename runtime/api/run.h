@@ -1,0 +1,147 @@
+/* The run, as the files that implement accel.h share it. */
+#pragma once
+
+#include "runtime/api/recipe.h"
+#include "runtime/gradients/accumulator.h"
+#include "runtime/metrics/journal.h"
+#include "runtime/metrics/logbook.h"
+#include "runtime/protocol/result.h"
+#include "runtime/recovery/saver.h"
+
+/* Bits, so that a call can name the states that it is allowed in. */
+enum run_state {
+    RUN_OPENED = 1,
+    RUN_BETWEEN_STEPS = 2,
+    RUN_IN_STEP = 4,
+    RUN_IN_BATCH = 8,
+    RUN_UPDATING = 16, /* after the sync: the program may be changing its state */
+    RUN_ENDED = 32,
+    RUN_IN_HOOKS = 64, /* the state is this step's, but the step is not finished */
+    RUN_STEP_OPEN = RUN_IN_STEP | RUN_IN_BATCH | RUN_UPDATING | RUN_IN_HOOKS,
+    RUN_STARTED = RUN_BETWEEN_STEPS | RUN_STEP_OPEN | RUN_ENDED,
+    RUN_ANY = RUN_OPENED | RUN_STARTED,
+};
+
+/* What a micro-batch adds to its step, besides the gradient. */
+struct leaf {
+    double loss, weight;
+    uint64_t items;   /* of the order */
+    uint64_t samples; /* the same, unless the program has counted them */
+};
+
+struct evaluation {
+    bool active, batch_open;
+    uint64_t samples, batch_size;
+    struct range remaining;
+    struct tree_sum sum;
+    accel_batch batch;
+    uint64_t *indices;
+    enum phase interrupted;
+};
+
+struct accel_run {
+    accel_options options;
+    enum run_state state;
+    int result; /* ACCEL_OK, ACCEL_STOPPED or the first error */
+    struct fault fault;
+
+    struct settings settings;
+    struct recipe recipe;
+    struct registry registry;
+    double *group_factors;
+    uint64_t run_id;
+    uint64_t generation; /* one more than that of the checkpoint it resumed from */
+    json_t *environment;
+    json_t *ignored_parts; /* of saved names; used as a set */
+    struct {
+        size_t tensors;
+        uint64_t hash;
+    } registered; /* what the ranks last compared */
+
+    struct link link;
+    struct machine machine;
+    struct transport *transport;
+    struct device *gpu;              /* NULL unless a tensor lies on one */
+    struct transport *gpu_transport; /* NULL unless the gradients do */
+    struct collective collective;
+    struct accumulator accumulator;
+    struct start *start; /* from accel_recall until accel_start */
+    struct saver saver;
+    struct journal journal;
+    struct logbook logbook;
+
+    struct cursor cursor; /* after the last finished step */
+    struct cursor next;   /* after this one; set by the sync */
+    struct window window;
+    struct range share, remaining; /* this worker's micro-batches, and those still to hand out */
+    struct leaf *leaves;           /* this worker's */
+    double *losses, *weights;      /* everyone's */
+    accel_step step;
+    uint64_t place;          /* in the step, for the logbook */
+    struct buffer own_rates; /* of double, if the program has set them */
+    accel_batch batch, peeked;
+    uint64_t *indices, *peeked_indices;
+    struct evaluation evaluation;
+    struct buffer gathered_bytes, gathered_sizes, user_metrics;
+
+    unsigned requests;
+    uint32_t save_requests_seen;
+    int64_t last_save_ns;
+    bool marks_data;   /* the program calls accel_data_ready */
+    bool hooks_due;    /* from a resume in the middle of a step's hooks, until they end */
+    bool missed_hooks; /* another rank failed on its way to them */
+    bool finished_early;
+    bool finishing; /* at this process's request, which may come with other weights for a saved step
+                     */
+    bool warned_of_schedule_end;
+    unsigned skips_told;
+};
+
+enum service run_service(const accel_run *run);
+void run_forget_start(accel_run *run);
+
+/* 0 if the run is sound and in one of `states`; otherwise the error, which has been recorded. */
+int run_expect(accel_run *run, unsigned states, const char *call);
+
+/* Passes `result` on. An error becomes the run's, with `run->fault` as its message, and reaches the
+ * launcher; a peer's failure first leads to a rescue. */
+int run_settle(accel_run *run, int result);
+
+/* Makes `run->fault` what accel_error gives, and leaves the run as it is. */
+void run_note_error(const accel_run *run);
+
+#define run_refuse(run, ...) run_settle(run, fail_as(ACCEL_ERROR_USAGE, &(run)->fault, __VA_ARGS__))
+
+/* Copies a struct that carries its size, from a program built against any release. */
+int read_sized(void *out, size_t size, const void *in, const char *type, struct fault *fault);
+
+/* Fails, showing the first difference, unless all ranks have set up the same run. Collective. */
+int run_check_agreement(accel_run *run);
+/* A hash of as much of that as can change after the start. */
+uint64_t run_agreement_hash(accel_run *run);
+
+/* Gives every rank the others' requests and logged values. Collective. */
+int run_pool(accel_run *run, enum call_kind kind);
+
+/* What a manifest keeps of a step whose hooks have not ended, and the reverse. */
+json_t *run_describe_open_step(const accel_run *run);
+int run_reopen_step(accel_run *run, json_t *described);
+
+bool run_save_is_due(accel_run *run);
+/* True once for each USR1 or request of the launcher's. */
+bool run_take_save_signal(accel_run *run);
+/* Saves the last finished step. Collective. */
+int run_save(accel_run *run, enum checkpoint_kind kind);
+/* Likewise, with no help from the others. */
+int run_save_alone(accel_run *run, struct fault *fault);
+
+/* As a step is finished: notes the state, to tell later whether it is still that step's. */
+void run_mark_state(accel_run *run);
+/* Whether it still is, as far as can be told. `has_computed`: a micro-batch may have run since. */
+bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not);
+/* Called between batches: ACCEL_ERROR_PEER, settled, if the launcher wants this step given up. */
+int run_check_abort(accel_run *run);
+/* Offers this worker's state to the launcher, and writes it if chosen. */
+void run_take_part_in_rescue(accel_run *run);
+void run_begin_step(accel_run *run);
+void evaluation_free(struct evaluation *evaluation);

@@ -1,0 +1,207 @@
+/* Inside a step: handing out this worker's micro-batches and taking their results. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/api/run.h"
+
+enum { FARTHEST_PEEK = 65536 };
+
+static struct range share_in(const accel_run *run, const struct window *window) {
+    return share_of(window->micro_batches, run->link.rank, run->link.workers);
+}
+
+static double current_rate(accel_run *run) {
+    const struct schedule *schedule = &run->recipe.schedule;
+    uint64_t tick = schedule_tick(schedule, &run->cursor);
+    double rate = schedule_rate(schedule, tick);
+    if (!isfinite(rate) || rate < 0)
+        run_refuse(run, "the program's schedule gives the rate %g at tick %" PRIu64, rate, tick);
+    if (schedule_is_over(schedule, tick) && !run->warned_of_schedule_end && run->link.rank == 0) {
+        run->warned_of_schedule_end = true;
+        link_say(&run->link,
+                 "the schedule has reached its end (scheduler.total = %" PRIu64 ") at step %" PRIu64
+                 "; the rate stays at %g from here on",
+                 schedule->total, run->cursor.step + 1, rate);
+    }
+    return rate;
+}
+
+void run_begin_step(accel_run *run) {
+    const struct order *order = &run->recipe.order;
+    run->window = cursor_window(order, &run->cursor);
+    run->share = run->remaining = share_in(run, &run->window);
+    run->step = (accel_step){.size = sizeof(accel_step),
+                             .number = run->cursor.step + 1,
+                             .update = run->cursor.updates + 1,
+                             .epoch = run->cursor.epoch,
+                             .total_steps = cursor_total_steps(order, &run->cursor),
+                             .micro_batches = run->window.micro_batches,
+                             .samples = run->window.samples,
+                             .learning_rate = current_rate(run),
+                             .loss_scale = run->cursor.loss_scale,
+                             .ends_epoch = run->window.ends_epoch};
+    run->place = PLACE_BEFORE_BATCHES;
+    buffer_truncate(&run->own_rates, 0);
+    accumulator_begin_step(&run->accumulator);
+    run->state = RUN_IN_STEP;
+    link_enter(&run->link, PHASE_COMPUTE);
+}
+
+const accel_batch *accel_next_batch(accel_run *run) {
+    if (run_expect(run, RUN_IN_STEP, __func__) < 0)
+        return NULL;
+    run->place = PLACE_AFTER_BATCHES;
+    if (run->remaining.first == run->remaining.end || run_check_abort(run) < 0)
+        return NULL;
+    uint64_t number = run->remaining.first++;
+    run->batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->indices);
+    run->leaves[number - run->share.first] =
+        (struct leaf){.items = run->batch.count, .samples = run->batch.count};
+    run->place = number + 1;
+    accumulator_begin_batch(&run->accumulator);
+    run->state = RUN_IN_BATCH;
+    if (run->marks_data)
+        link_enter(&run->link, PHASE_DATA);
+    return &run->batch;
+}
+
+accel_result accel_data_ready(accel_run *run) {
+    int result = run_expect(run, RUN_IN_BATCH, __func__);
+    if (result < 0)
+        return result;
+    if (!run->marks_data)
+        page_set(run->link.page->phase, PHASE_DATA);
+    run->marks_data = true;
+    link_enter(&run->link, PHASE_COMPUTE);
+    return ACCEL_OK;
+}
+
+/* Holds after an error too, so that a backward pass that is under way has somewhere to write. */
+static bool parameter_usable(accel_tensor *parameter, enum run_state state, const char *call) {
+    if (!parameter)
+        return false;
+    accel_run *run = parameter->run;
+    if (parameter->trainable && run->state == state)
+        return true;
+    if (run_expect(run, state, call) == 0)
+        run_refuse(run, "%s was called for \"%s\", which has no gradient", call, parameter->name);
+    return false;
+}
+
+void *accel_gradient(accel_tensor *parameter) {
+    if (!parameter_usable(parameter, RUN_IN_BATCH, __func__))
+        return NULL;
+    return accumulator_buffer(&parameter->run->accumulator, parameter);
+}
+
+const float *accel_mean_gradient(accel_tensor *parameter) {
+    if (!parameter_usable(parameter, RUN_UPDATING, __func__))
+        return NULL;
+    return accumulator_mean(&parameter->run->accumulator, parameter);
+}
+
+bool accel_has_gradient(accel_tensor *parameter) {
+    return parameter_usable(parameter, RUN_UPDATING, __func__) &&
+           parameter->run->accumulator.given[parameter->gradient.index];
+}
+
+static struct leaf *open_leaf(accel_run *run) {
+    return &run->leaves[run->batch.number - run->share.first];
+}
+
+accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
+    int result = run_expect(run, RUN_IN_BATCH, __func__);
+    if (result < 0)
+        return result;
+    if (run->options.samples != ACCEL_STREAM)
+        return run_refuse(run, "%s needs a run opened with samples = ACCEL_STREAM", __func__);
+    if (found >= run->batch.count)
+        return run_refuse(run,
+                          "%s is for a micro-batch that came up short, but %" PRIu64 " of %" PRIu64
+                          " items were found",
+                          __func__, found, run->batch.count);
+    open_leaf(run)->items = open_leaf(run)->samples = found;
+    return ACCEL_OK;
+}
+
+accel_result accel_count_samples(accel_run *run, uint64_t samples) {
+    int result = run_expect(run, RUN_IN_BATCH, __func__);
+    if (result == 0)
+        open_leaf(run)->samples = samples;
+    return result;
+}
+
+accel_result accel_add(accel_run *run, double loss, double weight) {
+    int result = run_expect(run, RUN_IN_BATCH, __func__);
+    if (result < 0)
+        return result;
+    /* The bounds keep the step's divisor a normal f32 at any loss scale. */
+    if (weight != 0 && !(weight >= 1e-15 && weight <= 1e15))
+        return run_refuse(run, "%s needs a weight of 0, or from 1e-15 to 1e15, not %g", __func__,
+                          weight);
+    if (page_get(run->link.page->phase) == PHASE_DATA)
+        link_enter(&run->link, PHASE_COMPUTE);
+    open_leaf(run)->loss = loss;
+    open_leaf(run)->weight = weight;
+    accumulator_end_batch(&run->accumulator, run->batch.number, open_leaf(run)->items == 0);
+    run->state = RUN_IN_STEP;
+    page_add(run->link.page->micro_batches, 1);
+    link_progress(&run->link);
+    return ACCEL_OK;
+}
+
+double accel_learning_rate(accel_run *run, uint32_t group) {
+    if (run_expect(run, RUN_STEP_OPEN, __func__) < 0)
+        return 0;
+    if (group >= ACCEL_MAX_GROUPS) {
+        run_refuse(run, "%s needs a group below %d, not %u", __func__, ACCEL_MAX_GROUPS, group);
+        return 0;
+    }
+    if (group < run->own_rates.size / sizeof(double))
+        return ((const double *)run->own_rates.data)[group];
+    return run->step.learning_rate * (run->group_factors ? run->group_factors[group] : 1);
+}
+
+accel_result accel_set_learning_rates(accel_run *run, const double *rates, uint32_t groups) {
+    int result = run_expect(run, RUN_STEP_OPEN & ~RUN_IN_HOOKS, __func__);
+    if (result < 0)
+        return result;
+    if (!rates || groups == 0 || groups > ACCEL_MAX_GROUPS)
+        return run_refuse(run, "%s needs the rates of 1 to %d groups", __func__, ACCEL_MAX_GROUPS);
+    for (uint32_t group = 0; group < groups; group++)
+        if (!isfinite(rates[group]))
+            return run_refuse(run,
+                              "the program's scheduler gives group %u the rate %g at step %" PRIu64,
+                              group, rates[group], run->step.number);
+    buffer_truncate(&run->own_rates, 0);
+    buffer_append(&run->own_rates, rates, groups * sizeof *rates);
+    run->step.learning_rate = rates[0];
+    return run->own_rates.failed ? run_settle(run, fail_memory(&run->fault)) : ACCEL_OK;
+}
+
+const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
+    if (run_expect(run, RUN_STARTED, __func__) < 0 || run->state == RUN_ENDED)
+        return NULL;
+    if (ahead > FARTHEST_PEEK) {
+        run_refuse(run, "%s looks at most %d micro-batches ahead", __func__, FARTHEST_PEEK);
+        return NULL;
+    }
+    const struct order *order = &run->recipe.order;
+    struct cursor cursor = run->state == RUN_UPDATING ? run->next : run->cursor;
+    if (run->state & (RUN_IN_STEP | RUN_IN_BATCH))
+        ahead += run->remaining.first - run->share.first;
+    while (!run->finished_early && !cursor_at_end(order, &cursor)) {
+        struct window window = cursor_window(order, &cursor);
+        struct range share = share_in(run, &window);
+        if (ahead < share.end - share.first) {
+            run->peeked = cursor_batch(order, &cursor, share.first + ahead, run->peeked_indices);
+            return &run->peeked;
+        }
+        /* Only an epoch's last window can be smaller than another, so no later one has more. */
+        if (share.first == share.end && (!window.ends_epoch || cursor.position == 0))
+            break;
+        ahead -= share.end - share.first;
+        cursor_consume(&cursor, &window);
+    }
+    return NULL;
+}

@@ -1,0 +1,189 @@
+/* accel_sync. Every rank gets every micro-batch's loss and weight, so all reach the same verdict on
+ * the step: applied, skipped or failed. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "runtime/api/run.h"
+
+enum { MOST_SKIPS_TOLD = 10 };
+
+/* Followed by the rank's leaves, its logged values, and a byte per parameter for "has a gradient".
+ */
+struct contribution {
+    uint64_t requests;
+    uint64_t logged_bytes;
+};
+
+struct stream_tally {
+    uint64_t items, samples;
+    bool ended, resumed_after_end;
+};
+
+static int contribute(accel_run *run) {
+    const struct buffer *logged = &run->logbook.unsent;
+    struct buffer *message =
+        collective_prepare(&run->collective, (struct call){CALL_SYNC, {run->step.number}});
+    buffer_append(message, &(struct contribution){run->requests, logged->size},
+                  sizeof(struct contribution));
+    buffer_append(message, run->leaves, (run->share.end - run->share.first) * sizeof *run->leaves);
+    buffer_append(message, logged->data, logged->size);
+    buffer_append(message, run->accumulator.given, run->registry.trainable_count);
+    return collective_all_gather(&run->collective, &run->fault);
+}
+
+static void take_contribution(accel_run *run, int rank, struct stream_tally *tally) {
+    uint64_t micro_batch = run->recipe.order.micro_batch;
+    const struct contribution *head = collective_part(&run->collective, rank, NULL);
+    const struct leaf *leaf = (const struct leaf *)(head + 1);
+    struct range share = share_of(run->window.micro_batches, rank, run->link.workers);
+    for (uint64_t number = share.first; number < share.end; number++, leaf++) {
+        run->losses[number] = leaf->loss;
+        run->weights[number] = leaf->weight;
+        tally->items += leaf->items;
+        tally->samples += leaf->samples;
+        tally->resumed_after_end |= tally->ended && leaf->items > 0;
+        tally->ended |=
+            leaf->items < min_u64(micro_batch, run->window.samples - number * micro_batch);
+    }
+    run->requests |= (unsigned)head->requests;
+    buffer_append(&run->logbook.received, leaf, head->logged_bytes);
+    const uint8_t *given = (const uint8_t *)leaf + head->logged_bytes;
+    for (size_t i = 0; i < run->registry.trainable_count; i++)
+        run->accumulator.given[i] |= given[i];
+}
+
+static int check_stream(accel_run *run, const struct stream_tally *tally) {
+    const struct order *order = &run->recipe.order;
+    if (tally->resumed_after_end)
+        return fail_as(ACCEL_ERROR_USAGE, &run->fault,
+                       "in step %" PRIu64 " the stream had items after its end; call "
+                       "accel_end_of_stream for every micro-batch that comes up short",
+                       run->step.number);
+    if (tally->ended && run->cursor.position == 0 && (tally->items == 0 || order->drop_last))
+        return fail_as(ACCEL_ERROR_USAGE, &run->fault,
+                       "the stream has %" PRIu64 " items, too few for a step", tally->items);
+    return 0;
+}
+
+static const char *first_parameter_not_finite(const accel_run *run) {
+    struct device *device = run->accumulator.device;
+    struct fault ignored;
+    for (size_t i = 0; i < run->registry.trainable_count; i++) {
+        const accel_tensor *parameter = run->registry.trainable[i];
+        const float *mean = accumulator_mean(&run->accumulator, parameter);
+        float part[4096] = {0};
+        for (uint64_t at = 0; at < parameter->elements; at++) {
+            if (at % COUNT_OF(part) == 0)
+                device->ops->read(device, part, mean + at,
+                                  min_u64(COUNT_OF(part), parameter->elements - at) * sizeof *part,
+                                  &ignored);
+            if (!isfinite(part[at % COUNT_OF(part)]))
+                return parameter->name;
+        }
+    }
+    return "a parameter";
+}
+
+static void advise_to_skip(const accel_run *run, struct buffer *out) {
+    bool launched = run->link.fd >= 0;
+    buffer_puts(out, "to skip such steps, run the same command with ");
+    buffer_puts(out, launched ? "--set training.non_finite=skip --run-dir "
+                              : "ACCEL_TRAINING_NON_FINITE=skip ACCEL_LAUNCH_RUN_DIR=");
+    buffer_shell_word(out, run->link.folder.path.text);
+    buffer_puts(out, " (for f16, begin a new run with training.loss_scale = dynamic)");
+}
+
+static int handle_non_finite(accel_run *run) {
+    const accel_step *step = &run->step;
+    bool scaled = run->recipe.scaling != LOSS_SCALING_OFF;
+    loss_scale_after_overflow(run->recipe.scaling, &run->next);
+    bool may_skip = scaled || run->recipe.skips_non_finite;
+    bool skips = may_skip && run->next.overflows < MOST_OVERFLOWS_IN_A_ROW;
+    /* Under a loss scale an overflow is routine. */
+    if (skips && (scaled || run->link.rank > 0 || ++run->skips_told > MOST_SKIPS_TOLD))
+        return 0;
+    struct buffer text = {0};
+    buffer_printf(&text, "the gradient of \"%s\" is not finite at step %" PRIu64 " (loss %g)",
+                  first_parameter_not_finite(run), step->number, step->loss);
+    if (skips) {
+        link_say(&run->link, "%s, so the step is skipped%s", buffer_text(&text),
+                 run->skips_told < MOST_SKIPS_TOLD ? "" : "; from now on only the metrics say so");
+    } else if (may_skip) {
+        buffer_printf(&text, ", after %d such steps in a row", MOST_OVERFLOWS_IN_A_ROW - 1);
+        if (scaled)
+            buffer_printf(&text, " and with the loss scale at %g", step->loss_scale);
+        buffer_puts(&text,
+                    "; mend the data or the loss and resume, or begin a new run with a lower rate");
+    } else {
+        buffer_puts(&text, "; ");
+        advise_to_skip(run, &text);
+    }
+    fault_set(&run->fault, "%s", buffer_text(&text));
+    buffer_free(&text);
+    return skips ? 0 : ACCEL_ERROR_NOT_FINITE;
+}
+
+static int form_mean(accel_run *run) {
+    accel_step *step = &run->step;
+    int result = accumulator_reduce(&run->accumulator, run->window.micro_batches,
+                                    (float)(step->weight * step->loss_scale), run->recipe.clip_norm,
+                                    &step->gradient_norm, &run->fault);
+    if (result < 0)
+        return result;
+    if (!isfinite(step->gradient_norm))
+        return handle_non_finite(run);
+    step->skipped = false;
+    run->next.updates++;
+    run->next.samples_applied += run->window.samples;
+    loss_scale_after_update(run->recipe.scaling, &run->next);
+    return 0;
+}
+
+static int sync_step(accel_run *run) {
+    int result = contribute(run);
+    if (result < 0)
+        return result;
+    struct stream_tally tally = {0};
+    for (int rank = 0; rank < run->link.workers; rank++)
+        take_contribution(run, rank, &tally);
+
+    accel_step *step = &run->step;
+    uint64_t micro_batches = run->window.micro_batches;
+    step->samples = tally.samples;
+    run->window.samples = tally.items;
+    step->ends_epoch = run->window.ends_epoch = run->window.ends_epoch || tally.ended;
+    step->weight = tree_total(run->weights, micro_batches);
+    step->loss = step->weight > 0 ? tree_total(run->losses, micro_batches) / step->weight : NAN;
+    step->skipped = true;
+    run->next = run->cursor;
+    cursor_consume(&run->next, &run->window);
+
+    result = check_stream(run, &tally);
+    if (result == 0)
+        result = logbook_settle(&run->logbook, run->weights, micro_batches, &run->fault);
+    if (result < 0)
+        return result;
+    bool dropped = tally.ended && run->recipe.order.drop_last;
+    if (step->weight > 0 && !dropped)
+        return form_mean(run);
+    accumulator_discard(&run->accumulator);
+    return 0;
+}
+
+bool accel_sync(accel_run *run) {
+    if (!run)
+        return false;
+    bool batches_left = run->remaining.first < run->remaining.end;
+    if (run_expect(run, batches_left ? 0 : RUN_IN_STEP, __func__) < 0)
+        return false;
+    /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */
+    if (run->gpu && run_settle(run, run->gpu->ops->wait(run->gpu, &run->fault)) < 0)
+        return false;
+    run->place = PLACE_AFTER_BATCHES;
+    link_enter(&run->link, PHASE_EXCHANGE);
+    if (run_settle(run, sync_step(run)) < 0)
+        return false;
+    run->state = RUN_UPDATING;
+    link_enter(&run->link, PHASE_UPDATE);
+    return !run->step.skipped;
+}

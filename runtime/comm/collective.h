@@ -1,0 +1,54 @@
+/* Collectives that check agreement. Each opens with a gather in which every rank says what call it
+ * is in, so ranks in different calls all fail at once, showing both sides, instead of hanging. */
+#pragma once
+
+#include "runtime/comm/transport.h"
+
+enum call_kind {
+    CALL_START,
+    CALL_NEXT_STEP,
+    CALL_SYNC,
+    CALL_SAVE,
+    CALL_EVAL,
+    CALL_BARRIER,
+    CALL_SUM,
+    CALL_MAX,
+    CALL_BROADCAST,
+    CALL_GATHER,
+    CALL_CLOSE,
+    CALL_HOOKS_BEGIN,
+    CALL_HOOKS_END,
+    CALL_SAVE_AS,
+};
+
+struct call {
+    uint64_t kind;
+    uint64_t arguments[3]; /* those that must be equal on all ranks */
+};
+
+struct collective {
+    struct transport *transport;
+    struct buffer message;
+    struct gathered all;
+    int64_t left_at_ns; /* the last collective */
+};
+
+bool collective_init(struct collective *collective, struct transport *transport);
+void collective_free(struct collective *collective);
+
+/* Returns the buffer to which this rank appends its contribution. */
+struct buffer *collective_prepare(struct collective *collective, struct call call);
+int collective_all_gather(struct collective *collective, struct fault *fault);
+/* A rank's contribution, aligned to 8 and valid until the next collective. `size` may be NULL. */
+const void *collective_part(const struct collective *collective, int rank, uint64_t *size);
+
+/* A collective with nothing to contribute. */
+int collective_barrier(struct collective *collective, struct call call, struct fault *fault);
+
+/* Turns each rank's own result into everyone's: the error of the lowest rank that has one. */
+int collective_agree(struct collective *collective, enum call_kind kind, int result,
+                     struct fault *fault);
+
+/* Replaces `bytes` on the other ranks with `root`'s. */
+int collective_broadcast(struct collective *collective, struct buffer *bytes, int root,
+                         struct fault *fault);

@@ -1,0 +1,270 @@
+/* A GPU through the driver's API, in the primary context, which CUDA's runtime and PyTorch use too.
+ */
+#include "runtime/device/cuda/gpu.h"
+
+#include <cuda.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "config/base/clock.h"
+#include "config/base/number.h"
+#include "config/base/words.h"
+#include "runtime/device/cuda/loading.h"
+#include "runtime/protocol/protocol.h"
+#include "runtime/protocol/result.h"
+
+/* clang-format off */
+#define CALLS(X) \
+    X(cuInit) X(cuGetErrorName) X(cuDeviceGet) X(cuDeviceGetCount) X(cuDevicePrimaryCtxRetain) \
+    X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuPointerGetAttribute) X(cuModuleLoadData) \
+    X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
+    X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemcpyAsync) X(cuStreamQuery) \
+    X(cuDeviceGetName)
+static struct { CALLS(DECLARE_CALL) } cuda;
+/* clang-format on */
+
+enum { PINNED_BYTES = 8 << 20, THREADS = 256, MOST_BLOCKS = 4096 };
+
+extern const char gpu_kernel_ptx[];
+
+struct gpu {
+    struct device base;
+    int index;
+    CUdevice handle;
+    CUcontext context;
+    CUstream stream;
+    CUmodule module;
+    CUfunction kernel;
+    void *pinned;
+    bool keeps_all;
+    char name[128];
+    struct fault fault; /* the first; empty while there is none */
+};
+
+static const char *error_name(CUresult result) {
+    const char *name = NULL;
+    return cuda.cuGetErrorName(result, &name) == CUDA_SUCCESS ? name : "an unknown error";
+}
+
+static bool check(struct gpu *gpu, CUresult result, const char *what) {
+    if (result != CUDA_SUCCESS && !gpu->fault.text[0])
+        fault_set(&gpu->fault, "GPU %d failed %s: %s", gpu->index, what, error_name(result));
+    return result == CUDA_SUCCESS;
+}
+
+static int outcome(const struct gpu *gpu, struct fault *fault) {
+    return gpu->fault.text[0] ? fail_as(ACCEL_ERROR_HARDWARE, fault, "%s", gpu->fault.text) : 0;
+}
+
+/* The program may call from another thread each time. */
+static struct gpu *enter(struct device *device) {
+    struct gpu *gpu = (struct gpu *)device;
+    check(gpu, cuda.cuCtxSetCurrent(gpu->context), "to take this thread");
+    return gpu;
+}
+
+void *gpu_stream(struct device *device) {
+    return enter(device)->stream;
+}
+
+void gpu_launch(struct device *device, struct task task) {
+    struct gpu *gpu = enter(device);
+    unsigned blocks = (unsigned)min_u64(divide_up(task.count, THREADS), MOST_BLOCKS);
+    if (blocks > 0)
+        check(gpu,
+              cuda.cuLaunchKernel(gpu->kernel, blocks, 1, 1, THREADS, 1, 1, 0, gpu->stream,
+                                  (void *[]){&task}, NULL),
+              "to start a kernel");
+}
+
+int gpu_poll(struct device *device, struct fault *fault) {
+    struct gpu *gpu = enter(device);
+    CUresult result = cuda.cuStreamQuery(gpu->stream);
+    if (result != CUDA_ERROR_NOT_READY)
+        check(gpu, result, "in the work on the program's stream");
+    return outcome(gpu, fault) < 0 ? ACCEL_ERROR_HARDWARE : result == CUDA_SUCCESS;
+}
+
+void gpu_keep_all(struct device *device) {
+    ((struct gpu *)device)->keeps_all = true;
+}
+
+void gpu_relax(int64_t since_ns) {
+    if (clock_now_ns() - since_ns < 2 * NS_PER_MS)
+        sched_yield();
+    else
+        nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+}
+
+static int wait(struct device *device, struct fault *fault) {
+    int done = 0;
+    for (int64_t since = clock_now_ns(); (done = gpu_poll(device, fault)) == 0;)
+        gpu_relax(since);
+    return done < 0 ? done : 0;
+}
+
+static void zero(struct device *device, void *memory, uint64_t bytes) {
+    struct gpu *gpu = enter(device);
+    if (bytes > 0)
+        check(gpu, cuda.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, gpu->stream), "to clear");
+}
+
+static void *allocate(struct device *device, uint64_t bytes) {
+    union {
+        CUdeviceptr number;
+        void *pointer;
+    } memory;
+    enter(device);
+    if (cuda.cuMemAlloc(&memory.number, max_u64(bytes, 1)) != CUDA_SUCCESS)
+        return NULL;
+    zero(device, memory.pointer, bytes);
+    return memory.pointer;
+}
+
+static void release(struct device *device, void *memory) {
+    struct fault ignored;
+    if (memory && !((struct gpu *)device)->keeps_all && wait(device, &ignored) == 0)
+        cuda.cuMemFree((CUdeviceptr)memory);
+}
+
+/* -1 for memory that no GPU has. */
+static int index_holding(const void *memory) {
+    unsigned type = 0;
+    int index = -1;
+    if (cuda.cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (CUdeviceptr)memory) ==
+            CUDA_SUCCESS &&
+        type == CU_MEMORYTYPE_DEVICE)
+        cuda.cuPointerGetAttribute(&index, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                   (CUdeviceptr)memory);
+    return index;
+}
+
+static bool holds(struct device *device, const void *memory) {
+    return enter(device)->index == index_holding(memory);
+}
+
+static void widen(struct device *device, float *out, const void *in, accel_type type,
+                  uint64_t count, bool adding) {
+    gpu_launch(device, (struct task){adding ? OP_ADD : OP_WIDEN, out, in, count, .type = type});
+}
+
+static void narrow(struct device *device, void *out, const float *in, accel_type type,
+                   uint64_t count) {
+    gpu_launch(device, (struct task){type == ACCEL_F32 ? OP_WIDEN : OP_NARROW, out, in, count,
+                                     .type = type});
+}
+
+static void add(struct device *device, float *sum, const float *other, uint64_t count) {
+    widen(device, sum, other, ACCEL_F32, count, true);
+}
+
+static int copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes, struct fault *fault) {
+    check(gpu, cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, gpu->stream),
+          "to copy");
+    return wait(&gpu->base, fault);
+}
+
+static int read_memory(struct device *device, void *host, const void *memory, uint64_t bytes,
+                       struct fault *fault) {
+    struct gpu *gpu = enter(device);
+    for (uint64_t at = 0; at < bytes; at += PINNED_BYTES) {
+        uint64_t size = min_u64(PINNED_BYTES, bytes - at);
+        if (copy(gpu, gpu->pinned, (const char *)memory + at, size, fault) < 0)
+            return ACCEL_ERROR_HARDWARE;
+        memcpy((char *)host + at, gpu->pinned, size);
+    }
+    return 0;
+}
+
+static int write_memory(struct device *device, void *memory, const void *host, uint64_t bytes,
+                        struct fault *fault) {
+    struct gpu *gpu = enter(device);
+    for (uint64_t at = 0; at < bytes; at += PINNED_BYTES) {
+        uint64_t size = min_u64(PINNED_BYTES, bytes - at);
+        memcpy(gpu->pinned, (const char *)host + at, size);
+        if (copy(gpu, (char *)memory + at, gpu->pinned, size, fault) < 0)
+            return ACCEL_ERROR_HARDWARE;
+    }
+    return 0;
+}
+
+static void close_gpu(struct device *device) {
+    struct gpu *gpu = (struct gpu *)device;
+    struct fault ignored;
+    if (!gpu->keeps_all && gpu->pinned && wait(device, &ignored) == 0) {
+        cuda.cuMemFreeHost(gpu->pinned);
+        cuda.cuModuleUnload(gpu->module);
+    }
+    if (!gpu->keeps_all && gpu->context)
+        cuda.cuDevicePrimaryCtxRelease(gpu->handle);
+    free(gpu);
+}
+
+static int start_driver(struct fault *fault) {
+    if (load_calls("libcuda.so.1", (const char *[]){CALLS(NAME_CALL) NULL}, &cuda, fault) < 0)
+        return fail_as(ACCEL_ERROR_SETTINGS, fault,
+                       "the program needs a GPU, but there is no NVIDIA driver (%s)", fault->text);
+    CUresult result = cuda.cuInit(0);
+    if (result == CUDA_SUCCESS)
+        return 0;
+    return fail_as(
+        ACCEL_ERROR_SETTINGS, fault,
+        "the program needs a GPU, but the driver says %s; see nvidia-smi and CUDA_VISIBLE_DEVICES",
+        error_name(result));
+}
+
+/* A process can use only the first MIG instance that it is shown. */
+static bool show_only_own_instance(int64_t index) {
+    const char *list = getenv("CUDA_VISIBLE_DEVICES");
+    for (; list && index > 0 && strchr(list, ','); index--)
+        list = strchr(list, ',') + 1;
+    if (!list || !starts_with(list, "MIG-"))
+        return false;
+    char *own = strndup(list, strcspn(list, ","));
+    bool shown = own && setenv("CUDA_VISIBLE_DEVICES", own, 1) == 0;
+    free(own);
+    return shown;
+}
+
+int gpu_choose(struct fault *fault) {
+    const char *told = getenv(DEVICE_VARIABLE);
+    int64_t index = 0;
+    if (!told || !number_parse_count(told, &index) || show_only_own_instance(index))
+        index = 0;
+    int count = 0, result = start_driver(fault);
+    if (result == 0 && (cuda.cuDeviceGetCount(&count) != CUDA_SUCCESS || index >= count))
+        return fail_as(
+            ACCEL_ERROR_SETTINGS, fault,
+            "this worker is to use GPU %s, but the driver shows %d; see CUDA_VISIBLE_DEVICES",
+            told ? told : "0", count);
+    return result < 0 ? result : (int)index;
+}
+
+int gpu_open(const void *memory, void *stream, struct device **device, struct fault *fault) {
+    static const struct device_ops ops = {allocate,    release,      holds,    zero,
+                                          widen,       narrow,       add,      wait,
+                                          read_memory, write_memory, close_gpu};
+    int result = memory ? start_driver(fault) : gpu_choose(fault);
+    int index = result >= 0 && memory ? index_holding(memory) : result;
+    if (result < 0 || index < 0)
+        return result < 0 ? result : fail_as(ACCEL_ERROR_USAGE, fault, "its data is on no GPU");
+    if (stream == CU_STREAM_PER_THREAD) /* NCCL launches from a thread of its own */
+        return fail_as(ACCEL_ERROR_USAGE, fault,
+                       "the stream is cudaStreamPerThread; create one instead");
+    struct gpu *gpu = calloc(1, sizeof *gpu);
+    if (!gpu)
+        return fail_memory(fault);
+    *gpu = (struct gpu){.base = {&ops, gpu->name}, .index = index, .stream = stream};
+    *device = &gpu->base;
+    if (check(gpu, cuda.cuDeviceGet(&gpu->handle, index), "to open") &&
+        check(gpu, cuda.cuDeviceGetName(gpu->name, sizeof gpu->name - 1, gpu->handle), "to open") &&
+        check(gpu, cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->handle), "to open") &&
+        check(gpu, cuda.cuCtxSetCurrent(gpu->context), "to open") &&
+        check(gpu, cuda.cuModuleLoadData(&gpu->module, gpu_kernel_ptx),
+              "to load the runtime's kernel, which needs a driver as new as its nvcc") &&
+        check(gpu, cuda.cuModuleGetFunction(&gpu->kernel, gpu->module, KERNEL_NAME),
+              "to find the runtime's kernel"))
+        check(gpu, cuda.cuMemHostAlloc(&gpu->pinned, PINNED_BYTES, 0), "to pin host memory");
+    return outcome(gpu, fault);
+}

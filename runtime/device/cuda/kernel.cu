@@ -1,0 +1,60 @@
+/* All of the runtime's arithmetic on a GPU. No thread waits for another, and each operation is a
+ * single IEEE one, so it gives the host's bits. It is also valid C, which is how tests run it. */
+#include "runtime/device/cuda/task.h"
+#include "runtime/math/blocks.h"
+#include "runtime/math/element.h"
+
+EVERYWHERE double lane_squares(const float *values, uint64_t lane) {
+    const float *first = values + lane / LANES * BLOCK_FLOATS + lane % LANES;
+    double total = 0;
+    for (unsigned i = 0; i < BLOCK_FLOATS; i += LANES)
+        total += (double)first[i] * (double)first[i];
+    return total;
+}
+
+EVERYWHERE double block_squares(const double *values) {
+    double total = 0;
+    for (unsigned i = 0; i < LANES; i++)
+        total += values[i];
+    return total;
+}
+
+EVERYWHERE void carry_out(const struct task *task, uint64_t i) {
+    float *out = (float *)task->out;
+    const float *in = (const float *)task->in;
+    switch (task->operation) {
+    case OP_WIDEN:
+        out[i] = convert_element(task->in, task->type, i);
+        break;
+    case OP_ADD:
+        out[i] += convert_element(task->in, task->type, i);
+        break;
+    case OP_NARROW:
+        ((uint16_t *)task->out)[i] = narrow(in[i], task->type);
+        break;
+    case OP_DIVIDE:
+        out[i] = in[i] / task->number;
+        break;
+    case OP_SCALE:
+        out[i] = in[i] * task->number;
+        break;
+    case OP_LANE_SQUARES:
+        ((double *)task->out)[i] = lane_squares(in, i);
+        break;
+    case OP_BLOCK_SQUARES:
+        ((double *)task->out)[i] = block_squares((const double *)task->in + i * LANES);
+        break;
+    }
+}
+
+#ifdef __CUDACC__
+extern "C" __global__
+#else
+static
+#endif
+    void
+    accel_kernel(struct task task) {
+    uint64_t threads = (uint64_t)gridDim.x * blockDim.x;
+    for (uint64_t i = (uint64_t)blockIdx.x * blockDim.x + threadIdx.x; i < task.count; i += threads)
+        carry_out(&task, i);
+}

@@ -1,0 +1,147 @@
+#include "runtime/protocol/link.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "config/base/clock.h"
+#include "config/base/number.h"
+#include "config/sources.h"
+#include "runtime/protocol/result.h"
+
+static int greet_launcher(struct link *link, const char *address, struct settings *settings,
+                          int *fds, struct fault *fault) {
+    link->fd = link_connect(address, &link->rank);
+    if (link->fd < 0)
+        return fail_as(ACCEL_ERROR_SYSTEM, fault,
+                       "cannot reach the launcher: %s; unset " LINK_VARIABLE " to run alone",
+                       strerror(errno));
+    link_report(link, LINK_HELLO, 0, 0, NULL);
+    struct link_message reply;
+    if (link_receive(link->fd, &reply, fds) <= 0)
+        return fail_as(ACCEL_ERROR_PEER, fault, "the job ended before this worker joined it");
+    if (reply.header.kind != LINK_WELCOME)
+        return fail_as(ACCEL_ERROR_SYSTEM, fault, "%s", reply.text);
+
+    struct link_welcome welcome;
+    memcpy(&welcome, reply.text, sizeof welcome);
+    link->workers = welcome.workers;
+    link->first_local = welcome.first_local;
+    link->local_workers = welcome.local_workers;
+    link->attempt = (uint64_t)welcome.attempt;
+    link->warning_signal = welcome.warning_signal;
+    link->cores = welcome.cores;
+    const char *folder = reply.text + sizeof welcome;
+    size_t used = min_u64(sizeof welcome + strlen(folder) + 1, reply.text_size);
+    snprintf(link->folder.path.text, sizeof link->folder.path.text, "%.4095s", folder);
+    if (settings_unpack(settings, reply.text + used, reply.text_size - used, fault))
+        return ACCEL_ERROR_SETTINGS;
+    return 0;
+}
+
+/* Under another launcher every copy would train the whole run, and none would notice. */
+static void warn_of_other_launchers(const struct link *link) {
+    static const char *const sizes[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE",
+                                        "SLURM_STEP_NUM_TASKS"};
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        const char *text = getenv(sizes[i]);
+        int64_t size = 0;
+        if (text && number_parse_count(text, &size) && size > 1) {
+            link_say(link, "%s is %s, but without accel-launch this process trains alone", sizes[i],
+                     text);
+            return;
+        }
+    }
+}
+
+static int stand_alone(struct link *link, struct settings *settings, int *fds,
+                       struct fault *fault) {
+    struct fault warning;
+    int result = sources_read(settings, NULL, &warning, fault);
+    if (warning.text[0])
+        link_say(link, "%s", warning.text);
+    if (result < 0)
+        return ACCEL_ERROR_SETTINGS;
+    warn_of_other_launchers(link);
+    if (run_folder_open(&link->folder, settings_text(settings, LAUNCH_RUN_DIR), &warning, fault))
+        return ACCEL_ERROR_SETTINGS;
+    if (warning.text[0])
+        link_say(link, "%s", warning.text);
+    link_say(link, "run folder %s", link->folder.shown.text);
+    fds[0] = board_create(1);
+    fds[1] = memfd_create("accel-arena", MFD_CLOEXEC);
+    return 0;
+}
+
+int link_open(struct link *link, struct settings *settings, struct fault *fault) {
+    *link = (struct link){.fd = -1,
+                          .workers = 1,
+                          .local_workers = 1,
+                          .folder.lock_fd = -1,
+                          .phase_since_ns = clock_now_ns()};
+    int fds[LINK_FD_COUNT] = {-1, -1};
+    const char *address = getenv(LINK_VARIABLE);
+    int result = address && *address ? greet_launcher(link, address, settings, fds, fault)
+                                     : stand_alone(link, settings, fds, fault);
+    link->arena_fd = fds[1];
+    if (result == 0) {
+        link->board = board_map(fds[0], link->local_workers);
+        if (link->board && link->arena_fd >= 0)
+            link->page = &link->board->pages[link->rank - link->first_local];
+        else
+            result = fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot set up shared memory: %s",
+                             strerror(errno));
+    }
+    close_fd(&fds[0]);
+    return result;
+}
+
+void link_close(struct link *link) {
+    board_unmap(link->board, link->local_workers);
+    close_fd(&link->arena_fd);
+    close_fd(&link->fd);
+    run_folder_close(&link->folder);
+}
+
+void link_report(const struct link *link, enum link_kind kind, int code, uint64_t number,
+                 const char *text) {
+    struct link_header header = {.kind = kind, .rank = link->rank, .code = code, .number = number};
+    /* If the launcher is gone, its keeper is about to end this process. */
+    if (link->fd >= 0)
+        link_send(link->fd, header, text, text ? strlen(text) : 0, NULL);
+}
+
+void link_say(const struct link *link, const char *format, ...) {
+    char text[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (link->fd >= 0)
+        link_report(link, LINK_NOTE, 0, 0, text);
+    else
+        fprintf(stderr, "accel: %s\n", text);
+}
+
+enum link_kind link_await_command(const struct link *link) {
+    struct link_message command;
+    return link_receive(link->fd, &command, NULL) > 0 ? command.header.kind : LINK_RELEASE;
+}
+
+bool link_await_abort(const struct link *link) {
+    for (int looks = 0; looks < 500 && !link_aborted(link); looks++)
+        usleep(10000);
+    return link_aborted(link);
+}
+
+enum phase link_enter(struct link *link, enum phase phase) {
+    enum phase left = page_get(link->page->phase);
+    int64_t now = clock_now_ns();
+    page_add(link->page->phase_ns[left], now - link->phase_since_ns);
+    page_set(link->page->phase, phase);
+    link->phase_since_ns = now;
+    return left;
+}

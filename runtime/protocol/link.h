@@ -1,0 +1,54 @@
+/* A worker's side of the job: who it is, its status page, and its line to the launcher. Without a
+ * launcher the worker does that part itself, and is the whole job. */
+#pragma once
+
+#include "config/settings.h"
+#include "runtime/protocol/board.h"
+#include "runtime/protocol/protocol.h"
+#include "runtime/protocol/run_folder.h"
+
+struct link {
+    int fd; /* -1 without a launcher */
+    int rank;
+    int workers;
+    int first_local, local_workers; /* the ranks that share this launcher and its memory */
+    uint64_t attempt;               /* from 0 */
+    int warning_signal;
+    int cores;
+    struct run_folder folder;
+    struct board *board;
+    struct status_page *page;
+    int arena_fd;
+    int64_t phase_since_ns;
+};
+
+/* Adds the job's settings. Call link_close even if it fails. */
+int link_open(struct link *link, struct settings *settings, struct fault *fault);
+void link_close(struct link *link);
+
+/* Any thread may call these two. `text` may be NULL. */
+void link_report(const struct link *link, enum link_kind kind, int code, uint64_t number,
+                 const char *text);
+void link_say(const struct link *link, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Waits for the launcher's next command; LINK_RELEASE if it has gone. */
+enum link_kind link_await_command(const struct link *link);
+
+/* A network's error usually means that a peer has died. Gives the launcher 5 s to confirm it. */
+bool link_await_abort(const struct link *link);
+
+/* Returns the phase that it leaves. */
+enum phase link_enter(struct link *link, enum phase phase);
+
+static inline void link_progress(const struct link *link) {
+    page_add(link->page->progress, 1);
+}
+
+/* Only node 0 holds the run folder's lock. */
+static inline bool link_is_on_first_node(const struct link *link) {
+    return link->first_local == 0;
+}
+
+static inline bool link_aborted(const struct link *link) {
+    return atomic_load(&link->board->aborted) != 0;
+}

@@ -1,0 +1,96 @@
+#include "runtime/protocol/run_folder.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+static int make_new_folder(struct path *path) {
+    snprintf(path->text, sizeof path->text, RUNS_FOLDER);
+    if (folder_make(RUNS_FOLDER) < 0)
+        return -1;
+    time_t now = time(NULL);
+    struct tm local;
+    size_t size = strftime(path->text, sizeof path->text, RUNS_FOLDER "/%Y%m%d-%H%M%S",
+                           localtime_r(&now, &local));
+    for (int serial = 2; mkdir(path->text, 0777) < 0; serial++) {
+        if (errno != EEXIST)
+            return -1;
+        snprintf(path->text + size, sizeof path->text - size, "-%d", serial);
+    }
+    return folder_sync(RUNS_FOLDER);
+}
+
+/* The keeper of a launcher that was just killed holds on until the last worker is dead. */
+static int take_lock(int fd) {
+    for (int tries = 1; flock(fd, LOCK_EX | LOCK_NB) < 0; tries++) {
+        if (errno != EWOULDBLOCK || tries == 50)
+            return -1;
+        usleep(10000);
+    }
+    return 0;
+}
+
+static int lock(struct run_folder *folder, struct fault *warning, struct fault *fault) {
+    const char *name = folder->shown.text;
+    int fd = open(path_join(name, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return fail(fault, "cannot write in the run folder %s: %s", name, strerror(errno));
+    char holder[320] = "";
+    if (take_lock(fd) < 0) {
+        if (errno == EWOULDBLOCK) {
+            bool known = read(fd, holder, sizeof holder - 1) > 0;
+            close_fd(&fd);
+            return fail(fault,
+                        "the run folder %s is in use by %.*s; wait for that job or choose another "
+                        "folder",
+                        name, known ? (int)strcspn(holder, "\n") : INT_MAX,
+                        known ? holder : "another job");
+        }
+        fault_set(warning, "cannot lock the run folder %s (%s), so nothing keeps a second job out",
+                  name, strerror(errno));
+    }
+    folder->lock_fd = fd;
+    /* The holder's name only serves the message above, so a full disk is no obstacle here. */
+    char host[256] = "";
+    gethostname(host, sizeof host - 1);
+    int size = snprintf(holder, sizeof holder, "pid %d on %s\n", (int)getpid(), host);
+    if (ftruncate(fd, 0) == 0)
+        file_write_all(fd, holder, (size_t)size);
+    return 0;
+}
+
+int run_folder_visit(struct run_folder *folder, const char *named, struct fault *fault) {
+    *folder = (struct run_folder){.lock_fd = -1};
+    if (named)
+        snprintf(folder->shown.text, sizeof folder->shown.text, "%s", named);
+    if ((named ? folder_make(named) : make_new_folder(&folder->shown)) < 0 ||
+        !realpath(folder->shown.text, folder->path.text))
+        return fail(fault, "cannot make the run folder %.300s: %s", folder->shown.text,
+                    strerror(errno));
+    return 0;
+}
+
+int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
+                    struct fault *fault) {
+    warning->text[0] = '\0';
+    return run_folder_visit(folder, named, fault) < 0 ? -1 : lock(folder, warning, fault);
+}
+
+void run_folder_close(struct run_folder *folder) {
+    close_fd(&folder->lock_fd);
+}
+
+int move_aside(const char *path, const char *label, struct path *moved) {
+    struct stat status;
+    int serial = 1;
+    do
+        snprintf(moved->text, sizeof moved->text, "%.4000s.%s-%d", path, label, serial++);
+    while (lstat(moved->text, &status) == 0);
+    return rename(path, moved->text);
+}
