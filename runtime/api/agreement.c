@@ -19,8 +19,8 @@ static void describe_run(const accel_run *run, struct buffer *out) {
             buffer_printf(out, "the factor %s for group %d\n",
                           number_format(run->group_factors[group]).text, group);
     buffer_puts(out, "the factor 1 for all further groups\n");
-    const double *rates = (const double *)run->own_rates.data;
-    for (size_t group = 0; group < run->own_rates.size / sizeof *rates; group++)
+    const double *rates = (const double *)run->step.own_rates.data;
+    for (size_t group = 0; group < run->step.own_rates.size / sizeof *rates; group++)
         buffer_printf(out, "the rate %s for group %zu\n", number_format(rates[group]).text, group);
     buffer_puts(out, "no more rates of its own\n");
     registry_describe(&run->registry, out);
@@ -47,9 +47,9 @@ int run_check_agreement(accel_run *run) {
     describe_run(run, &own);
     buffer_append(&first, own.data, own.size);
     int result = own.failed ? fail_memory(&run->fault)
-                            : collective_broadcast(&run->collective, &first, 0, &run->fault);
+                            : collective_broadcast(&run->group.collective, &first, 0, &run->fault);
     if (result == 0)
-        result = collective_agree(&run->collective, CALL_START,
+        result = collective_agree(&run->group.collective, CALL_START,
                                   compare_lines(run, buffer_text(&first), buffer_text(&own)),
                                   &run->fault);
     buffer_free(&own);
@@ -65,6 +65,6 @@ uint64_t run_agreement_hash(accel_run *run) {
         run->registered.hash = XXH3_64bits(buffer_text(&text), text.size);
         buffer_free(&text);
     }
-    return XXH3_64bits_withSeed(buffer_text(&run->own_rates), run->own_rates.size,
+    return XXH3_64bits_withSeed(buffer_text(&run->step.own_rates), run->step.own_rates.size,
                                 run->registered.hash);
 }

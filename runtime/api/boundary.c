@@ -23,7 +23,8 @@ static int own_stop_signal(const accel_run *run) {
 }
 
 static int settle_logbook(accel_run *run) {
-    return logbook_settle(&run->logbook, run->weights, run->window.micro_batches, &run->fault);
+    return logbook_settle(&run->logbook, run->step.weights, run->step.window.micro_batches,
+                          &run->fault);
 }
 
 /* Leaves everyone's requests in `run->requests`, and the lowest rank's signal in `stop_signal`. */
@@ -34,10 +35,10 @@ static int pool_requests(accel_run *run, enum call_kind kind, int *stop_signal) 
                                    .agreement = run_agreement_hash(run)};
     struct logbook *logbook = &run->logbook;
     struct buffer *message =
-        collective_prepare(&run->collective, (struct call){kind, {run->cursor.step}});
+        collective_prepare(&run->group.collective, (struct call){kind, {run->cursor.step}});
     buffer_append(message, &own, sizeof own);
     buffer_append(message, logbook->unsent.data, logbook->unsent.size);
-    int result = collective_all_gather(&run->collective, &run->fault);
+    int result = collective_all_gather(&run->group.collective, &run->fault);
     if (result < 0) {
         /* A rescue may still save this step, with what this rank knows of it. */
         buffer_append(&logbook->received, logbook->unsent.data, logbook->unsent.size);
@@ -47,7 +48,8 @@ static int pool_requests(accel_run *run, enum call_kind kind, int *stop_signal) 
     bool agreed = true;
     for (int rank = 0; rank < run->link.workers; rank++) {
         uint64_t size = 0;
-        const struct boundary_message *theirs = collective_part(&run->collective, rank, &size);
+        const struct boundary_message *theirs =
+            collective_part(&run->group.collective, rank, &size);
         run->requests |= theirs->requests;
         if (*stop_signal == 0)
             *stop_signal = theirs->stop_signal;
@@ -68,7 +70,7 @@ static int record_step(accel_run *run) {
     buffer_truncate(&run->user_metrics, 0);
     logbook_format(&run->logbook, &run->user_metrics);
     logbook_clear(&run->logbook);
-    return journal_record(&run->journal, &run->step, &run->user_metrics, &run->fault);
+    return journal_record(&run->journal, &run->step.facts, &run->user_metrics, &run->fault);
 }
 
 static void say_how_to_resume(const accel_run *run) {
@@ -107,24 +109,24 @@ static int cross_boundary(accel_run *run) {
     struct status_page *page = run->link.page;
     bool after_step = run->state == RUN_UPDATING || run->hooks_due,
          gives_up = run->state & (RUN_IN_STEP | RUN_IN_BATCH);
-    bool has_computed = run->remaining.first > run->share.first;
+    bool has_computed = run->step.remaining.first > run->step.share.first;
     if (gives_up && !(run->requests & ACCEL_REQUEST_FINISH) &&
         !run_state_is_unchanged(run, has_computed, &run->fault))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
                        "step %" PRIu64 " cannot be given up, so ask to stop after the update: %s",
-                       run->step.number, run->fault.text);
+                       run->step.facts.number, run->fault.text);
     run->state = RUN_BETWEEN_STEPS;
-    run->place = PLACE_AFTER_BATCHES;
+    run->step.place = PLACE_AFTER_BATCHES;
     run->hooks_due = false;
     if (gives_up)
         buffer_truncate(&run->logbook.unsent, 0);
     if (after_step) {
-        run->cursor = run->next;
+        run->cursor = run->step.next;
         page_set(page->step, run->cursor.step);
         page_add(page->steps_here, 1);
-        page_add(page->samples_here, run->step.samples);
-        page_set(page->loss, run->step.loss);
-        page_set(page->learning_rate, run->step.learning_rate);
+        page_add(page->samples_here, run->step.facts.samples);
+        page_set(page->loss, run->step.facts.loss);
+        page_set(page->learning_rate, run->step.facts.learning_rate);
     }
     run_mark_state(run);
     if (run_take_save_signal(run) || (after_step && run_save_is_due(run)))
@@ -173,7 +175,7 @@ const accel_step *accel_next_step(accel_run *run) {
     if (run_settle(run, cross_boundary(run)) < 0 || run->state == RUN_ENDED)
         return NULL;
     run_begin_step(run);
-    return run->result < 0 ? NULL : &run->step;
+    return run->result < 0 ? NULL : &run->step.facts;
 }
 
 accel_result accel_request(accel_run *run, accel_request_kind request) {

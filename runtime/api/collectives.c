@@ -16,8 +16,8 @@ accel_result accel_barrier(accel_run *run) {
     int result = run_expect(run, RUN_ANY, __func__);
     if (result < 0)
         return result;
-    return run_settle(run, collective_barrier(&run->collective, (struct call){.kind = CALL_BARRIER},
-                                              &run->fault));
+    return run_settle(run, collective_barrier(&run->group.collective,
+                                              (struct call){.kind = CALL_BARRIER}, &run->fault));
 }
 
 static int combine(accel_run *run, enum call_kind kind, double *values, uint64_t count,
@@ -26,11 +26,11 @@ static int combine(accel_run *run, enum call_kind kind, double *values, uint64_t
     int result = expect_data(run, values, bytes, call);
     if (result < 0)
         return result;
-    buffer_append(collective_prepare(&run->collective, (struct call){kind, {count}}), values,
+    buffer_append(collective_prepare(&run->group.collective, (struct call){kind, {count}}), values,
                   bytes);
-    result = collective_all_gather(&run->collective, &run->fault);
+    result = collective_all_gather(&run->group.collective, &run->fault);
     for (int rank = 0; result == 0 && rank < run->link.workers; rank++) {
-        const double *part = collective_part(&run->collective, rank, NULL);
+        const double *part = collective_part(&run->group.collective, rank, NULL);
         for (uint64_t i = 0; i < count; i++) {
             if (rank > 0 && kind == CALL_SUM)
                 values[i] += part[i];
@@ -57,9 +57,10 @@ accel_result accel_broadcast(accel_run *run, void *data, uint64_t bytes, int roo
         return run_refuse(run, "%s was given the root %d, but the ranks are 0 to %d", __func__,
                           root, run->link.workers - 1);
     struct call call = {CALL_BROADCAST, {bytes, (uint64_t)root}};
-    result = collective_barrier(&run->collective, call, &run->fault);
+    result = collective_barrier(&run->group.collective, call, &run->fault);
     if (result == 0)
-        result = run->transport->ops->broadcast(run->transport, data, bytes, root, &run->fault);
+        result = run->group.transport->ops->broadcast(run->group.transport, data, bytes, root,
+                                                      &run->fault);
     return run_settle(run, result);
 }
 
@@ -70,14 +71,14 @@ accel_result accel_gather(accel_run *run, const void *data, uint64_t bytes, cons
         return result;
     if (!all || !sizes)
         return run_refuse(run, "%s needs places for its results", __func__);
-    buffer_append(collective_prepare(&run->collective, (struct call){.kind = CALL_GATHER}), data,
-                  bytes);
-    result = collective_all_gather(&run->collective, &run->fault);
+    buffer_append(collective_prepare(&run->group.collective, (struct call){.kind = CALL_GATHER}),
+                  data, bytes);
+    result = collective_all_gather(&run->group.collective, &run->fault);
     buffer_truncate(&run->gathered_bytes, 0);
     buffer_truncate(&run->gathered_sizes, 0);
     for (int rank = 0; result == 0 && rank < run->link.workers; rank++) {
         uint64_t size = 0;
-        const void *part = collective_part(&run->collective, rank, &size);
+        const void *part = collective_part(&run->group.collective, rank, &size);
         buffer_append(&run->gathered_bytes, part, size);
         buffer_append(&run->gathered_sizes, &size, sizeof size);
     }

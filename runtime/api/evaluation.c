@@ -98,14 +98,14 @@ static int total_over_ranks(accel_run *run, double *totals) {
     struct evaluation *evaluation = &run->evaluation;
     struct tree_sum *sum = &evaluation->sum;
     struct call call = {CALL_EVAL, {evaluation->samples, evaluation->batch_size, sum->width}};
-    buffer_append(collective_prepare(&run->collective, call), sum->partials,
+    buffer_append(collective_prepare(&run->group.collective, call), sum->partials,
                   sum->stack.depth * sum->width * sizeof(double));
-    int result = collective_all_gather(&run->collective, &run->fault);
+    int result = collective_all_gather(&run->group.collective, &run->fault);
     if (result < 0)
         return result;
     sum->stack.depth = 0;
     for (int rank = 0; rank < run->link.workers; rank++) {
-        const double *partial = collective_part(&run->collective, rank, NULL);
+        const double *partial = collective_part(&run->group.collective, rank, NULL);
         for (struct range leaves = share_of_rank(run, rank); leaves.first < leaves.end;
              partial += sum->width)
             tree_sum_push(sum, tree_take_node(&leaves), partial);

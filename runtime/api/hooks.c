@@ -21,7 +21,7 @@ static double real_in(const json_t *value) {
 }
 
 json_t *run_describe_open_step(const accel_run *run) {
-    const accel_step *step = &run->step;
+    const accel_step *step = &run->step.facts;
     const struct logged *values = (const struct logged *)run->logbook.values.data;
     json_t *user = json_object();
     for (size_t i = 0; i < run->logbook.values.size / sizeof *values; i++)
@@ -40,23 +40,24 @@ static uint64_t count_at(const json_t *object, const char *key) {
 }
 
 int run_reopen_step(accel_run *run, json_t *described) {
-    run->step = (accel_step){.size = sizeof(accel_step),
-                             .number = run->cursor.step,
-                             .update = count_at(described, "update"),
-                             .epoch = count_at(described, "epoch"),
-                             .total_steps = cursor_total_steps(&run->recipe.order, &run->cursor),
-                             .micro_batches = count_at(described, "micro_batches"),
-                             .samples = count_at(described, "samples"),
-                             .learning_rate = real_in(json_object_get(described, "lr")),
-                             .loss_scale = real_in(json_object_get(described, "loss_scale")),
-                             .loss = real_in(json_object_get(described, "loss")),
-                             .weight = real_in(json_object_get(described, "weight")),
-                             .gradient_norm = real_in(json_object_get(described, "grad_norm")),
-                             .skipped = json_is_true(json_object_get(described, "skipped")),
-                             .ends_epoch = json_is_true(json_object_get(described, "ends_epoch"))};
+    run->step.facts =
+        (accel_step){.size = sizeof(accel_step),
+                     .number = run->cursor.step,
+                     .update = count_at(described, "update"),
+                     .epoch = count_at(described, "epoch"),
+                     .total_steps = cursor_total_steps(&run->recipe.order, &run->cursor),
+                     .micro_batches = count_at(described, "micro_batches"),
+                     .samples = count_at(described, "samples"),
+                     .learning_rate = real_in(json_object_get(described, "lr")),
+                     .loss_scale = real_in(json_object_get(described, "loss_scale")),
+                     .loss = real_in(json_object_get(described, "loss")),
+                     .weight = real_in(json_object_get(described, "weight")),
+                     .gradient_norm = real_in(json_object_get(described, "grad_norm")),
+                     .skipped = json_is_true(json_object_get(described, "skipped")),
+                     .ends_epoch = json_is_true(json_object_get(described, "ends_epoch"))};
     run->requests = count_at(described, "requests") &
                     (ACCEL_REQUEST_SAVE | ACCEL_REQUEST_STOP | ACCEL_REQUEST_FINISH);
-    run->next = run->cursor;
+    run->step.next = run->cursor;
     run->hooks_due = true;
     const char *name = NULL;
     json_t *value = NULL;
@@ -71,13 +72,13 @@ const accel_step *accel_hooks_begin(accel_run *run) {
     if (run_expect(run, RUN_BETWEEN_STEPS | RUN_UPDATING, __func__) < 0 ||
         (run->state == RUN_BETWEEN_STEPS && !run->hooks_due))
         return NULL;
-    run->cursor = run->next;
+    run->cursor = run->step.next;
     run->state = RUN_IN_HOOKS;
     run_mark_state(run);
     link_enter(&run->link, PHASE_UPDATE);
     int result = run_pool(run, CALL_HOOKS_BEGIN);
     run->missed_hooks = result == ACCEL_ERROR_PEER;
-    return run_settle(run, result) < 0 ? NULL : &run->step;
+    return run_settle(run, result) < 0 ? NULL : &run->step.facts;
 }
 
 accel_result accel_hooks_end(accel_run *run) {

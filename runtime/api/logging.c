@@ -4,7 +4,8 @@
 #include "runtime/api/run.h"
 
 static int add(accel_run *run, const char *name, enum logged_kind kind, double value) {
-    return run_settle(run, logbook_add(&run->logbook, name, kind, run->place, value, &run->fault));
+    return run_record(run,
+                      logbook_add(&run->logbook, name, kind, run->step.place, value, &run->fault));
 }
 
 static int print(const accel_run *run, const char *name, double value) {
@@ -15,7 +16,7 @@ static int print(const accel_run *run, const char *name, double value) {
 }
 
 static int add_after_loop(accel_run *run, const char *name, double value) {
-    int result = run_settle(run, logbook_set(&run->logbook, name, value, &run->fault));
+    int result = run_record(run, logbook_set(&run->logbook, name, value, &run->fault));
     if (result < 0 || run->link.rank > 0)
         return result;
     buffer_truncate(&run->user_metrics, 0);
@@ -51,7 +52,7 @@ accel_result accel_log_mean(accel_run *run, const char *name, double value) {
     int result = run_expect(run, RUN_STARTED, __func__);
     if (result < 0)
         return result;
-    if (run->place == PLACE_BEFORE_BATCHES || run->place == PLACE_AFTER_BATCHES)
+    if (run->step.place == PLACE_BEFORE_BATCHES || run->step.place == PLACE_AFTER_BATCHES)
         return log_value(run, name, value, __func__);
     return add(run, name, LOGGED_MEAN, value);
 }

@@ -18,7 +18,8 @@ accel_result accel_tell(accel_run *run, struct cursor *cursor) {
 }
 
 static int expect_untouched_step(accel_run *run, unsigned states, const char *call) {
-    bool touched = run && run->state == RUN_IN_STEP && run->remaining.first > run->share.first;
+    bool touched =
+        run && run->state == RUN_IN_STEP && run->step.remaining.first > run->step.share.first;
     return run_expect(run, touched ? 0 : states, call);
 }
 
@@ -44,12 +45,14 @@ accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches) {
     if (result < 0)
         return result;
     if (run_service(run) != SERVICE_SUMS || micro_batches == 0 ||
-        micro_batches > run->window.micro_batches)
+        micro_batches > run->step.window.micro_batches)
         return run_refuse(run, "a step of %" PRIu64 " micro-batches cannot be cut to %" PRIu64,
-                          run->window.micro_batches, micro_batches);
-    run->window.micro_batches = run->step.micro_batches = micro_batches;
-    run->window.samples = run->step.samples = micro_batches * run->recipe.order.micro_batch;
-    run->share = run->remaining = share_of(micro_batches, run->link.rank, run->link.workers);
+                          run->step.window.micro_batches, micro_batches);
+    run->step.window.micro_batches = run->step.facts.micro_batches = micro_batches;
+    run->step.window.samples = run->step.facts.samples =
+        micro_batches * run->recipe.order.micro_batch;
+    run->step.share = run->step.remaining =
+        share_of(micro_batches, run->link.rank, run->link.workers);
     return ACCEL_OK;
 }
 

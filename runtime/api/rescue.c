@@ -33,8 +33,6 @@ bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct faul
 
 static bool can_rescue(const accel_run *run, struct fault *why_not) {
     why_not->text[0] = '\0';
-    if (run_service(run) != SERVICE_FULL)
-        return false;
     bool has_news =
         run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
     if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
@@ -62,8 +60,8 @@ static bool program_would_serialise(const accel_run *run) {
 int run_check_abort(accel_run *run) {
     if (link_aborted(&run->link))
         return run_settle(run, fail_aborted(&run->fault));
-    if (atomic_load(&run->link.board->hurry) && can_rescue(run, &run->fault) &&
-        program_would_serialise(run))
+    if (atomic_load(&run->link.board->hurry) && run_service(run) == SERVICE_FULL &&
+        can_rescue(run, &run->fault) && program_would_serialise(run))
         return run_settle(run, fail_as(ACCEL_ERROR_PEER, &run->fault,
                                        "the step was given up, to stop within the grace time"));
     return 0;
@@ -78,16 +76,16 @@ static void rescue_without_launcher(accel_run *run, bool able, struct fault *fau
         link_say(&run->link, "no rescue, because %s", fault->text);
 }
 
-void run_take_part_in_rescue(accel_run *run) {
-    if (run->gpu_transport)
-        run->gpu_transport->ops->abort(run->gpu_transport);
+static void take_part_in_rescue(accel_run *run) {
+    if (run->group.gpu_transport)
+        run->group.gpu_transport->ops->abort(run->group.gpu_transport);
     saver_stop(&run->saver);
     journal_stop(&run->journal);
+    if (run_service(run) != SERVICE_FULL)
+        return;
     struct fault fault;
     bool able = can_rescue(run, &fault);
     reword(&fault);
-    if (run_service(run) != SERVICE_FULL)
-        return;
     if (run->link.fd < 0) {
         rescue_without_launcher(run, able, &fault);
         return;
@@ -104,10 +102,20 @@ void run_take_part_in_rescue(accel_run *run) {
     }
 }
 
+int run_settle(accel_run *run, int result) {
+    run_record(run, result);
+    /* These errors cast no doubt on the state of the last finished step. */
+    if ((result == ACCEL_ERROR_PEER || result == ACCEL_ERROR_HARDWARE ||
+         result == ACCEL_ERROR_NOT_FINITE) &&
+        run->link.page)
+        take_part_in_rescue(run);
+    return result;
+}
+
 void accel_abandon(accel_run *run) {
     if (!run || run->result < 0 || run->state & (RUN_OPENED | RUN_ENDED))
         return;
     /* Not reported as the cause: the program has its own reason, and may be retried. */
     run->result = fail_as(ACCEL_ERROR_USAGE, &run->fault, "the program has abandoned the run");
-    run_take_part_in_rescue(run);
+    take_part_in_rescue(run);
 }

@@ -1,4 +1,4 @@
-/* A run's life: opening, errors and closing. */
+/* A run's life: opening and closing. */
 #include "runtime/api/run.h"
 
 #include <inttypes.h>
@@ -11,8 +11,6 @@
 #include "runtime/api/signals.h"
 #include "runtime/api/wording.h"
 #include "runtime/store/reader.h"
-
-static _Thread_local struct fault last_error;
 
 /* For the fork handler. Signals are process-wide, so there is one run at a time. */
 static _Atomic(accel_run *) open_run;
@@ -51,57 +49,6 @@ enum service run_service(const accel_run *run) {
     if (run->options.flags & ACCEL_WATCH_ONLY)
         return SERVICE_WATCH;
     return run->options.flags & ACCEL_SUMS_ONLY ? SERVICE_SUMS : SERVICE_FULL;
-}
-
-void run_note_error(const accel_run *run) {
-    last_error = run->fault;
-}
-
-int run_settle(accel_run *run, int result) {
-    if (result >= 0)
-        return result;
-    reword(&run->fault);
-    last_error = run->fault;
-    run->result = result;
-    if (result != ACCEL_ERROR_PEER || !run->link.page)
-        link_report(&run->link, LINK_FAILED, result, 0, run->fault.text);
-    /* These errors cast no doubt on the state of the last finished step. */
-    if ((result == ACCEL_ERROR_PEER || result == ACCEL_ERROR_HARDWARE ||
-         result == ACCEL_ERROR_NOT_FINITE) &&
-        run->link.page)
-        run_take_part_in_rescue(run);
-    return result;
-}
-
-static const char *expected_call(const accel_run *run) {
-    switch (run->state) {
-    case RUN_OPENED:
-        return "accel_start";
-    case RUN_IN_STEP:
-        return run->remaining.first < run->remaining.end ? "accel_next_batch" : "accel_sync";
-    case RUN_IN_BATCH:
-        return "accel_add";
-    case RUN_IN_HOOKS:
-        return "accel_hooks_end";
-    case RUN_ENDED:
-        return "accel_close";
-    default:
-        return "accel_next_step";
-    }
-}
-
-int run_expect(accel_run *run, unsigned states, const char *call) {
-    if (!run)
-        return ACCEL_ERROR_USAGE;
-    if (run->result < 0) {
-        last_error = run->fault;
-        return run->result;
-    }
-    if (run->state & states)
-        return 0;
-    if (states == RUN_OPENED)
-        return run_refuse(run, "%s cannot be called once accel_start has been", call);
-    return run_refuse(run, "%s was called where %s was expected", call, expected_call(run));
 }
 
 static int read_options(accel_run *run, const accel_options *options) {
@@ -157,20 +104,21 @@ static int join_job(accel_run *run) {
         return 0;
     if (run->link.warning_signal && keeps_state)
         signals_catch_save(run->link.warning_signal);
-    machine_init(&run->machine, &run->link);
-    result = spans_machines(run) ? mpi_transport_open(&run->link, &run->transport, &run->fault)
-                                 : shm_transport_open(&run->machine, &run->transport, &run->fault);
-    if (result == 0 && !collective_init(&run->collective, run->transport))
+    machine_init(&run->group.machine, &run->link);
+    result = spans_machines(run)
+                 ? mpi_transport_open(&run->link, &run->group.transport, &run->fault)
+                 : shm_transport_open(&run->group.machine, &run->group.transport, &run->fault);
+    if (result == 0 && !collective_init(&run->group.collective, run->group.transport))
         result = fail_memory(&run->fault);
     return result;
 }
 
 accel_result accel_open(const accel_options *options, accel_run **opened) {
     if (!opened)
-        return fail_as(ACCEL_ERROR_USAGE, &last_error, "accel_open needs a place for the run");
+        return fail_as(ACCEL_ERROR_USAGE, last_error(), "accel_open needs a place for the run");
     accel_run *run = *opened = calloc(1, sizeof *run);
     if (!run)
-        return fail_memory(&last_error);
+        return fail_memory(last_error());
     run->state = RUN_OPENED;
     run->link = (struct link){
         .fd = -1, .arena_fd = -1, .workers = 1, .local_workers = 1, .folder.lock_fd = -1};
@@ -192,7 +140,7 @@ accel_result accel_reopen(accel_run *run, const accel_options *options) {
         declare_service(run);
     if (result == 0 && settings_forget(&run->settings, LAYER_PROGRAM, &run->fault) < 0)
         result = ACCEL_ERROR_MEMORY;
-    return run_settle(run, result < 0 ? result : default_to_own_schedule(run));
+    return run_record(run, result < 0 ? result : default_to_own_schedule(run));
 }
 
 /* A rank that left MPI alone could cut off what it had sent to the others. */
@@ -200,7 +148,7 @@ static bool close_together(accel_run *run) {
     if (!spans_machines(run) || run->result < 0 || run->state != RUN_ENDED)
         return false;
     int result =
-        collective_barrier(&run->collective, (struct call){.kind = CALL_CLOSE}, &run->fault);
+        collective_barrier(&run->group.collective, (struct call){.kind = CALL_CLOSE}, &run->fault);
     return result != ACCEL_ERROR_PEER && run_settle(run, result) == 0;
 }
 
@@ -210,13 +158,13 @@ static void free_run(accel_run *run, bool together) {
     journal_free(&run->journal);
     logbook_free(&run->logbook);
     evaluation_free(&run->evaluation);
-    accumulator_free(&run->accumulator);
-    collective_free(&run->collective);
-    if (run->gpu_transport)
-        run->gpu_transport->ops->close(run->gpu_transport, together);
-    if (run->transport)
-        run->transport->ops->close(run->transport, together);
-    machine_free(&run->machine);
+    accumulator_free(&run->group.accumulator);
+    collective_free(&run->group.collective);
+    if (run->group.gpu_transport)
+        run->group.gpu_transport->ops->close(run->group.gpu_transport, together);
+    if (run->group.transport)
+        run->group.transport->ops->close(run->group.transport, together);
+    machine_free(&run->group.machine);
     /* Only now may the launcher take this worker to have stopped writing. */
     link_close(&run->link);
     registry_free(&run->registry);
@@ -226,14 +174,11 @@ static void free_run(accel_run *run, bool together) {
     settings_free(&run->settings);
     json_decref(run->environment);
     json_decref(run->ignored_parts);
-    buffer_free(&run->own_rates);
+    step_free(&run->step);
     buffer_free(&run->gathered_bytes);
     buffer_free(&run->gathered_sizes);
     buffer_free(&run->user_metrics);
-    void *arrays[] = {run->group_factors, run->leaves,  run->losses,
-                      run->weights,       run->indices, run->peeked_indices};
-    for (size_t i = 0; i < COUNT_OF(arrays); i++)
-        free(arrays[i]);
+    free(run->group_factors);
     free(run);
 }
 
@@ -251,12 +196,12 @@ accel_result accel_close(accel_run *run) {
         run->result = fail_as(ACCEL_ERROR_USAGE, &run->fault,
                               "accel_close was called where %s was expected; to end early, call "
                               "accel_request and then accel_next_step",
-                              expected_call(run));
+                              run_expected_call(run));
     bool together = close_together(run);
     int result = run->result;
     reword(&run->fault);
     if (result < 0)
-        last_error = run->fault;
+        run_note_error(run);
     accel_run *expected = run;
     bool current = atomic_compare_exchange_strong(&open_run, &expected, NULL);
     if (current)
@@ -271,10 +216,6 @@ accel_result accel_status(const accel_run *run) {
     return run ? run->result : ACCEL_ERROR_USAGE;
 }
 
-const char *accel_error(void) {
-    return last_error.text;
-}
-
 int accel_exit_status(accel_result result) {
     if (result == ACCEL_STOPPED && signals_agreed() == LINK_PAUSED)
         return EX_TEMPFAIL;
@@ -286,15 +227,15 @@ int accel_exit_status(accel_result result) {
 }
 
 int accel_gpu(void) {
-    return gpu_choose(&last_error);
+    return gpu_choose(last_error());
 }
 
 accel_result accel_verify(const char *path) {
     struct checkpoint checkpoint;
     _Atomic uint64_t progress = 0;
-    if (checkpoint_open(&checkpoint, path ? path : "", &progress, &last_error) < 0)
-        return fail_as(ACCEL_ERROR_CHECKPOINT, &last_error, "%s: %s", path ? path : "",
-                       last_error.text);
+    if (checkpoint_open(&checkpoint, path ? path : "", &progress, last_error()) < 0)
+        return fail_as(ACCEL_ERROR_CHECKPOINT, last_error(), "%s: %s", path ? path : "",
+                       last_error()->text);
     checkpoint_close(&checkpoint);
     return ACCEL_OK;
 }

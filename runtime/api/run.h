@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/api/recipe.h"
+#include "runtime/api/step.h"
 #include "runtime/gradients/accumulator.h"
 #include "runtime/metrics/journal.h"
 #include "runtime/metrics/logbook.h"
@@ -22,13 +23,6 @@ enum run_state {
     RUN_ANY = RUN_OPENED | RUN_STARTED,
 };
 
-/* What a micro-batch adds to its step, besides the gradient. */
-struct leaf {
-    double loss, weight;
-    uint64_t items;   /* of the order */
-    uint64_t samples; /* the same, unless the program has counted them */
-};
-
 struct evaluation {
     bool active, batch_open;
     uint64_t samples, batch_size;
@@ -39,6 +33,16 @@ struct evaluation {
     enum phase interrupted;
 };
 
+/* What lasts for one membership: it is made when the workers join, and freed when they part. */
+struct group {
+    struct machine machine;
+    struct transport *transport;
+    struct transport *gpu_transport; /* NULL unless the gradients lie on a GPU */
+    struct collective collective;
+    struct accumulator accumulator;
+};
+
+/* What lasts as long as the process. */
 struct accel_run {
     accel_options options;
     enum run_state state;
@@ -59,28 +63,15 @@ struct accel_run {
     } registered; /* what the ranks last compared */
 
     struct link link;
-    struct machine machine;
-    struct transport *transport;
-    struct device *gpu;              /* NULL unless a tensor lies on one */
-    struct transport *gpu_transport; /* NULL unless the gradients do */
-    struct collective collective;
-    struct accumulator accumulator;
+    struct device *gpu; /* NULL unless a tensor lies on one */
+    struct group group;
     struct start *start; /* from accel_recall until accel_start */
     struct saver saver;
     struct journal journal;
     struct logbook logbook;
 
     struct cursor cursor; /* after the last finished step */
-    struct cursor next;   /* after this one; set by the sync */
-    struct window window;
-    struct range share, remaining; /* this worker's micro-batches, and those still to hand out */
-    struct leaf *leaves;           /* this worker's */
-    double *losses, *weights;      /* everyone's */
-    accel_step step;
-    uint64_t place;          /* in the step, for the logbook */
-    struct buffer own_rates; /* of double, if the program has set them */
-    accel_batch batch, peeked;
-    uint64_t *indices, *peeked_indices;
+    struct step step;
     struct evaluation evaluation;
     struct buffer gathered_bytes, gathered_sizes, user_metrics;
 
@@ -104,13 +95,20 @@ void run_forget_start(accel_run *run);
 int run_expect(accel_run *run, unsigned states, const char *call);
 
 /* Passes `result` on. An error becomes the run's, with `run->fault` as its message, and reaches the
- * launcher; a peer's failure first leads to a rescue. */
+ * launcher. */
+int run_record(accel_run *run, int result);
+/* For calls that wait for peers or for a GPU: records the result, and then takes part in a rescue
+ * if the error has left the last finished step sound. */
 int run_settle(accel_run *run, int result);
+
+const char *run_expected_call(const accel_run *run);
+/* What accel_error gives on this thread. */
+struct fault *last_error(void);
 
 /* Makes `run->fault` what accel_error gives, and leaves the run as it is. */
 void run_note_error(const accel_run *run);
 
-#define run_refuse(run, ...) run_settle(run, fail_as(ACCEL_ERROR_USAGE, &(run)->fault, __VA_ARGS__))
+#define run_refuse(run, ...) run_record(run, fail_as(ACCEL_ERROR_USAGE, &(run)->fault, __VA_ARGS__))
 
 /* Copies a struct that carries its size, from a program built against any release. */
 int read_sized(void *out, size_t size, const void *in, const char *type, struct fault *fault);
@@ -141,7 +139,5 @@ void run_mark_state(accel_run *run);
 bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not);
 /* Called between batches: ACCEL_ERROR_PEER, settled, if the launcher wants this step given up. */
 int run_check_abort(accel_run *run);
-/* Offers this worker's state to the launcher, and writes it if chosen. */
-void run_take_part_in_rescue(accel_run *run);
 void run_begin_step(accel_run *run);
 void evaluation_free(struct evaluation *evaluation);

@@ -19,7 +19,7 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
                                 .attempt = run->generation,
                                 .finished_early = run->finished_early,
                                 .supersedes = run->finishing,
-                                .cursor = has_open_step(run) ? run->next : run->cursor,
+                                .cursor = has_open_step(run) ? run->step.next : run->cursor,
                                 .samples = run->options.samples};
     if (writing) {
         manifest.settings = json_deep_copy(run->recipe.resolved);
@@ -86,13 +86,13 @@ int run_save_alone(accel_run *run, struct fault *fault) {
 }
 
 static int check_ranks_have_one_name(accel_run *run, const char *name) {
-    buffer_append(
-        collective_prepare(&run->collective, (struct call){CALL_SAVE_AS, {run->registry.count}}),
-        name, strlen(name) + 1);
-    int result = collective_all_gather(&run->collective, &run->fault);
+    buffer_append(collective_prepare(&run->group.collective,
+                                     (struct call){CALL_SAVE_AS, {run->registry.count}}),
+                  name, strlen(name) + 1);
+    int result = collective_all_gather(&run->group.collective, &run->fault);
     for (int rank = 1; result == 0 && rank < run->link.workers; rank++) {
-        const char *first = collective_part(&run->collective, 0, NULL);
-        const char *other = collective_part(&run->collective, rank, NULL);
+        const char *first = collective_part(&run->group.collective, 0, NULL);
+        const char *other = collective_part(&run->group.collective, rank, NULL);
         if (strcmp(first, other) != 0)
             result = fail_as(ACCEL_ERROR_MISMATCH, &run->fault,
                              "rank 0 saves the checkpoint \"%s\", but rank %d saves \"%s\"", first,

@@ -23,7 +23,7 @@ accel_result accel_default(accel_run *run, const char *name, const char *value) 
         return id;
     if (settings_set(&run->settings, (enum setting_id)id, value ? value : "", LAYER_PROGRAM,
                      "the program's default", &run->fault) < 0)
-        return run_settle(run, ACCEL_ERROR_SETTINGS);
+        return run_record(run, ACCEL_ERROR_SETTINGS);
     return ACCEL_OK;
 }
 
@@ -40,12 +40,12 @@ accel_result accel_pin(accel_run *run, const char *name, const char *value, cons
     struct value old = settings->of[chosen].value;
     if (settings_set(settings, id, value ? value : "", LAYER_PINNED, "pinned by the program",
                      &run->fault) < 0)
-        return run_settle(run, ACCEL_ERROR_SETTINGS);
+        return run_record(run, ACCEL_ERROR_SETTINGS);
     const struct value *pinned = &settings->of[id].value;
     if (!was_chosen || (chosen == id && old.word == pinned->word &&
                         old.integer == pinned->integer && old.real == pinned->real))
         return ACCEL_OK;
-    return run_settle(run, fail_as(ACCEL_ERROR_SETTINGS, &run->fault,
+    return run_record(run, fail_as(ACCEL_ERROR_SETTINGS, &run->fault,
                                    "%s, but the program needs %s = %s%s%.300s; remove that setting",
                                    before.text, setting_table[id].name, pinned->text,
                                    why ? ", because " : "", why ? why : ""));
@@ -175,7 +175,7 @@ accel_result accel_group_factor(accel_run *run, uint32_t group, double factor) {
     if (!run->group_factors) {
         run->group_factors = calloc(ACCEL_MAX_GROUPS, sizeof *run->group_factors);
         if (!run->group_factors)
-            return run_settle(run, fail_memory(&run->fault));
+            return run_record(run, fail_memory(&run->fault));
         for (size_t i = 0; i < ACCEL_MAX_GROUPS; i++)
             run->group_factors[i] = 1;
     }

@@ -26,7 +26,7 @@ struct start {
 };
 
 static int agree(accel_run *run, int result) {
-    return collective_agree(&run->collective, CALL_START, result, &run->fault);
+    return collective_agree(&run->group.collective, CALL_START, result, &run->fault);
 }
 
 static int find_checkpoint(accel_run *run, struct start *start) {
@@ -45,7 +45,7 @@ static int find_checkpoint(accel_run *run, struct start *start) {
         result = ACCEL_ERROR_MEMORY;
     result = agree(run, result);
     if (result == 0)
-        result = collective_broadcast(&run->collective, &text, 0, &run->fault);
+        result = collective_broadcast(&run->group.collective, &text, 0, &run->fault);
     if (result == 0 && text.size > 0) {
         start->saved = &start->manifest;
         if (manifest_decode(&start->manifest, text.data, text.size, &run->fault) < 0)
@@ -67,7 +67,7 @@ static int adopt_saved_state(accel_run *run, struct start *start) {
     struct buffer list = {0};
     if (start->point.found)
         restore_list_unknown(&start->point.checkpoint, &run->registry, &list);
-    int result = collective_broadcast(&run->collective, &list, 0, &run->fault);
+    int result = collective_broadcast(&run->group.collective, &list, 0, &run->fault);
     const struct unknown_tensor *unknown = (const struct unknown_tensor *)list.data;
     for (size_t i = 0; result == 0 && i < list.size / sizeof *unknown; i++) {
         const struct layout *layout = &unknown[i].layout;
@@ -113,42 +113,35 @@ static int check_ranks_agree(accel_run *run, struct start *start) {
 static int allocate(accel_run *run, struct start *start) {
     (void)start;
     const struct order *order = &run->recipe.order;
-    uint64_t micro_batches = divide_up(order->global_batch, order->micro_batch);
-    run->indices = calloc(order->micro_batch, sizeof *run->indices);
-    run->peeked_indices = calloc(order->micro_batch, sizeof *run->peeked_indices);
-    run->leaves = calloc(micro_batches, sizeof *run->leaves);
-    run->losses = calloc(micro_batches, sizeof *run->losses);
-    run->weights = calloc(micro_batches, sizeof *run->weights);
     json_t *declared = run->environment;
     run->environment = environment_record();
     json_object_update(run->environment, declared);
     json_decref(declared);
     if (run->gpu)
         json_object_set_new(run->environment, "the GPU", json_string(run->gpu->model));
-    if (!run->indices || !run->peeked_indices || !run->leaves || !run->losses || !run->weights ||
-        !run->environment)
+    if (!step_init(&run->step, order) || !run->environment)
         return fail_memory(&run->fault);
 
     bool on_gpu = run->gpu && run->registry.gradient_device == run->gpu;
     int result = on_gpu
-                     ? nccl_transport_open(run->gpu, &run->collective,
+                     ? nccl_transport_open(run->gpu, &run->group.collective,
                                            settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT),
-                                           &run->gpu_transport, &run->fault)
+                                           &run->group.gpu_transport, &run->fault)
                      : 0;
     if (result < 0)
         return result;
-    run->accumulator =
+    run->group.accumulator =
         (struct accumulator){.registry = &run->registry,
                              .device = on_gpu ? run->gpu : &host_device,
-                             .transport = on_gpu ? run->gpu_transport : run->transport,
+                             .transport = on_gpu ? run->group.gpu_transport : run->group.transport,
                              .exact = run->recipe.exact,
                              .overwrites = run->options.flags & ACCEL_OVERWRITES_GRADIENTS};
-    run->accumulator.any_window = run_service(run) == SERVICE_SUMS;
-    result = agree(run, accumulator_start(&run->accumulator, order, &run->fault));
+    run->group.accumulator.any_window = run_service(run) == SERVICE_SUMS;
+    result = agree(run, accumulator_start(&run->group.accumulator, order, &run->fault));
     if (result < 0 || run_service(run) != SERVICE_FULL)
         return result;
-    run->saver.machine = &run->machine;
-    run->saver.collective = &run->collective;
+    run->saver.machine = &run->group.machine;
+    run->saver.collective = &run->group.collective;
     run->saver.registry = &run->registry;
     run->saver.reads_gpu = run->gpu != NULL;
     run->saver.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
@@ -167,7 +160,7 @@ static int compare_machines(accel_run *run, struct start *start) {
     char *own = json_dumps(run->environment, JSON_COMPACT);
     buffer_puts(&first, own ? own : "");
     free(own);
-    int result = collective_broadcast(&run->collective, &first, 0, &run->fault);
+    int result = collective_broadcast(&run->group.collective, &first, 0, &run->fault);
     json_t *theirs = json_loadb(buffer_text(&first), first.size, 0, NULL);
     if (result == 0 && link->rank == link->first_local && link->attempt == 0)
         environment_compare(theirs, run->environment, &differences);
@@ -185,7 +178,7 @@ static int compare_machines(accel_run *run, struct start *start) {
 static int load_state(accel_run *run, struct start *start) {
     const struct manifest *saved = start->saved;
     int result = restore_tensors(&start->point.checkpoint, saved != NULL, &run->registry,
-                                 &run->collective, &run->fault);
+                                 &run->group.collective, &run->fault);
     if (result < 0)
         return result;
     if (saved) {
@@ -200,8 +193,8 @@ static int load_state(accel_run *run, struct start *start) {
     run->cursor = (struct cursor){.loss_scale = run->recipe.first_loss_scale};
     if (getrandom(&run->run_id, sizeof run->run_id, 0) < 0)
         run->run_id = (uint64_t)clock_now_ns();
-    return run->transport->ops->broadcast(run->transport, &run->run_id, sizeof run->run_id, 0,
-                                          &run->fault);
+    return run->group.transport->ops->broadcast(run->group.transport, &run->run_id,
+                                                sizeof run->run_id, 0, &run->fault);
 }
 
 static void announce_recipe(const accel_run *run) {

@@ -1,10 +1,29 @@
 /* Inside a step: handing out this worker's micro-batches and taking their results. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 
 #include "runtime/api/run.h"
 
 enum { FARTHEST_PEEK = 65536 };
+
+bool step_init(struct step *step, const struct order *order) {
+    uint64_t micro_batches = divide_up(order->global_batch, order->micro_batch);
+    step->indices = calloc(order->micro_batch, sizeof *step->indices);
+    step->peeked_indices = calloc(order->micro_batch, sizeof *step->peeked_indices);
+    step->leaves = calloc(micro_batches, sizeof *step->leaves);
+    step->losses = calloc(micro_batches, sizeof *step->losses);
+    step->weights = calloc(micro_batches, sizeof *step->weights);
+    return step->indices && step->peeked_indices && step->leaves && step->losses && step->weights;
+}
+
+void step_free(struct step *step) {
+    void *arrays[] = {step->indices, step->peeked_indices, step->leaves, step->losses,
+                      step->weights};
+    for (size_t i = 0; i < COUNT_OF(arrays); i++)
+        free(arrays[i]);
+    buffer_free(&step->own_rates);
+}
 
 static struct range share_in(const accel_run *run, const struct window *window) {
     return share_of(window->micro_batches, run->link.rank, run->link.workers);
@@ -28,21 +47,21 @@ static double current_rate(accel_run *run) {
 
 void run_begin_step(accel_run *run) {
     const struct order *order = &run->recipe.order;
-    run->window = cursor_window(order, &run->cursor);
-    run->share = run->remaining = share_in(run, &run->window);
-    run->step = (accel_step){.size = sizeof(accel_step),
-                             .number = run->cursor.step + 1,
-                             .update = run->cursor.updates + 1,
-                             .epoch = run->cursor.epoch,
-                             .total_steps = cursor_total_steps(order, &run->cursor),
-                             .micro_batches = run->window.micro_batches,
-                             .samples = run->window.samples,
-                             .learning_rate = current_rate(run),
-                             .loss_scale = run->cursor.loss_scale,
-                             .ends_epoch = run->window.ends_epoch};
-    run->place = PLACE_BEFORE_BATCHES;
-    buffer_truncate(&run->own_rates, 0);
-    accumulator_begin_step(&run->accumulator);
+    run->step.window = cursor_window(order, &run->cursor);
+    run->step.share = run->step.remaining = share_in(run, &run->step.window);
+    run->step.facts = (accel_step){.size = sizeof(accel_step),
+                                   .number = run->cursor.step + 1,
+                                   .update = run->cursor.updates + 1,
+                                   .epoch = run->cursor.epoch,
+                                   .total_steps = cursor_total_steps(order, &run->cursor),
+                                   .micro_batches = run->step.window.micro_batches,
+                                   .samples = run->step.window.samples,
+                                   .learning_rate = current_rate(run),
+                                   .loss_scale = run->cursor.loss_scale,
+                                   .ends_epoch = run->step.window.ends_epoch};
+    run->step.place = PLACE_BEFORE_BATCHES;
+    buffer_truncate(&run->step.own_rates, 0);
+    accumulator_begin_step(&run->group.accumulator);
     run->state = RUN_IN_STEP;
     link_enter(&run->link, PHASE_COMPUTE);
 }
@@ -50,19 +69,19 @@ void run_begin_step(accel_run *run) {
 const accel_batch *accel_next_batch(accel_run *run) {
     if (run_expect(run, RUN_IN_STEP, __func__) < 0)
         return NULL;
-    run->place = PLACE_AFTER_BATCHES;
-    if (run->remaining.first == run->remaining.end || run_check_abort(run) < 0)
+    run->step.place = PLACE_AFTER_BATCHES;
+    if (run->step.remaining.first == run->step.remaining.end || run_check_abort(run) < 0)
         return NULL;
-    uint64_t number = run->remaining.first++;
-    run->batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->indices);
-    run->leaves[number - run->share.first] =
-        (struct leaf){.items = run->batch.count, .samples = run->batch.count};
-    run->place = number + 1;
-    accumulator_begin_batch(&run->accumulator);
+    uint64_t number = run->step.remaining.first++;
+    run->step.batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->step.indices);
+    run->step.leaves[number - run->step.share.first] =
+        (struct leaf){.items = run->step.batch.count, .samples = run->step.batch.count};
+    run->step.place = number + 1;
+    accumulator_begin_batch(&run->group.accumulator);
     run->state = RUN_IN_BATCH;
     if (run->marks_data)
         link_enter(&run->link, PHASE_DATA);
-    return &run->batch;
+    return &run->step.batch;
 }
 
 accel_result accel_data_ready(accel_run *run) {
@@ -91,22 +110,22 @@ static bool parameter_usable(accel_tensor *parameter, enum run_state state, cons
 void *accel_gradient(accel_tensor *parameter) {
     if (!parameter_usable(parameter, RUN_IN_BATCH, __func__))
         return NULL;
-    return accumulator_buffer(&parameter->run->accumulator, parameter);
+    return accumulator_buffer(&parameter->run->group.accumulator, parameter);
 }
 
 const float *accel_mean_gradient(accel_tensor *parameter) {
     if (!parameter_usable(parameter, RUN_UPDATING, __func__))
         return NULL;
-    return accumulator_mean(&parameter->run->accumulator, parameter);
+    return accumulator_mean(&parameter->run->group.accumulator, parameter);
 }
 
 bool accel_has_gradient(accel_tensor *parameter) {
     return parameter_usable(parameter, RUN_UPDATING, __func__) &&
-           parameter->run->accumulator.given[parameter->gradient.index];
+           parameter->run->group.accumulator.given[parameter->gradient.index];
 }
 
 static struct leaf *open_leaf(accel_run *run) {
-    return &run->leaves[run->batch.number - run->share.first];
+    return &run->step.leaves[run->step.batch.number - run->step.share.first];
 }
 
 accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
@@ -115,11 +134,11 @@ accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
         return result;
     if (run->options.samples != ACCEL_STREAM)
         return run_refuse(run, "%s needs a run opened with samples = ACCEL_STREAM", __func__);
-    if (found >= run->batch.count)
+    if (found >= run->step.batch.count)
         return run_refuse(run,
                           "%s is for a micro-batch that came up short, but %" PRIu64 " of %" PRIu64
                           " items were found",
-                          __func__, found, run->batch.count);
+                          __func__, found, run->step.batch.count);
     open_leaf(run)->items = open_leaf(run)->samples = found;
     return ACCEL_OK;
 }
@@ -143,7 +162,8 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
         link_enter(&run->link, PHASE_COMPUTE);
     open_leaf(run)->loss = loss;
     open_leaf(run)->weight = weight;
-    accumulator_end_batch(&run->accumulator, run->batch.number, open_leaf(run)->items == 0);
+    accumulator_end_batch(&run->group.accumulator, run->step.batch.number,
+                          open_leaf(run)->items == 0);
     run->state = RUN_IN_STEP;
     page_add(run->link.page->micro_batches, 1);
     link_progress(&run->link);
@@ -157,9 +177,9 @@ double accel_learning_rate(accel_run *run, uint32_t group) {
         run_refuse(run, "%s needs a group below %d, not %u", __func__, ACCEL_MAX_GROUPS, group);
         return 0;
     }
-    if (group < run->own_rates.size / sizeof(double))
-        return ((const double *)run->own_rates.data)[group];
-    return run->step.learning_rate * (run->group_factors ? run->group_factors[group] : 1);
+    if (group < run->step.own_rates.size / sizeof(double))
+        return ((const double *)run->step.own_rates.data)[group];
+    return run->step.facts.learning_rate * (run->group_factors ? run->group_factors[group] : 1);
 }
 
 accel_result accel_set_learning_rates(accel_run *run, const double *rates, uint32_t groups) {
@@ -172,11 +192,11 @@ accel_result accel_set_learning_rates(accel_run *run, const double *rates, uint3
         if (!isfinite(rates[group]))
             return run_refuse(run,
                               "the program's scheduler gives group %u the rate %g at step %" PRIu64,
-                              group, rates[group], run->step.number);
-    buffer_truncate(&run->own_rates, 0);
-    buffer_append(&run->own_rates, rates, groups * sizeof *rates);
-    run->step.learning_rate = rates[0];
-    return run->own_rates.failed ? run_settle(run, fail_memory(&run->fault)) : ACCEL_OK;
+                              group, rates[group], run->step.facts.number);
+    buffer_truncate(&run->step.own_rates, 0);
+    buffer_append(&run->step.own_rates, rates, groups * sizeof *rates);
+    run->step.facts.learning_rate = rates[0];
+    return run->step.own_rates.failed ? run_record(run, fail_memory(&run->fault)) : ACCEL_OK;
 }
 
 const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
@@ -187,15 +207,16 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
         return NULL;
     }
     const struct order *order = &run->recipe.order;
-    struct cursor cursor = run->state == RUN_UPDATING ? run->next : run->cursor;
+    struct cursor cursor = run->state == RUN_UPDATING ? run->step.next : run->cursor;
     if (run->state & (RUN_IN_STEP | RUN_IN_BATCH))
-        ahead += run->remaining.first - run->share.first;
+        ahead += run->step.remaining.first - run->step.share.first;
     while (!run->finished_early && !cursor_at_end(order, &cursor)) {
         struct window window = cursor_window(order, &cursor);
         struct range share = share_in(run, &window);
         if (ahead < share.end - share.first) {
-            run->peeked = cursor_batch(order, &cursor, share.first + ahead, run->peeked_indices);
-            return &run->peeked;
+            run->step.peeked =
+                cursor_batch(order, &cursor, share.first + ahead, run->step.peeked_indices);
+            return &run->step.peeked;
         }
         /* Only an epoch's last window can be smaller than another, so no later one has more. */
         if (share.first == share.end && (!window.ends_epoch || cursor.position == 0))

@@ -21,35 +21,36 @@ struct stream_tally {
 
 static int contribute(accel_run *run) {
     const struct buffer *logged = &run->logbook.unsent;
-    struct buffer *message =
-        collective_prepare(&run->collective, (struct call){CALL_SYNC, {run->step.number}});
+    struct buffer *message = collective_prepare(&run->group.collective,
+                                                (struct call){CALL_SYNC, {run->step.facts.number}});
     buffer_append(message, &(struct contribution){run->requests, logged->size},
                   sizeof(struct contribution));
-    buffer_append(message, run->leaves, (run->share.end - run->share.first) * sizeof *run->leaves);
+    buffer_append(message, run->step.leaves,
+                  (run->step.share.end - run->step.share.first) * sizeof *run->step.leaves);
     buffer_append(message, logged->data, logged->size);
-    buffer_append(message, run->accumulator.given, run->registry.trainable_count);
-    return collective_all_gather(&run->collective, &run->fault);
+    buffer_append(message, run->group.accumulator.given, run->registry.trainable_count);
+    return collective_all_gather(&run->group.collective, &run->fault);
 }
 
 static void take_contribution(accel_run *run, int rank, struct stream_tally *tally) {
     uint64_t micro_batch = run->recipe.order.micro_batch;
-    const struct contribution *head = collective_part(&run->collective, rank, NULL);
+    const struct contribution *head = collective_part(&run->group.collective, rank, NULL);
     const struct leaf *leaf = (const struct leaf *)(head + 1);
-    struct range share = share_of(run->window.micro_batches, rank, run->link.workers);
+    struct range share = share_of(run->step.window.micro_batches, rank, run->link.workers);
     for (uint64_t number = share.first; number < share.end; number++, leaf++) {
-        run->losses[number] = leaf->loss;
-        run->weights[number] = leaf->weight;
+        run->step.losses[number] = leaf->loss;
+        run->step.weights[number] = leaf->weight;
         tally->items += leaf->items;
         tally->samples += leaf->samples;
         tally->resumed_after_end |= tally->ended && leaf->items > 0;
         tally->ended |=
-            leaf->items < min_u64(micro_batch, run->window.samples - number * micro_batch);
+            leaf->items < min_u64(micro_batch, run->step.window.samples - number * micro_batch);
     }
     run->requests |= (unsigned)head->requests;
     buffer_append(&run->logbook.received, leaf, head->logged_bytes);
     const uint8_t *given = (const uint8_t *)leaf + head->logged_bytes;
     for (size_t i = 0; i < run->registry.trainable_count; i++)
-        run->accumulator.given[i] |= given[i];
+        run->group.accumulator.given[i] |= given[i];
 }
 
 static int check_stream(accel_run *run, const struct stream_tally *tally) {
@@ -58,7 +59,7 @@ static int check_stream(accel_run *run, const struct stream_tally *tally) {
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
                        "in step %" PRIu64 " the stream had items after its end; call "
                        "accel_end_of_stream for every micro-batch that comes up short",
-                       run->step.number);
+                       run->step.facts.number);
     if (tally->ended && run->cursor.position == 0 && (tally->items == 0 || order->drop_last))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
                        "the stream has %" PRIu64 " items, too few for a step", tally->items);
@@ -66,11 +67,11 @@ static int check_stream(accel_run *run, const struct stream_tally *tally) {
 }
 
 static const char *first_parameter_not_finite(const accel_run *run) {
-    struct device *device = run->accumulator.device;
+    struct device *device = run->group.accumulator.device;
     struct fault ignored;
     for (size_t i = 0; i < run->registry.trainable_count; i++) {
         const accel_tensor *parameter = run->registry.trainable[i];
-        const float *mean = accumulator_mean(&run->accumulator, parameter);
+        const float *mean = accumulator_mean(&run->group.accumulator, parameter);
         float part[4096] = {0};
         for (uint64_t at = 0; at < parameter->elements; at++) {
             if (at % COUNT_OF(part) == 0)
@@ -94,11 +95,11 @@ static void advise_to_skip(const accel_run *run, struct buffer *out) {
 }
 
 static int handle_non_finite(accel_run *run) {
-    const accel_step *step = &run->step;
+    const accel_step *step = &run->step.facts;
     bool scaled = run->recipe.scaling != LOSS_SCALING_OFF;
-    loss_scale_after_overflow(run->recipe.scaling, &run->next);
+    loss_scale_after_overflow(run->recipe.scaling, &run->step.next);
     bool may_skip = scaled || run->recipe.skips_non_finite;
-    bool skips = may_skip && run->next.overflows < MOST_OVERFLOWS_IN_A_ROW;
+    bool skips = may_skip && run->step.next.overflows < MOST_OVERFLOWS_IN_A_ROW;
     /* Under a loss scale an overflow is routine. */
     if (skips && (scaled || run->link.rank > 0 || ++run->skips_told > MOST_SKIPS_TOLD))
         return 0;
@@ -124,8 +125,8 @@ static int handle_non_finite(accel_run *run) {
 }
 
 static int form_mean(accel_run *run) {
-    accel_step *step = &run->step;
-    int result = accumulator_reduce(&run->accumulator, run->window.micro_batches,
+    accel_step *step = &run->step.facts;
+    int result = accumulator_reduce(&run->group.accumulator, run->step.window.micro_batches,
                                     (float)(step->weight * step->loss_scale), run->recipe.clip_norm,
                                     &step->gradient_norm, &run->fault);
     if (result < 0)
@@ -133,9 +134,9 @@ static int form_mean(accel_run *run) {
     if (!isfinite(step->gradient_norm))
         return handle_non_finite(run);
     step->skipped = false;
-    run->next.updates++;
-    run->next.samples_applied += run->window.samples;
-    loss_scale_after_update(run->recipe.scaling, &run->next);
+    run->step.next.updates++;
+    run->step.next.samples_applied += run->step.window.samples;
+    loss_scale_after_update(run->recipe.scaling, &run->step.next);
     return 0;
 }
 
@@ -147,43 +148,44 @@ static int sync_step(accel_run *run) {
     for (int rank = 0; rank < run->link.workers; rank++)
         take_contribution(run, rank, &tally);
 
-    accel_step *step = &run->step;
-    uint64_t micro_batches = run->window.micro_batches;
+    accel_step *step = &run->step.facts;
+    uint64_t micro_batches = run->step.window.micro_batches;
     step->samples = tally.samples;
-    run->window.samples = tally.items;
-    step->ends_epoch = run->window.ends_epoch = run->window.ends_epoch || tally.ended;
-    step->weight = tree_total(run->weights, micro_batches);
-    step->loss = step->weight > 0 ? tree_total(run->losses, micro_batches) / step->weight : NAN;
+    run->step.window.samples = tally.items;
+    step->ends_epoch = run->step.window.ends_epoch = run->step.window.ends_epoch || tally.ended;
+    step->weight = tree_total(run->step.weights, micro_batches);
+    step->loss =
+        step->weight > 0 ? tree_total(run->step.losses, micro_batches) / step->weight : NAN;
     step->skipped = true;
-    run->next = run->cursor;
-    cursor_consume(&run->next, &run->window);
+    run->step.next = run->cursor;
+    cursor_consume(&run->step.next, &run->step.window);
 
     result = check_stream(run, &tally);
     if (result == 0)
-        result = logbook_settle(&run->logbook, run->weights, micro_batches, &run->fault);
+        result = logbook_settle(&run->logbook, run->step.weights, micro_batches, &run->fault);
     if (result < 0)
         return result;
     bool dropped = tally.ended && run->recipe.order.drop_last;
     if (step->weight > 0 && !dropped)
         return form_mean(run);
-    accumulator_discard(&run->accumulator);
+    accumulator_discard(&run->group.accumulator);
     return 0;
 }
 
 bool accel_sync(accel_run *run) {
     if (!run)
         return false;
-    bool batches_left = run->remaining.first < run->remaining.end;
+    bool batches_left = run->step.remaining.first < run->step.remaining.end;
     if (run_expect(run, batches_left ? 0 : RUN_IN_STEP, __func__) < 0)
         return false;
     /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */
     if (run->gpu && run_settle(run, run->gpu->ops->wait(run->gpu, &run->fault)) < 0)
         return false;
-    run->place = PLACE_AFTER_BATCHES;
+    run->step.place = PLACE_AFTER_BATCHES;
     link_enter(&run->link, PHASE_EXCHANGE);
     if (run_settle(run, sync_step(run)) < 0)
         return false;
     run->state = RUN_UPDATING;
     link_enter(&run->link, PHASE_UPDATE);
-    return !run->step.skipped;
+    return !run->step.facts.skipped;
 }

@@ -1,0 +1,29 @@
+/* The step in progress. All of it but its arrays is set anew when a step begins. */
+#pragma once
+
+#include "config/base/buffer.h"
+#include "runtime/math/cursor.h"
+
+/* What a micro-batch adds to its step, besides the gradient. */
+struct leaf {
+    double loss, weight;
+    uint64_t items;   /* of the order */
+    uint64_t samples; /* the same, unless the program has counted them */
+};
+
+struct step {
+    accel_step facts; /* as the program sees them */
+    struct window window;
+    struct cursor next;            /* the run's place after this step; set by the sync */
+    struct range share, remaining; /* this worker's micro-batches, and those still to hand out */
+    struct leaf *leaves;           /* this worker's */
+    double *losses, *weights;      /* everyone's */
+    uint64_t place;                /* for the logbook */
+    struct buffer own_rates;       /* of double, if the program has set them */
+    accel_batch batch, peeked;
+    uint64_t *indices, *peeked_indices;
+};
+
+/* Makes room for any step of the order. False if memory runs out; call step_free even then. */
+bool step_init(struct step *step, const struct order *order);
+void step_free(struct step *step);
