@@ -146,7 +146,7 @@ def test_the_library_exports_exactly_the_headers_functions():
     listing = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     symbols = [line.split()[1:] for line in listing.splitlines()]
     exported = {name.partition("@")[0] for kind, name in symbols if kind != "A"}
-    headers = HEADER.read_text() + (HEADER.parent.parent / "loop/managed.h").read_text()
+    headers = HEADER.read_text() + (HEADER.parent.parent / "api/managed.h").read_text()
     assert exported == set(re.findall(r"^(?!template)\w.*?\b(accel_\w+)\(", headers, re.MULTILINE))
 
 
