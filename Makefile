@@ -89,12 +89,15 @@ $(CUDA_CHOICE): always
 $(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/runtime/device/cuda/kernel.ptx \
 	$(BUILD)/obj/examples/cuda/train.o: $(CUDA_CHOICE)
 
-# As PTX, which the driver compiles for whichever GPU it has.
+# As PTX, which the driver compiles for whichever GPU it has. A driver refuses PTX whose version is
+# newer than its own, so ours claims the oldest that has its instructions, and ptxas checks the claim.
 NVCC = $(CUDA)/bin/nvcc -I. -Iruntime/include $(if $(WERROR),-Werror all-warnings) -MMD -MP
 $(BUILD)/obj/runtime/device/cuda/kernel.ptx: runtime/device/cuda/kernel.cu Makefile
 	@mkdir -p $(@D)
 	@echo "NVCC $<"
 	@$(NVCC) -fmad=false -ptx $< -o $@
+	@sed -i -e 's/^\.version .*/.version 6.0/' -e 's/^\.target .*/.target sm_70/' $@
+	@$(CUDA)/bin/ptxas -o /dev/null $@
 
 $(BUILD)/obj/kernel.o: $(BUILD)/obj/runtime/device/cuda/kernel.ptx
 	@{ echo 'const char gpu_kernel_ptx[] ='; sed 's/[\"]/\\&/g; s/.*/"&\\n"/' $<; echo ';'; } | \

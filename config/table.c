@@ -259,7 +259,7 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                             .on_resume = RESUME_ANNOUNCED,
                             .help =
                                 "`exact` gives the same bits on any number of workers. `fast` "
-                                "needs less memory, and repeats only at the same worker count."},
+                                "adds in any order, and repeats only at the same worker count."},
     [TRAINING_LOSS_SCALE] = {.name = "training.loss_scale",
                              .type = TYPE_REAL,
                              .least = 1e-6,
@@ -293,6 +293,23 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                                    .fallback = "5m",
                                    .help = "How long NCCL may take to start, or to sum a step's "
                                            "gradients once all workers are there."},
+    [TRAINING_DEALING] = {.name = "training.dealing",
+                          .type = TYPE_WORD,
+                          .words = WORDS("auto", "ranges", "rounds"),
+                          .fallback = "auto",
+                          .help =
+                              "How a machine's workers share its micro-batches, which does not "
+                              "change the result. `rounds` needs less memory and overlaps the "
+                              "exchange with the backward pass. `auto` uses it for a gradient of "
+                              "16 MiB or more, if the program allows it. See accel-gradients(7)."},
+    [TRAINING_BUCKET_KIB] = {.name = "training.bucket_kib",
+                             .type = TYPE_INTEGER,
+                             .least = 4,
+                             .most = 1048576,
+                             .words = WORDS("auto"),
+                             .fallback = "auto",
+                             .help = "How many KiB of the gradient are exchanged at a time, which "
+                                     "does not change the result."},
     [SCHEDULER_KIND] =
         {.name = "scheduler.kind",
          .type = TYPE_WORD,

@@ -51,12 +51,17 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/workers/%.o $(TRAINER_INPUTS)
 	@mkdir -p $(@D)
 	@$(LINK) $(filter %.o,$^) $(TRAINER_LIBS) -ldl
 
+$(BUILD)/tests/exchange: $(BUILD)/obj/tests/workers/exchange.o $(RUNTIME) $(CONFIG)
+	@mkdir -p $(@D)
+	@$(LINK) $^ $(call libraries,jansson inih)
+
 $(BUILD)/tests/crowd: $(BUILD)/obj/tests/workers/crowd.o $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium)
 
 # Criterion's macros do not meet our warnings.
-$(UNIT): EXTRA_CFLAGS := -Wno-pedantic -Wno-conversion -Wno-missing-prototypes -Wno-format-nonliteral
+$(UNIT): EXTRA_CFLAGS := -Wno-pedantic -Wno-conversion -Wno-missing-prototypes -Wno-format-nonliteral \
+	-Wno-missing-field-initializers
 $(BUILD)/tests/unit: $(UNIT) $(LAUNCHER) $(RUNTIME) $(CONFIG) $(EXAMPLE_MODELS)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,criterion libuv jansson inih libsodium openblas zlib libxxhash)

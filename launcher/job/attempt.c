@@ -254,6 +254,8 @@ void attempt_free(struct job *job) {
     board_unmap(attempt->board, job->plan->workers);
     health_free(&attempt->health);
     buffer_free(&attempt->hang);
+    buffer_free(&attempt->bootstrap_here.id);
+    buffer_free(&attempt->bootstrap_of_all.id);
     free(attempt->samples);
     free(attempt->timed);
     free(attempt->workers);

@@ -9,6 +9,7 @@
 
 #include "config/base/clock.h"
 #include "launcher/job/state.h"
+#include "launcher/nodes/nodes.h"
 #include "runtime/include/accel.h"
 #include "runtime/protocol/protocol.h"
 
@@ -143,6 +144,33 @@ static void note_commit(struct job *job, const struct link_message *message) {
                                 json_text(message->text, message->text_size)));
 }
 
+int bootstrap_add(struct bootstrap *bootstrap, bool able, const void *id, size_t size) {
+    bootstrap->vetoed |= !able;
+    if (bootstrap->id.size == 0 && size <= LINK_MOST_TEXT)
+        buffer_append(&bootstrap->id, id, size);
+    return ++bootstrap->answers;
+}
+
+static void take_bootstrap(struct job *job, const struct link_message *message) {
+    struct bootstrap *here = &job->attempt.bootstrap_here;
+    if (bootstrap_add(here, message->header.code, message->text, message->text_size) !=
+        job->plan->workers)
+        return;
+    if (job->coordinator)
+        coordinator_take_bootstrap(job, !here->vetoed, here->id.data, here->id.size);
+    else if (job->follower)
+        follower_send_bootstrap(job, here);
+}
+
+void links_finish_bootstrap(struct job *job, bool able, const void *id, size_t size) {
+    for (int rank = job->attempt.first; rank < job->attempt.end; rank++) {
+        const struct connection *link = job->attempt.workers[rank].link;
+        if (link)
+            link_send(link->socket->fd, (struct link_header){.kind = LINK_BOOTSTRAP, .code = able},
+                      id, size, NULL);
+    }
+}
+
 static void handle_message(struct job *job, int rank, const struct link_message *message) {
     struct attempt *attempt = &job->attempt;
     int code = message->header.code;
@@ -184,6 +212,9 @@ static void handle_message(struct job *job, int rank, const struct link_message 
         break;
     case LINK_STATELESS:
         job_event(job, (struct event){.kind = EVENT_STATELESS, .rank = rank});
+        break;
+    case LINK_BOOTSTRAP:
+        take_bootstrap(job, message);
         break;
     default:
         break;

@@ -64,6 +64,13 @@ struct meter {
     double steps_per_s, samples_per_s;
 };
 
+/* The workers' answers to LINK_BOOTSTRAP, as far as they have come. */
+struct bootstrap {
+    int answers;
+    bool vetoed;
+    struct buffer id;
+};
+
 struct attempt {
     bool active, aborted, diagnosing, sweeping;
     int world;
@@ -81,6 +88,7 @@ struct attempt {
     struct connection *connections;
     int board_fd, arena_fd;
     struct board *board;
+    struct bootstrap bootstrap_here, bootstrap_of_all; /* by worker; on node 0, by node */
 
     struct health health;
     struct sample *samples;
@@ -234,6 +242,9 @@ int links_open(struct job *job);
 /* Handles what the rank has sent, as must be done before its exit is. */
 void links_catch_up(struct job *job, int rank);
 void links_order(struct job *job, int rank, int kind);
+/* Returns how many answers there now are. */
+int bootstrap_add(struct bootstrap *bootstrap, bool able, const void *id, size_t size);
+void links_finish_bootstrap(struct job *job, bool able, const void *id, size_t size);
 void links_close(struct job *job);
 
 /* checkup.c */

@@ -78,6 +78,11 @@ void follower_send_samples(struct job *job, bool excused) {
     job->follower->has_spoken = true;
 }
 
+void follower_send_bootstrap(struct job *job, const struct bootstrap *bootstrap) {
+    send_message(job, (struct wire_header){.kind = MESSAGE_BOOTSTRAP, .code = !bootstrap->vetoed},
+                 bootstrap->id.data, bootstrap->id.size);
+}
+
 void follower_send_fence(struct job *job, const void *data, size_t size) {
     send_message(job, (struct wire_header){.kind = MESSAGE_FENCE}, data, size);
 }
@@ -155,6 +160,10 @@ void follower_take_message(struct job *job, struct wire_message message) {
     case MESSAGE_FENCE:
         if (job->attempt.active && message.header.attempt == (uint32_t)job->attempt_number)
             mpi_host_finish_fence(&job->mpi, message.payload, message.size);
+        break;
+    case MESSAGE_BOOTSTRAP:
+        if (job->attempt.active && message.header.attempt == (uint32_t)job->attempt_number)
+            links_finish_bootstrap(job, message.header.code, message.payload, message.size);
         break;
     case MESSAGE_VERDICT:
         job->has_checkpoint = message.header.rank && job->has_folder;

@@ -8,8 +8,9 @@
 enum message_kind {
     /* Either way: */
     MESSAGE_PING,
-    MESSAGE_SAY,   /* a line for the user; to node 0, after its kind of event and a NUL */
-    MESSAGE_FENCE, /* one node's PMIx data, or all of it */
+    MESSAGE_SAY,       /* a line for the user; to node 0, after its kind of event and a NUL */
+    MESSAGE_FENCE,     /* one node's PMIx data, or all of it */
+    MESSAGE_BOOTSTRAP, /* as LINK_BOOTSTRAP, for one node's workers or for all */
     /* To node 0: */
     MESSAGE_JOIN,    /* struct join, then the terms */
     MESSAGE_EVENT,   /* struct event, then as MESSAGE_FACTS if it is about a worker */

@@ -23,6 +23,7 @@ void coordinator_start_others(struct job *job);
 void coordinator_relay(struct job *job, struct action action);
 void coordinator_take_event(struct job *job, int member, struct event event);
 void coordinator_take_fence(struct job *job, const void *data, size_t size);
+void coordinator_take_bootstrap(struct job *job, bool able, const void *id, size_t size);
 void coordinator_announce(struct job *job, const char *text);
 
 /* follower.c */
@@ -30,6 +31,7 @@ void follower_report(struct job *job, struct event event);
 void follower_send_facts(struct job *job, int rank);
 void follower_send_samples(struct job *job, bool excused);
 void follower_send_fence(struct job *job, const void *data, size_t size);
+void follower_send_bootstrap(struct job *job, const struct bootstrap *bootstrap);
 void follower_send_stacks(struct job *job, const char *text);
 /* False if there is no node 0 to say it for us. */
 bool follower_pass_on(struct job *job, const char *kind, const char *text);

@@ -119,6 +119,17 @@ void coordinator_take_fence(struct job *job, const void *data, size_t size) {
     coordinator->unfenced = job->seat.places;
 }
 
+void coordinator_take_bootstrap(struct job *job, bool able, const void *id, size_t size) {
+    struct bootstrap *all = &job->attempt.bootstrap_of_all;
+    if (!job->attempt.active || bootstrap_add(all, able, id, size) != job->seat.places)
+        return;
+    struct wire_header header = header_for(job, MESSAGE_BOOTSTRAP);
+    header.code = !all->vetoed;
+    for (int place = 1; place < job->seat.places; place++)
+        peer_send(member_at(job, place)->peer, header, all->id.data, all->id.size);
+    links_finish_bootstrap(job, !all->vetoed, all->id.data, all->id.size);
+}
+
 static bool holds(const struct member *member, int rank) {
     return rank >= member->first_rank && rank - member->first_rank < member->workers;
 }
@@ -186,6 +197,8 @@ bool relay_take_message(struct job *job, int number, struct wire_message message
         return true;
     if (kind == MESSAGE_FENCE)
         coordinator_take_fence(job, message.payload, message.size);
+    if (kind == MESSAGE_BOOTSTRAP)
+        coordinator_take_bootstrap(job, message.header.code, message.payload, message.size);
     if (kind == MESSAGE_STACKS)
         control_take_stacks(job, message.payload);
     if (kind == MESSAGE_FACTS)

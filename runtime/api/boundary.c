@@ -109,7 +109,7 @@ static int cross_boundary(accel_run *run) {
     struct status_page *page = run->link.page;
     bool after_step = run->state == RUN_UPDATING || run->hooks_due,
          gives_up = run->state & (RUN_IN_STEP | RUN_IN_BATCH);
-    bool has_computed = run->step.remaining.first > run->step.share.first;
+    bool has_computed = run->step.taken > 0;
     if (gives_up && !(run->requests & ACCEL_REQUEST_FINISH) &&
         !run_state_is_unchanged(run, has_computed, &run->fault))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
@@ -131,9 +131,13 @@ static int cross_boundary(accel_run *run) {
     run_mark_state(run);
     if (run_take_save_signal(run) || (after_step && run_save_is_due(run)))
         run->requests |= ACCEL_REQUEST_SAVE;
+    else
+        run_forecast_save(run);
     if (atomic_load(&run->link.board->pause))
         run->requests |= REQUEST_PAUSE;
     int stop_signal = 0, met = pool_requests(run, CALL_NEXT_STEP, &stop_signal);
+    if (met == 0 && gives_up)
+        met = gradients_give_up(run->group.gradients, &run->fault);
     unsigned requests = run->requests;
     run->requests = 0;
     run->finishing = requests & ACCEL_REQUEST_FINISH;

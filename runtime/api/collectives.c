@@ -59,8 +59,8 @@ accel_result accel_broadcast(accel_run *run, void *data, uint64_t bytes, int roo
     struct call call = {CALL_BROADCAST, {bytes, (uint64_t)root}};
     result = collective_barrier(&run->group.collective, call, &run->fault);
     if (result == 0)
-        result = run->group.transport->ops->broadcast(run->group.transport, data, bytes, root,
-                                                      &run->fault);
+        result =
+            run->group.channel->ops->broadcast(run->group.channel, data, bytes, root, &run->fault);
     return run_settle(run, result);
 }
 

@@ -32,8 +32,7 @@ const char *run_expected_call(const accel_run *run) {
     case RUN_OPENED:
         return "accel_start";
     case RUN_IN_STEP:
-        return run->step.remaining.first < run->step.remaining.end ? "accel_next_batch"
-                                                                   : "accel_sync";
+        return step_has_batches_left(&run->step) ? "accel_next_batch" : "accel_sync";
     case RUN_IN_BATCH:
         return "accel_add";
     case RUN_IN_HOOKS:

@@ -18,8 +18,10 @@ accel_result accel_tell(accel_run *run, struct cursor *cursor) {
 }
 
 static int expect_untouched_step(accel_run *run, unsigned states, const char *call) {
-    bool touched =
-        run && run->state == RUN_IN_STEP && run->step.remaining.first > run->step.share.first;
+    const struct rounds *rounds =
+        run && run->state == RUN_IN_STEP ? run->group.gradients->rounds : NULL;
+    bool touched = (rounds && rounds_have_begun(rounds)) ||
+                   (run && run->state == RUN_IN_STEP && run->step.taken > 0);
     return run_expect(run, touched ? 0 : states, call);
 }
 
@@ -51,9 +53,18 @@ accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches) {
     run->step.window.micro_batches = run->step.facts.micro_batches = micro_batches;
     run->step.window.samples = run->step.facts.samples =
         micro_batches * run->recipe.order.micro_batch;
-    run->step.share = run->step.remaining =
-        share_of(micro_batches, run->link.rank, run->link.workers);
+    run->step.share = run_share(run, micro_batches, run->link.rank);
+    gradients_begin_step(run->group.gradients, micro_batches);
     return ACCEL_OK;
+}
+
+accel_result accel_set_loss(accel_run *run, uint64_t index, double loss) {
+    int result = run_expect(run, RUN_IN_STEP, __func__);
+    if (result == 0 && index >= run->step.taken)
+        return run_refuse(run, "a loss was given for a micro-batch that has not been computed");
+    if (result == 0)
+        run->step.leaves[index].loss = loss;
+    return result;
 }
 
 int accel_enter(accel_run *run, enum phase phase) {

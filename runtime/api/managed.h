@@ -14,6 +14,9 @@
 /* Such a run is never started either, and its ranks never wait for each other. */
 #define ACCEL_WATCH_ONLY (UINT64_C(1) << 33)
 
+/* The program gives gradients by accel_hand_over alone, and lends the mean its memory. */
+#define ACCEL_HANDS_OVER (UINT64_C(1) << 34)
+
 /* From now on this process's messages have `words` in place of the name of `call`. Both texts must
  * outlive every run. Calls beyond the table's room keep their names. */
 void accel_reword(const char *call, const char *words);
@@ -36,6 +39,26 @@ accel_result accel_seek(accel_run *run, const struct cursor *cursor);
 
 /* With ACCEL_SUMS_ONLY, before the step's first micro-batch: it has only so many. */
 accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches);
+
+/* Before accel_start: takes ACCEL_ALLOWS_ROUNDS back. The text must outlive the run. */
+void accel_keep_ranges(accel_run *run, const char *why);
+
+/* Makes final the gradients of `count` trainable parameters, numbered from `first` in the order of
+ * their registration. Each is contiguous and of the accel_type in `types`, or NULL for none, and is
+ * multiplied by `factor`. Returns the number from which on the values are no longer read, or an
+ * error. */
+int64_t accel_hand_over(accel_run *run, uint64_t first, uint64_t count, const void *const *values,
+                        const uint8_t *types, float factor);
+/* Gives where each trainable parameter starts in the mean, and then the mean's size, in floats; and
+ * the array that answers accel_has_gradient. True if gradients can leave during the backward pass.
+ */
+bool accel_describe_gradient(accel_run *run, uint64_t *offsets, const uint8_t **given);
+/* Before the first step, and at any time outside the micro-batches. The memory is the runtime's
+ * from a step's first micro-batch to its sync, and holds the mean after that. */
+accel_result accel_lend_mean(accel_run *run, float *memory);
+/* Before the sync: replaces the loss that accel_add was given for this worker's `index`-th
+ * micro-batch, so that the program need not wait for a GPU to finish each. */
+accel_result accel_set_loss(accel_run *run, uint64_t index, double loss);
 
 /* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
  * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks for that.

@@ -77,8 +77,8 @@ static void rescue_without_launcher(accel_run *run, bool able, struct fault *fau
 }
 
 static void take_part_in_rescue(accel_run *run) {
-    if (run->group.gpu_transport)
-        run->group.gpu_transport->ops->abort(run->group.gpu_transport);
+    gradients_stop(run->group.gradients);
+    group_abort(&run->group);
     saver_stop(&run->saver);
     journal_stop(&run->journal);
     if (run_service(run) != SERVICE_FULL)

@@ -61,7 +61,8 @@ static int read_options(accel_run *run, const accel_options *options) {
         return fail_as(ACCEL_ERROR_USAGE, fault,
                        "`samples` is %" PRIu64 ", but must be from 1 to 2^62, or ACCEL_STREAM",
                        samples);
-    if (run->options.flags & ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
+    if (run->options.flags & ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_ROUNDS | ACCEL_HANDS_OVER |
+                               ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
         return fail_as(ACCEL_ERROR_USAGE, fault, "accel_options has flags that this runtime lacks");
     return 0;
 }
@@ -104,13 +105,8 @@ static int join_job(accel_run *run) {
         return 0;
     if (run->link.warning_signal && keeps_state)
         signals_catch_save(run->link.warning_signal);
-    machine_init(&run->group.machine, &run->link);
-    result = spans_machines(run)
-                 ? mpi_transport_open(&run->link, &run->group.transport, &run->fault)
-                 : shm_transport_open(&run->group.machine, &run->group.transport, &run->fault);
-    if (result == 0 && !collective_init(&run->group.collective, run->group.transport))
-        result = fail_memory(&run->fault);
-    return result;
+    return group_open(&run->group, &run->link,
+                      settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT), &run->fault);
 }
 
 accel_result accel_open(const accel_options *options, accel_run **opened) {
@@ -158,13 +154,11 @@ static void free_run(accel_run *run, bool together) {
     journal_free(&run->journal);
     logbook_free(&run->logbook);
     evaluation_free(&run->evaluation);
-    accumulator_free(&run->group.accumulator);
-    collective_free(&run->group.collective);
-    if (run->group.gpu_transport)
-        run->group.gpu_transport->ops->close(run->group.gpu_transport, together);
-    if (run->group.transport)
-        run->group.transport->ops->close(run->group.transport, together);
-    machine_free(&run->group.machine);
+    gradients_stop(run->group.gradients);
+    if (group_disconnect(&run->group, together)) {
+        gradients_free(run->group.gradients);
+        group_close(&run->group);
+    }
     /* Only now may the launcher take this worker to have stopped writing. */
     link_close(&run->link);
     registry_free(&run->registry);

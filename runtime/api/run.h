@@ -3,7 +3,7 @@
 
 #include "runtime/api/recipe.h"
 #include "runtime/api/step.h"
-#include "runtime/gradients/accumulator.h"
+#include "runtime/gradients/gradients.h"
 #include "runtime/metrics/journal.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
@@ -33,15 +33,6 @@ struct evaluation {
     enum phase interrupted;
 };
 
-/* What lasts for one membership: it is made when the workers join, and freed when they part. */
-struct group {
-    struct machine machine;
-    struct transport *transport;
-    struct transport *gpu_transport; /* NULL unless the gradients lie on a GPU */
-    struct collective collective;
-    struct accumulator accumulator;
-};
-
 /* What lasts as long as the process. */
 struct accel_run {
     accel_options options;
@@ -53,6 +44,7 @@ struct accel_run {
     struct recipe recipe;
     struct registry registry;
     double *group_factors;
+    const char *why_ranges; /* from accel_keep_ranges, or NULL */
     uint64_t run_id;
     uint64_t generation; /* one more than that of the checkpoint it resumed from */
     json_t *environment;
@@ -77,7 +69,7 @@ struct accel_run {
 
     unsigned requests;
     uint32_t save_requests_seen;
-    int64_t last_save_ns;
+    int64_t last_save_ns, last_boundary_ns;
     bool marks_data;   /* the program calls accel_data_ready */
     bool hooks_due;    /* from a resume in the middle of a step's hooks, until they end */
     bool missed_hooks; /* another rank failed on its way to them */
@@ -118,6 +110,11 @@ int run_check_agreement(accel_run *run);
 /* A hash of as much of that as can change after the start. */
 uint64_t run_agreement_hash(accel_run *run);
 
+/* Chooses the dealing, and makes the group's gradients. Collective. */
+int run_open_gradients(accel_run *run);
+void run_announce_dealing(const accel_run *run);
+struct share run_share(const accel_run *run, uint64_t micro_batches, int rank);
+
 /* Gives every rank the others' requests and logged values. Collective. */
 int run_pool(accel_run *run, enum call_kind kind);
 
@@ -126,6 +123,8 @@ json_t *run_describe_open_step(const accel_run *run);
 int run_reopen_step(accel_run *run, json_t *described);
 
 bool run_save_is_due(accel_run *run);
+/* Between two steps: tells the saver when the next save is likely. */
+void run_forecast_save(accel_run *run);
 /* True once for each USR1 or request of the launcher's. */
 bool run_take_save_signal(accel_run *run);
 /* Saves the last finished step. Collective. */

@@ -1,5 +1,6 @@
 /* When the run is saved, and what its manifest says. */
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "config/base/clock.h"
@@ -48,6 +49,23 @@ bool run_save_is_due(accel_run *run) {
            !saver_is_busy(&run->saver);
 }
 
+void run_forecast_save(accel_run *run) {
+    /* The time of the last change of phase will do, and spares a step a look at the clock. */
+    int64_t now = run->link.phase_since_ns, wait = NEVER;
+    int64_t step_ns = run->last_boundary_ns ? now - run->last_boundary_ns : 0;
+    run->last_boundary_ns = now;
+    if (step_ns <= 0)
+        return;
+    uint64_t steps = settings_count(&run->settings, CHECKPOINT_EVERY_STEPS);
+    double seconds = settings_real(&run->settings, CHECKPOINT_EVERY_TIME);
+    /* This is the last chance to prepare for a save at the end of the coming step. */
+    if (steps > 0)
+        wait = ns_from_seconds(
+            fmin((double)(steps - 1 - run->cursor.step % steps) * seconds_from_ns(step_ns), 1e9));
+    int64_t by_clock = run->last_save_ns + ns_from_seconds(seconds) - now - step_ns;
+    saver_expect(&run->saver, now, seconds > 0 && by_clock < wait ? by_clock : wait);
+}
+
 bool run_take_save_signal(accel_run *run) {
     uint32_t count = atomic_load(&run->link.board->save_requests);
     bool from_launcher = count != run->save_requests_seen;
@@ -63,7 +81,7 @@ int run_save(accel_run *run, enum checkpoint_kind kind) {
     int result = saver_save(&run->saver, &manifest, &run->fault);
     /* One USR1 reaches the ranks at different moments; this save answers it for all. */
     run_take_save_signal(run);
-    run->last_save_ns = clock_now_ns();
+    run->last_save_ns = run->last_boundary_ns = clock_now_ns();
     return result;
 }
 

@@ -122,22 +122,7 @@ static int allocate(accel_run *run, struct start *start) {
     if (!step_init(&run->step, order) || !run->environment)
         return fail_memory(&run->fault);
 
-    bool on_gpu = run->gpu && run->registry.gradient_device == run->gpu;
-    int result = on_gpu
-                     ? nccl_transport_open(run->gpu, &run->group.collective,
-                                           settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT),
-                                           &run->group.gpu_transport, &run->fault)
-                     : 0;
-    if (result < 0)
-        return result;
-    run->group.accumulator =
-        (struct accumulator){.registry = &run->registry,
-                             .device = on_gpu ? run->gpu : &host_device,
-                             .transport = on_gpu ? run->group.gpu_transport : run->group.transport,
-                             .exact = run->recipe.exact,
-                             .overwrites = run->options.flags & ACCEL_OVERWRITES_GRADIENTS};
-    run->group.accumulator.any_window = run_service(run) == SERVICE_SUMS;
-    result = agree(run, accumulator_start(&run->group.accumulator, order, &run->fault));
+    int result = run_open_gradients(run);
     if (result < 0 || run_service(run) != SERVICE_FULL)
         return result;
     run->saver.machine = &run->group.machine;
@@ -145,8 +130,6 @@ static int allocate(accel_run *run, struct start *start) {
     run->saver.registry = &run->registry;
     run->saver.reads_gpu = run->gpu != NULL;
     run->saver.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
-    run->saver.periodic = settings_has_number(&run->settings, CHECKPOINT_EVERY_STEPS) ||
-                          settings_has_number(&run->settings, CHECKPOINT_EVERY_TIME);
     return saver_prepare(&run->saver, &run->fault);
 }
 
@@ -193,13 +176,12 @@ static int load_state(accel_run *run, struct start *start) {
     run->cursor = (struct cursor){.loss_scale = run->recipe.first_loss_scale};
     if (getrandom(&run->run_id, sizeof run->run_id, 0) < 0)
         run->run_id = (uint64_t)clock_now_ns();
-    return run->group.transport->ops->broadcast(run->group.transport, &run->run_id,
-                                                sizeof run->run_id, 0, &run->fault);
+    return run->group.channel->ops->broadcast(run->group.channel, &run->run_id, sizeof run->run_id,
+                                              0, &run->fault);
 }
 
 static void announce_recipe(const accel_run *run) {
     const struct link *link = &run->link;
-    const struct order *order = &run->recipe.order;
     static const char *const sections[] = {"training", "scheduler"};
     /* A program with a scheduler of its own pins the runtime's to one that does nothing. */
     bool has_schedule = run->settings.of[SCHEDULER_KIND].layer != LAYER_PINNED ||
@@ -210,13 +192,7 @@ static void announce_recipe(const accel_run *run) {
         link_say(link, "[%s]%s", sections[i], buffer_text(&line));
         buffer_free(&line);
     }
-    uint64_t micro_batches =
-        divide_up(min_u64(order->global_batch, order->samples), order->micro_batch);
-    if (micro_batches < (uint64_t)link->workers)
-        link_say(link,
-                 "a step has %" PRIu64 " micro-batch%s for %d workers, so some have nothing to "
-                 "compute; use fewer workers or a smaller training.micro_batch",
-                 micro_batches, micro_batches == 1 ? "" : "es", link->workers);
+    run_announce_dealing(run);
     const struct schedule *schedule = &run->recipe.schedule;
     if (schedule->total > 0 && schedule->warmup > schedule->total)
         link_say(link, "%s is longer than the schedule's %" PRIu64 ", so the rate never peaks",

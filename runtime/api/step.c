@@ -25,10 +25,6 @@ void step_free(struct step *step) {
     buffer_free(&step->own_rates);
 }
 
-static struct range share_in(const accel_run *run, const struct window *window) {
-    return share_of(window->micro_batches, run->link.rank, run->link.workers);
-}
-
 static double current_rate(accel_run *run) {
     const struct schedule *schedule = &run->recipe.schedule;
     uint64_t tick = schedule_tick(schedule, &run->cursor);
@@ -48,7 +44,8 @@ static double current_rate(accel_run *run) {
 void run_begin_step(accel_run *run) {
     const struct order *order = &run->recipe.order;
     run->step.window = cursor_window(order, &run->cursor);
-    run->step.share = run->step.remaining = share_in(run, &run->step.window);
+    run->step.share = run_share(run, run->step.window.micro_batches, run->link.rank);
+    run->step.taken = 0;
     run->step.facts = (accel_step){.size = sizeof(accel_step),
                                    .number = run->cursor.step + 1,
                                    .update = run->cursor.updates + 1,
@@ -61,7 +58,7 @@ void run_begin_step(accel_run *run) {
                                    .ends_epoch = run->step.window.ends_epoch};
     run->step.place = PLACE_BEFORE_BATCHES;
     buffer_truncate(&run->step.own_rates, 0);
-    accumulator_begin_step(&run->group.accumulator);
+    gradients_begin_step(run->group.gradients, run->step.window.micro_batches);
     run->state = RUN_IN_STEP;
     link_enter(&run->link, PHASE_COMPUTE);
 }
@@ -70,14 +67,15 @@ const accel_batch *accel_next_batch(accel_run *run) {
     if (run_expect(run, RUN_IN_STEP, __func__) < 0)
         return NULL;
     run->step.place = PLACE_AFTER_BATCHES;
-    if (run->step.remaining.first == run->step.remaining.end || run_check_abort(run) < 0)
+    gradients_engage(run->group.gradients);
+    if (!step_has_batches_left(&run->step) || run_check_abort(run) < 0)
         return NULL;
-    uint64_t number = run->step.remaining.first++;
+    uint64_t number = share_at(run->step.share, run->step.taken++);
     run->step.batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->step.indices);
-    run->step.leaves[number - run->step.share.first] =
+    *step_open_leaf(&run->step) =
         (struct leaf){.items = run->step.batch.count, .samples = run->step.batch.count};
     run->step.place = number + 1;
-    accumulator_begin_batch(&run->group.accumulator);
+    gradients_begin_batch(run->group.gradients);
     run->state = RUN_IN_BATCH;
     if (run->marks_data)
         link_enter(&run->link, PHASE_DATA);
@@ -95,39 +93,6 @@ accel_result accel_data_ready(accel_run *run) {
     return ACCEL_OK;
 }
 
-/* Holds after an error too, so that a backward pass that is under way has somewhere to write. */
-static bool parameter_usable(accel_tensor *parameter, enum run_state state, const char *call) {
-    if (!parameter)
-        return false;
-    accel_run *run = parameter->run;
-    if (parameter->trainable && run->state == state)
-        return true;
-    if (run_expect(run, state, call) == 0)
-        run_refuse(run, "%s was called for \"%s\", which has no gradient", call, parameter->name);
-    return false;
-}
-
-void *accel_gradient(accel_tensor *parameter) {
-    if (!parameter_usable(parameter, RUN_IN_BATCH, __func__))
-        return NULL;
-    return accumulator_buffer(&parameter->run->group.accumulator, parameter);
-}
-
-const float *accel_mean_gradient(accel_tensor *parameter) {
-    if (!parameter_usable(parameter, RUN_UPDATING, __func__))
-        return NULL;
-    return accumulator_mean(&parameter->run->group.accumulator, parameter);
-}
-
-bool accel_has_gradient(accel_tensor *parameter) {
-    return parameter_usable(parameter, RUN_UPDATING, __func__) &&
-           parameter->run->group.accumulator.given[parameter->gradient.index];
-}
-
-static struct leaf *open_leaf(accel_run *run) {
-    return &run->step.leaves[run->step.batch.number - run->step.share.first];
-}
-
 accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
     int result = run_expect(run, RUN_IN_BATCH, __func__);
     if (result < 0)
@@ -139,14 +104,17 @@ accel_result accel_end_of_stream(accel_run *run, uint64_t found) {
                           "%s is for a micro-batch that came up short, but %" PRIu64 " of %" PRIu64
                           " items were found",
                           __func__, found, run->step.batch.count);
-    open_leaf(run)->items = open_leaf(run)->samples = found;
+    if (found == 0 && run->group.gradients->has_taken_values)
+        return run_refuse(run, "%s found no items, but accel_gradient_ready has given a gradient",
+                          __func__);
+    step_open_leaf(&run->step)->items = step_open_leaf(&run->step)->samples = found;
     return ACCEL_OK;
 }
 
 accel_result accel_count_samples(accel_run *run, uint64_t samples) {
     int result = run_expect(run, RUN_IN_BATCH, __func__);
     if (result == 0)
-        open_leaf(run)->samples = samples;
+        step_open_leaf(&run->step)->samples = samples;
     return result;
 }
 
@@ -160,10 +128,13 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
                           weight);
     if (page_get(run->link.page->phase) == PHASE_DATA)
         link_enter(&run->link, PHASE_COMPUTE);
-    open_leaf(run)->loss = loss;
-    open_leaf(run)->weight = weight;
-    accumulator_end_batch(&run->group.accumulator, run->step.batch.number,
-                          open_leaf(run)->items == 0);
+    step_open_leaf(&run->step)->loss = loss;
+    step_open_leaf(&run->step)->weight = weight;
+    /* With no samples there was no backward pass, so a buffer may hold an earlier gradient. */
+    result = gradients_end_batch(run->group.gradients, run->step.batch.number,
+                                 step_open_leaf(&run->step)->items == 0, &run->fault);
+    if (run_settle(run, result) < 0)
+        return result;
     run->state = RUN_IN_STEP;
     page_add(run->link.page->micro_batches, 1);
     link_progress(&run->link);
@@ -209,19 +180,19 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
     const struct order *order = &run->recipe.order;
     struct cursor cursor = run->state == RUN_UPDATING ? run->step.next : run->cursor;
     if (run->state & (RUN_IN_STEP | RUN_IN_BATCH))
-        ahead += run->step.remaining.first - run->step.share.first;
+        ahead += run->step.taken;
     while (!run->finished_early && !cursor_at_end(order, &cursor)) {
         struct window window = cursor_window(order, &cursor);
-        struct range share = share_in(run, &window);
-        if (ahead < share.end - share.first) {
+        struct share share = run_share(run, window.micro_batches, run->link.rank);
+        if (ahead < share.count) {
             run->step.peeked =
-                cursor_batch(order, &cursor, share.first + ahead, run->step.peeked_indices);
+                cursor_batch(order, &cursor, share_at(share, ahead), run->step.peeked_indices);
             return &run->step.peeked;
         }
         /* Only an epoch's last window can be smaller than another, so no later one has more. */
-        if (share.first == share.end && (!window.ends_epoch || cursor.position == 0))
+        if (share.count == 0 && (!window.ends_epoch || cursor.position == 0))
             break;
-        ahead -= share.end - share.first;
+        ahead -= share.count;
         cursor_consume(&cursor, &window);
     }
     return NULL;

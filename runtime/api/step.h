@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/base/buffer.h"
-#include "runtime/math/cursor.h"
+#include "runtime/math/dealing.h"
 
 /* What a micro-batch adds to its step, besides the gradient. */
 struct leaf {
@@ -14,12 +14,13 @@ struct leaf {
 struct step {
     accel_step facts; /* as the program sees them */
     struct window window;
-    struct cursor next;            /* the run's place after this step; set by the sync */
-    struct range share, remaining; /* this worker's micro-batches, and those still to hand out */
-    struct leaf *leaves;           /* this worker's */
-    double *losses, *weights;      /* everyone's */
-    uint64_t place;                /* for the logbook */
-    struct buffer own_rates;       /* of double, if the program has set them */
+    struct cursor next;       /* the run's place after this step; set by the sync */
+    struct share share;       /* this worker's micro-batches */
+    uint64_t taken;           /* how many of them have been handed out */
+    struct leaf *leaves;      /* this worker's */
+    double *losses, *weights; /* everyone's */
+    uint64_t place;           /* for the logbook */
+    struct buffer own_rates;  /* of double, if the program has set them */
     accel_batch batch, peeked;
     uint64_t *indices, *peeked_indices;
 };
@@ -27,3 +28,11 @@ struct step {
 /* Makes room for any step of the order. False if memory runs out; call step_free even then. */
 bool step_init(struct step *step, const struct order *order);
 void step_free(struct step *step);
+
+static inline bool step_has_batches_left(const struct step *step) {
+    return step->taken < step->share.count;
+}
+
+static inline struct leaf *step_open_leaf(struct step *step) {
+    return &step->leaves[step->taken - 1];
+}

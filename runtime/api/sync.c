@@ -16,7 +16,8 @@ struct contribution {
 
 struct stream_tally {
     uint64_t items, samples;
-    bool ended, resumed_after_end;
+    bool ended;
+    uint64_t first_short, last_with_items; /* micro-batches */
 };
 
 static int contribute(accel_run *run) {
@@ -25,10 +26,9 @@ static int contribute(accel_run *run) {
                                                 (struct call){CALL_SYNC, {run->step.facts.number}});
     buffer_append(message, &(struct contribution){run->requests, logged->size},
                   sizeof(struct contribution));
-    buffer_append(message, run->step.leaves,
-                  (run->step.share.end - run->step.share.first) * sizeof *run->step.leaves);
+    buffer_append(message, run->step.leaves, run->step.share.count * sizeof *run->step.leaves);
     buffer_append(message, logged->data, logged->size);
-    buffer_append(message, run->group.accumulator.given, run->registry.trainable_count);
+    buffer_append(message, run->group.gradients->given, run->registry.trainable_count);
     return collective_all_gather(&run->group.collective, &run->fault);
 }
 
@@ -36,26 +36,30 @@ static void take_contribution(accel_run *run, int rank, struct stream_tally *tal
     uint64_t micro_batch = run->recipe.order.micro_batch;
     const struct contribution *head = collective_part(&run->group.collective, rank, NULL);
     const struct leaf *leaf = (const struct leaf *)(head + 1);
-    struct range share = share_of(run->step.window.micro_batches, rank, run->link.workers);
-    for (uint64_t number = share.first; number < share.end; number++, leaf++) {
+    struct share share = run_share(run, run->step.window.micro_batches, rank);
+    for (uint64_t index = 0; index < share.count; index++, leaf++) {
+        uint64_t number = share_at(share, index);
         run->step.losses[number] = leaf->loss;
         run->step.weights[number] = leaf->weight;
         tally->items += leaf->items;
         tally->samples += leaf->samples;
-        tally->resumed_after_end |= tally->ended && leaf->items > 0;
-        tally->ended |=
-            leaf->items < min_u64(micro_batch, run->step.window.samples - number * micro_batch);
+        if (leaf->items > 0)
+            tally->last_with_items = max_u64(tally->last_with_items, number);
+        if (leaf->items < min_u64(micro_batch, run->step.window.samples - number * micro_batch)) {
+            tally->first_short = tally->ended ? min_u64(tally->first_short, number) : number;
+            tally->ended = true;
+        }
     }
     run->requests |= (unsigned)head->requests;
     buffer_append(&run->logbook.received, leaf, head->logged_bytes);
     const uint8_t *given = (const uint8_t *)leaf + head->logged_bytes;
     for (size_t i = 0; i < run->registry.trainable_count; i++)
-        run->group.accumulator.given[i] |= given[i];
+        run->group.gradients->given[i] |= given[i];
 }
 
 static int check_stream(accel_run *run, const struct stream_tally *tally) {
     const struct order *order = &run->recipe.order;
-    if (tally->resumed_after_end)
+    if (tally->ended && tally->last_with_items > tally->first_short)
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
                        "in step %" PRIu64 " the stream had items after its end; call "
                        "accel_end_of_stream for every micro-batch that comes up short",
@@ -67,11 +71,11 @@ static int check_stream(accel_run *run, const struct stream_tally *tally) {
 }
 
 static const char *first_parameter_not_finite(const accel_run *run) {
-    struct device *device = run->group.accumulator.device;
+    struct device *device = run->group.gradients->reducer.device;
     struct fault ignored;
     for (size_t i = 0; i < run->registry.trainable_count; i++) {
         const accel_tensor *parameter = run->registry.trainable[i];
-        const float *mean = accumulator_mean(&run->group.accumulator, parameter);
+        const float *mean = gradients_mean(run->group.gradients, parameter);
         float part[4096] = {0};
         for (uint64_t at = 0; at < parameter->elements; at++) {
             if (at % COUNT_OF(part) == 0)
@@ -126,9 +130,8 @@ static int handle_non_finite(accel_run *run) {
 
 static int form_mean(accel_run *run) {
     accel_step *step = &run->step.facts;
-    int result = accumulator_reduce(&run->group.accumulator, run->step.window.micro_batches,
-                                    (float)(step->weight * step->loss_scale), run->recipe.clip_norm,
-                                    &step->gradient_norm, &run->fault);
+    int result = gradients_reduce(run->group.gradients, (float)(step->weight * step->loss_scale),
+                                  run->recipe.clip_norm, &step->gradient_norm, &run->fault);
     if (result < 0)
         return result;
     if (!isfinite(step->gradient_norm))
@@ -141,7 +144,9 @@ static int form_mean(accel_run *run) {
 }
 
 static int sync_step(accel_run *run) {
-    int result = contribute(run);
+    int result = gradients_await_machine(run->group.gradients, &run->fault);
+    if (result == 0)
+        result = contribute(run);
     if (result < 0)
         return result;
     struct stream_tally tally = {0};
@@ -168,14 +173,13 @@ static int sync_step(accel_run *run) {
     bool dropped = tally.ended && run->recipe.order.drop_last;
     if (step->weight > 0 && !dropped)
         return form_mean(run);
-    accumulator_discard(&run->group.accumulator);
-    return 0;
+    return gradients_discard(run->group.gradients, &run->fault);
 }
 
 bool accel_sync(accel_run *run) {
     if (!run)
         return false;
-    bool batches_left = run->step.remaining.first < run->step.remaining.end;
+    bool batches_left = step_has_batches_left(&run->step);
     if (run_expect(run, batches_left ? 0 : RUN_IN_STEP, __func__) < 0)
         return false;
     /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */

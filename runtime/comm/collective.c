@@ -8,13 +8,12 @@
 
 struct header {
     struct call call;
-    int64_t busy_ns; /* since the last collective, which all left together, so it needs no common
-                        clock */
+    int64_t busy_ns; /* since the last collective, so that it needs no common clock */
 };
 
-bool collective_init(struct collective *collective, struct transport *transport) {
-    *collective = (struct collective){.transport = transport};
-    return gathered_init(&collective->all, transport->link->workers);
+bool collective_init(struct collective *collective, struct channel *channel) {
+    *collective = (struct collective){.channel = channel};
+    return gathered_init(&collective->all, channel->link->workers);
 }
 
 void collective_free(struct collective *collective) {
@@ -69,7 +68,7 @@ static int report_mismatch(const struct gathered *all, int other, struct fault *
 
 /* The last to arrive takes the others' waiting on itself. */
 static void charge_waiting(const struct collective *collective, int64_t own_ns) {
-    const struct link *link = collective->transport->link;
+    const struct link *link = collective->channel->link;
     int64_t waited = 0;
     for (int rank = 0; rank < link->workers; rank++) {
         int64_t theirs = ((const struct header *)gathered_part(&collective->all, rank))->busy_ns;
@@ -80,23 +79,30 @@ static void charge_waiting(const struct collective *collective, int64_t own_ns) 
     page_add(link->page->caused_ns, waited / link->workers);
 }
 
+/* This clock stands still while the worker waits for its peers, as it does between rounds. */
+static int64_t busy_clock_ns(struct status_page *page) {
+    return clock_now_ns() - page_get(page->phase_ns[PHASE_WAITING]);
+}
+
 int collective_all_gather(struct collective *collective, struct fault *fault) {
     if (collective->message.failed)
         return fail_memory(fault);
-    struct transport *transport = collective->transport;
+    struct channel *channel = collective->channel;
     struct gathered *all = &collective->all;
     struct header *own = (struct header *)collective->message.data;
+    struct status_page *page = channel->link->page;
     own->busy_ns = own->call.kind == CALL_START || !collective->left_at_ns
                        ? 0
-                       : clock_now_ns() - collective->left_at_ns;
-    int result = transport->ops->gather(transport, collective->message.data,
-                                        collective->message.size, all, fault);
-    for (int rank = 1; result == 0 && rank < transport->link->workers; rank++)
+                       : busy_clock_ns(page) - collective->left_at_ns;
+    atomic_store_explicit(&page->calls, page_get(page->calls) + 1, memory_order_release);
+    int result = channel->ops->gather(channel, collective->message.data, collective->message.size,
+                                      all, fault);
+    for (int rank = 1; result == 0 && rank < channel->link->workers; rank++)
         if (memcmp(gathered_part(all, 0), gathered_part(all, rank), sizeof(struct call)) != 0)
             result = report_mismatch(all, rank, fault);
     if (result == 0)
         charge_waiting(collective, own->busy_ns);
-    collective->left_at_ns = clock_now_ns();
+    collective->left_at_ns = busy_clock_ns(page);
     return result;
 }
 
@@ -121,7 +127,7 @@ int collective_agree(struct collective *collective, enum call_kind kind, int res
         buffer_append(message, fault->text, strlen(fault->text) + 1);
     }
     result = collective_all_gather(collective, fault);
-    for (int rank = 0; result == 0 && rank < collective->transport->link->workers; rank++) {
+    for (int rank = 0; result == 0 && rank < collective->channel->link->workers; rank++) {
         uint64_t size = 0;
         const int *verdict = collective_part(collective, rank, &size);
         if (size > 0)
@@ -132,16 +138,16 @@ int collective_agree(struct collective *collective, enum call_kind kind, int res
 
 int collective_broadcast(struct collective *collective, struct buffer *bytes, int root,
                          struct fault *fault) {
-    struct transport *transport = collective->transport;
+    struct channel *channel = collective->channel;
     uint64_t size = bytes->size;
-    int result = transport->ops->broadcast(transport, &size, sizeof size, root, fault);
+    int result = channel->ops->broadcast(channel, &size, sizeof size, root, fault);
     if (result < 0)
         return result;
-    if (transport->link->rank != root) {
+    if (channel->link->rank != root) {
         buffer_truncate(bytes, 0);
         buffer_extend(bytes, size);
     }
     if (bytes->failed)
         return fail_memory(fault);
-    return transport->ops->broadcast(transport, bytes->data, size, root, fault);
+    return channel->ops->broadcast(channel, bytes->data, size, root, fault);
 }

@@ -2,7 +2,7 @@
  * is in, so ranks in different calls all fail at once, showing both sides, instead of hanging. */
 #pragma once
 
-#include "runtime/comm/transport.h"
+#include "runtime/comm/channel.h"
 
 enum call_kind {
     CALL_START,
@@ -27,13 +27,13 @@ struct call {
 };
 
 struct collective {
-    struct transport *transport;
+    struct channel *channel;
     struct buffer message;
     struct gathered all;
     int64_t left_at_ns; /* the last collective */
 };
 
-bool collective_init(struct collective *collective, struct transport *transport);
+bool collective_init(struct collective *collective, struct channel *channel);
 void collective_free(struct collective *collective);
 
 /* Returns the buffer to which this rank appends its contribution. */

@@ -1,4 +1,4 @@
-#include "runtime/comm/transport.h"
+#include "runtime/comm/channel.h"
 
 #include <stdlib.h>
 

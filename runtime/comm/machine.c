@@ -8,20 +8,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "config/base/clock.h"
 #include "runtime/protocol/result.h"
 
-/* A few times the cost of sleeping and being woken. */
-enum { SPIN_NS = 200000, SPINS_PER_LOOK = 64 };
-
-#ifdef __x86_64__
-#define relax() __builtin_ia32_pause()
-#else
-#define relax() atomic_signal_fence(memory_order_seq_cst)
-#endif
-
 void machine_init(struct machine *machine, struct link *link) {
-    *machine = (struct machine){.link = link, .crowded = link->local_workers > link->cores};
+    *machine =
+        (struct machine){.link = link, .barrier = {.link = link, .counts = &link->board->barrier}};
 }
 
 void machine_free(struct machine *machine) {
@@ -68,50 +59,14 @@ void machine_release(struct machine *machine, void *memory) {
     }
 }
 
-int fail_aborted(struct fault *fault) {
-    return fail_as(ACCEL_ERROR_PEER, fault, "another worker failed");
-}
-
-static bool spin_until(const struct board *board, uint64_t target) {
-    for (int spin = 0; spin < SPINS_PER_LOOK; spin++) {
-        if (atomic_load_explicit(&board->arrivals, memory_order_acquire) >= target)
-            return true;
-        relax();
-    }
-    return false;
-}
-
-static bool sleep_until(struct board *board, uint64_t target) {
-    /* Announced before the last look, so that the last to arrive either sees a sleeper or is seen.
-     */
-    atomic_fetch_add(&board->sleepers, 1);
-    for (;;) {
-        uint32_t heard = atomic_load(&board->bell);
-        if (atomic_load(&board->arrivals) >= target || atomic_load(&board->aborted))
-            break;
-        board_sleep(board, heard);
-    }
-    atomic_fetch_sub(&board->sleepers, 1);
-    return atomic_load(&board->arrivals) >= target;
-}
-
 int machine_barrier(struct machine *machine, struct fault *fault) {
     struct link *link = machine->link;
-    struct board *board = link->board;
-    uint64_t target = ++machine->barriers * (uint64_t)link->local_workers;
     page_add(link->page->collectives, 1);
     link_progress(link);
-    if (atomic_fetch_add(&board->arrivals, 1) + 1 == target) {
-        if (atomic_load(&board->sleepers) > 0)
-            board_ring(board);
+    if (barrier_arrive(&machine->barrier))
         return 0;
-    }
-
     enum phase previous = link_enter(link, PHASE_WAITING);
-    bool passed = false;
-    while (!machine->crowded && !passed && clock_now_ns() - link->phase_since_ns < SPIN_NS)
-        passed = spin_until(board, target);
-    passed = passed || sleep_until(board, target);
+    int result = barrier_await(&machine->barrier, true, fault);
     link_enter(link, previous);
-    return passed ? 0 : fail_aborted(fault);
+    return result;
 }

@@ -4,7 +4,7 @@
  * makes the same allocations in the same order, and so gets the same places without a word. */
 #pragma once
 
-#include "runtime/protocol/link.h"
+#include "runtime/comm/barrier.h"
 
 enum { MOST_MAPPINGS = 8 };
 
@@ -16,8 +16,7 @@ struct machine {
         size_t size;
     } mappings[MOST_MAPPINGS];
     size_t mapping_count;
-    uint64_t barriers;
-    bool crowded; /* more workers than processors, so spinning only delays the awaited */
+    struct barrier barrier;
 };
 
 void machine_init(struct machine *machine, struct link *link);
@@ -28,7 +27,5 @@ void *machine_allocate(struct machine *machine, uint64_t bytes, struct fault *fa
 
 /* Once no worker uses it any more. Accepts NULL. */
 void machine_release(struct machine *machine, void *memory);
-/* Spins briefly, then sleeps. ACCEL_ERROR_PEER if the launcher aborts the attempt. */
+/* For the training thread, whose wait it shows to the supervisor. */
 int machine_barrier(struct machine *machine, struct fault *fault);
-
-int fail_aborted(struct fault *fault);

@@ -1,72 +1,64 @@
-/* How bytes and gradients move between workers. Every operation but `reserve` is collective, and
- * ends with ACCEL_ERROR_PEER when the attempt is aborted. */
+/* MPI or NCCL, as a way to move bytes between any ranks. A transport does no arithmetic, but for
+ * the all-reduce that it lends to `training.reduction = fast`. On the host, the workers of one
+ * machine need none, since they read each other's buffers where those lie.
+ *
+ * A transport serves one thread at a time, and several may be busy at once. Every operation returns
+ * once it is done, and ends with ACCEL_ERROR_PEER when the attempt is aborted. */
 #pragma once
 
-#include "config/base/buffer.h"
-#include "runtime/comm/machine.h"
-#include "runtime/math/sum_plan.h"
+#include "runtime/device/device.h"
+#include "runtime/protocol/link.h"
 
-/* Every rank's bytes. Each part starts at a multiple of 8. */
-struct gathered {
-    struct buffer bytes;
-    uint64_t *sizes, *offsets; /* per rank */
-};
+/* All sizes but a broadcast's are multiples of this. */
+enum { TRANSPORT_UNIT_BYTES = 64 };
+/* The most that one all-gather may hold, over all ranks, unless each rank's part is small. */
+enum { LARGEST_ALL_GATHER_BYTES = 8 << 20, SMALL_PART_BYTES = 4 * TRANSPORT_UNIT_BYTES };
 
-/* A worker's gradient buffers. */
-struct slots {
-    size_t floats;        /* in each; a multiple of LANES */
-    unsigned own, most;   /* how many this worker uses, and the most that any does */
-    size_t foreign_terms; /* in exact mode, the most partial sums that the others hold at a sync */
-    float *first;         /* set by `reserve` */
-    size_t stride;        /* likewise */
-};
-
-struct reduction {
-    const struct sum_plan *plan;
-    const struct kernels *kernels;
-    bool exact; /* otherwise the transport may use an order of its own */
-    float divisor;
-    double clip_norm;
+/* Between two ranks, transfers are matched in order. */
+struct transfer {
+    void *data;
+    uint64_t bytes;
+    int peer;
+    bool sending;
 };
 
 struct transport {
     const struct transport_ops *ops;
     struct link *link;
+    struct device *device; /* that holds what is transferred; on a GPU, a stream of its own */
+    bool
+        needs_training_thread; /* since the program has initialised MPI, and decides who calls it */
+    atomic_bool patient;       /* a peer may still be computing, so no deadline holds */
+    atomic_bool cancelled; /* set from another thread, to end the present wait and all later ones */
 };
 
 struct transport_ops {
-    /* Sizes may differ. A rank that passes no `all` receives nothing. */
-    int (*gather)(struct transport *, const void *data, uint64_t size, struct gathered *all,
-                  struct fault *);
-    int (*broadcast)(struct transport *, void *data, uint64_t size, int root, struct fault *);
-    int (*reserve)(struct transport *, struct slots *, struct fault *);
-    /* Must follow a gather that every worker entered with its slots complete. Leaves the clipped
-     * mean in each worker's slot 0. */
-    int (*reduce)(struct transport *, const struct reduction *, double *norm, struct fault *);
-    /* `together` if every rank is known to be closing too. */
-    void (*close)(struct transport *, bool together);
-    /* Optional: lets go of the peers at once, since they may be waiting for that. */
+    /* In the host's memory. Rank r's part is the r-th of `all`. */
+    int (*all_gather)(struct transport *, void *all, uint64_t bytes_each, struct fault *);
+    int (*broadcast)(struct transport *, void *data, uint64_t bytes, int root, struct fault *);
+    /* In the device's memory, at most one to each peer and one from each. With unequal numbers per
+     * peer, NCCL before 2.29.2 can deadlock on several hundred ranks. */
+    int (*transfer)(struct transport *, const struct transfer *, size_t count, struct fault *);
+    /* Likewise in the device's memory; in place, and in an order of the library's own. */
+    int (*all_reduce)(struct transport *, float *values, uint64_t count, struct fault *);
+    /* Lets go of the peers at once, since they may be waiting for that. Only `close` may follow. */
     void (*abort)(struct transport *);
+    /* `together` if every rank is known to be closing too. False if a thread is stuck in the
+     * library, so that nothing which the transport was given may be freed. */
+    bool (*close)(struct transport *, bool together);
 };
 
-/* Between the workers of one machine. */
-int shm_transport_open(struct machine *machine, struct transport **transport, struct fault *fault);
-
-/* Between machines. `*transport` is to be closed even if it fails. */
+/* Collective. `*transport` is to be closed if it is set, even on failure. */
 int mpi_transport_open(struct link *link, struct transport **transport, struct fault *fault);
 
-/* Between GPUs, for gradients alone: it has no gather or broadcast, and starts through
- * `collective`. Collective. `*transport` is to be closed if it is set. */
-struct device;
-struct collective;
-int nccl_transport_open(struct device *device, struct collective *collective, double timeout_s,
-                        struct transport **transport, struct fault *fault);
+/* Names one NCCL communicator, and serves once. */
+struct nccl_id {
+    char bytes[128];
+};
 
-static inline const void *gathered_part(const struct gathered *all, int rank) {
-    return all->bytes.data + all->offsets[rank];
-}
-
-/* Makes room for parts of the `sizes` that have been filled in. */
-bool gathered_arrange(struct gathered *all, int workers);
-bool gathered_init(struct gathered *all, int workers);
-void gathered_free(struct gathered *all);
+/* Loads NCCL, and on rank 0 makes a new id. */
+int nccl_prepare(const struct link *link, struct device *gpu, struct nccl_id *id,
+                 struct fault *fault);
+/* Collective, with rank 0's id. `*transport` is to be closed if it is set, even on failure. */
+int nccl_transport_open(struct link *link, struct device *gpu, const struct nccl_id *id,
+                        double timeout_s, struct transport **transport, struct fault *fault);

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/memory.h"
 #include "runtime/device/device.h"
 #include "runtime/math/convert.h"
 #include "runtime/math/kernels.h"
@@ -8,6 +9,10 @@
 /* The host needs no handle. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
+
+static uint64_t available(struct device *host) {
+    return memory_available();
+}
 
 static void *allocate(struct device *host, uint64_t bytes) {
     return calloc(bytes + 1, 1);
@@ -35,8 +40,27 @@ static void narrow(struct device *host, void *out, const float *in, accel_type t
     convert_from_f32(out, in, type, count);
 }
 
-static void add(struct device *host, float *sum, const float *other, uint64_t count) {
-    kernels_available(0)->add(sum, sum, other, count);
+static void scale(struct device *host, float *values, float factor, uint64_t count) {
+    kernels_available(0)->scale(values, values, factor, count);
+}
+
+static void add(struct device *host, float *out, const float *left, const float *right,
+                uint64_t count) {
+    kernels_available(0)->add(out, left, right, count);
+}
+
+static void divide(struct device *host, float *out, const float *in, float divisor, uint64_t count,
+                   double *squares) {
+    for (uint64_t at = 0; at < count; at += BLOCK_FLOATS)
+        squares[at / BLOCK_FLOATS] = kernels_available(0)->mean(out + at, in + at, NULL, divisor,
+                                                                min_u64(BLOCK_FLOATS, count - at));
+}
+
+static void *mark(struct device *host) {
+    return NULL;
+}
+
+static void follow(struct device *host, void *point) {
 }
 
 static int wait(struct device *host, struct fault *fault) {
@@ -50,11 +74,17 @@ static int copy(struct device *host, void *to, const void *from, uint64_t bytes,
     return 0;
 }
 
+static int open_stream(struct device *host, struct device **other, struct fault *fault) {
+    *other = host;
+    return 0;
+}
+
 static void close_host(struct device *host) {
 }
 
 /* NOLINTEND(misc-unused-parameters) */
 
-static const struct device_ops ops = {allocate, release, holds, zero, widen,     narrow,
-                                      add,      wait,    copy,  copy, close_host};
+static const struct device_ops ops = {available, allocate, release, holds,       zero,      widen,
+                                      narrow,    scale,    add,     divide,      mark,      follow,
+                                      wait,      copy,     copy,    open_stream, close_host};
 struct device host_device = {.ops = &ops};

@@ -62,7 +62,7 @@ typedef struct accel_options {
      * scheduler.kind. */
     double (*schedule)(void *context, uint64_t tick, uint64_t total);
     void *schedule_context;
-    /* ACCEL_OVERWRITES_GRADIENTS, or 0 */
+    /* ACCEL_OVERWRITES_GRADIENTS, ACCEL_ALLOWS_ROUNDS, both, or 0 */
     uint64_t flags;
     /* The cudaStream_t on which the program uses its ACCEL_CUDA tensors; NULL for the default one.
      * Not cudaStreamPerThread.
@@ -76,6 +76,11 @@ typedef struct accel_options {
 
 /* The backward pass sets every element of the gradient buffers, so they need no zeroing. */
 #define ACCEL_OVERWRITES_GRADIENTS UINT64_C(1)
+
+/* A worker's micro-batches need not have consecutive numbers, and the program makes no collective
+ * call among them except through this library. A large gradient then needs less memory, and is
+ * exchanged while the program computes. The result is the same. */
+#define ACCEL_ALLOWS_ROUNDS UINT64_C(32)
 
 #define ACCEL_OPTIONS(...) ACCEL_SIZED(accel_options, __VA_ARGS__)
 
@@ -276,6 +281,11 @@ accel_result accel_data_ready(accel_run *run);
  * for each micro-batch, since it moves. A parameter that is not asked for contributes zero, unless
  * it has the program's own buffer, which is always read. */
 void *accel_gradient(accel_tensor *parameter);
+
+/* Optional: the micro-batch adds no more to the parameter's gradient, which may now leave while the
+ * backward pass goes on. Gradients leave in the reverse order of their registration, so call it
+ * also for a parameter that gets none. The buffer must stay as it is until accel_add. */
+accel_result accel_gradient_ready(accel_tensor *parameter);
 
 /* Ends the micro-batch. `loss` is summed and unscaled; `weight` counts its samples or tokens. */
 accel_result accel_add(accel_run *run, double loss, double weight);

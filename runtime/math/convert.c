@@ -5,6 +5,10 @@
 #include "runtime/math/element.h"
 
 void convert_to_f32(float *out, const void *in, accel_type type, uint64_t count) {
+    if (type == ACCEL_F32) {
+        memcpy(out, in, count * sizeof *out);
+        return;
+    }
     for (uint64_t i = 0; i < count; i++)
         out[i] = convert_element(in, type, i);
 }

@@ -36,6 +36,10 @@ struct range {
     uint64_t first, end;
 };
 
+static inline uint64_t range_size(struct range range) {
+    return range.end - range.first;
+}
+
 /* A rank's contiguous part of `count` things. Lower ranks get the longer parts. */
 struct range share_of(uint64_t count, int rank, int workers);
 

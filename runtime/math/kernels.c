@@ -1,5 +1,7 @@
 #include "runtime/math/kernels.h"
 
+#include <math.h>
+
 #include "runtime/math/element.h"
 
 #ifdef __clang__ /* which warns of loops that it leaves scalar, as it must under a sanitizer */
@@ -72,6 +74,10 @@ INLINED void scale(float *out, const float *in, float factor, size_t count) {
     }                                                                                           \
     static const struct kernels set = {#set, add_##set, mean_##set, scale_##set}
 /* clang-format on */
+
+float clip_factor(double norm, double clip_norm) {
+    return clip_norm > 0 && isfinite(norm) && norm > clip_norm ? (float)(clip_norm / norm) : 1;
+}
 
 DEFINE_KERNELS(baseline, __attribute__(()));
 

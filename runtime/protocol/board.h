@@ -41,6 +41,15 @@ struct status_page {
     /* For the user, as of the last finished step: */
     _Atomic uint64_t total_steps, samples_here;
     _Atomic double loss, learning_rate;
+    /* For the machine's other workers, to tell whether this one holds their gradients up: */
+    _Atomic uint64_t calls;           /* how many collective calls it has entered */
+    _Atomic uint64_t buckets_offered; /* in this step; UINT64_MAX once it has no more to offer */
+};
+
+/* What the parties to a barrier share. */
+struct barrier_counts {
+    _Atomic uint64_t arrivals;
+    _Atomic uint32_t sleepers;
 };
 
 struct board {
@@ -51,9 +60,8 @@ struct board {
     _Atomic uint32_t save_requests;
     _Atomic uint32_t pause; /* save and leave at the next boundary, with no signal */
 
-    _Alignas(128) _Atomic uint64_t arrivals; /* the workers' barrier */
-    _Atomic uint32_t sleepers;
-    _Atomic uint32_t bell; /* the futex that they sleep on */
+    _Alignas(128) struct barrier_counts barrier; /* for the workers' collective calls */
+    _Atomic uint32_t bell;                       /* the futex on which they sleep, at any barrier */
 
     struct status_page pages[];
 };

@@ -1,6 +1,7 @@
 #include "runtime/protocol/link.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -128,7 +129,29 @@ void link_say(const struct link *link, const char *format, ...) {
 
 enum link_kind link_await_command(const struct link *link) {
     struct link_message command;
-    return link_receive(link->fd, &command, NULL) > 0 ? command.header.kind : LINK_RELEASE;
+    do /* An answer may be left over from a wait that was aborted. */
+        if (link_receive(link->fd, &command, NULL) <= 0)
+            return LINK_RELEASE;
+    while (command.header.kind == LINK_BOOTSTRAP);
+    return command.header.kind;
+}
+
+int link_bootstrap(const struct link *link, bool *able, void *id, size_t size,
+                   struct fault *fault) {
+    enum { LOOK_EVERY_MS = 20 };
+    struct link_header header = {.kind = LINK_BOOTSTRAP, .rank = link->rank, .code = *able};
+    link_send(link->fd, header, id, link->rank == 0 ? size : 0, NULL);
+    /* No command comes before this worker has offered a rescue, so what arrives is the answer. */
+    while (poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, LOOK_EVERY_MS) <= 0)
+        if (link_aborted(link))
+            return fail_aborted(fault);
+    struct link_message answer;
+    if (link_receive(link->fd, &answer, NULL) <= 0 || answer.header.kind != LINK_BOOTSTRAP)
+        return fail_aborted(fault);
+    *able = answer.header.code && answer.text_size == size;
+    if (*able)
+        memcpy(id, answer.text, size);
+    return 0;
 }
 
 bool link_await_abort(const struct link *link) {

@@ -34,6 +34,10 @@ void link_say(const struct link *link, const char *format, ...) PRINTF_LIKE(2, 3
 /* Waits for the launcher's next command; LINK_RELEASE if it has gone. */
 enum link_kind link_await_command(const struct link *link);
 
+/* Through the launchers, since the workers have no network yet: leaves `*able` set only if it was
+ * on every rank, and then gives all of them rank 0's `id`. */
+int link_bootstrap(const struct link *link, bool *able, void *id, size_t size, struct fault *fault);
+
 /* A network's error usually means that a peer has died. Gives the launcher 5 s to confirm it. */
 bool link_await_abort(const struct link *link);
 
@@ -42,6 +46,13 @@ enum phase link_enter(struct link *link, enum phase phase);
 
 static inline void link_progress(const struct link *link) {
     page_add(link->page->progress, 1);
+}
+
+/* Counts one more wait for the peers, and returns the phase to enter again after it. */
+static inline enum phase link_begin_wait(struct link *link) {
+    page_add(link->page->collectives, 1);
+    link_progress(link);
+    return link_enter(link, PHASE_WAITING);
 }
 
 /* Only node 0 holds the run folder's lock. */

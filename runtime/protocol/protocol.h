@@ -17,7 +17,7 @@
 #define NETWORK_PLUGIN "libexec/accel/mpi.so"
 
 /* Covers the messages and the board's layout. */
-enum { LINK_VERSION = 1 };
+enum { LINK_VERSION = 2 };
 
 enum { LINK_PAUSED = -1 };
 
@@ -43,6 +43,8 @@ enum link_kind {
     LINK_OFFER,     /* code: whether it can write step `number`; text: why not */
     LINK_RESCUED,   /* code: whether it did; text: why not */
     LINK_STATELESS, /* its status page names a service that keeps no state */
+    /* On several machines, once from each worker, and back to each once all have sent it: */
+    LINK_BOOTSTRAP, /* code: whether it can use NCCL, or all can; text: rank 0's id for NCCL */
 };
 
 struct link_header {

@@ -145,7 +145,7 @@ static int read_tensor(const struct checkpoint *checkpoint, accel_tensor *tensor
 static int restore_through_copy(const struct checkpoint *checkpoint, bool resuming,
                                 accel_tensor *tensor, int owner, struct collective *collective,
                                 struct fault *fault) {
-    int rank = collective->transport->link->rank, result = 0;
+    int rank = collective->channel->link->rank, result = 0;
     struct buffer bytes = {0};
     if (rank == 0)
         result = resuming && !is_left_as_it_is(checkpoint, tensor)
@@ -161,24 +161,22 @@ static int restore_through_copy(const struct checkpoint *checkpoint, bool resumi
 
 int restore_tensors(const struct checkpoint *checkpoint, bool resuming, struct registry *registry,
                     struct collective *collective, struct fault *fault) {
-    struct transport *transport = collective->transport;
+    struct channel *channel = collective->channel;
     int result = 0;
     for (size_t i = 0; result == 0 && i < registry->count; i++) {
         accel_tensor *tensor = registry->tensors[i];
         if (tensor->per_worker) {
-            for (int owner = 0; result == 0 && resuming && owner < transport->link->workers;
-                 owner++)
+            for (int owner = 0; result == 0 && resuming && owner < channel->link->workers; owner++)
                 result = restore_through_copy(checkpoint, true, tensor, owner, collective, fault);
         } else if (tensor_is_opaque(tensor) || !tensor_is_on_host(tensor)) {
             result = restore_through_copy(checkpoint, resuming, tensor, 0, collective, fault);
         } else {
-            if (resuming && transport->link->rank == 0 && !is_left_as_it_is(checkpoint, tensor))
+            if (resuming && channel->link->rank == 0 && !is_left_as_it_is(checkpoint, tensor))
                 result = read_tensor(checkpoint, tensor, 0, NULL, fault);
             if (result == 0)
-                result =
-                    transport->ops->broadcast(transport, tensor->data, tensor->bytes, 0, fault);
+                result = channel->ops->broadcast(channel, tensor->data, tensor->bytes, 0, fault);
         }
-        link_progress(transport->link);
+        link_progress(channel->link);
     }
     return result;
 }

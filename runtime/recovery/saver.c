@@ -3,12 +3,17 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "config/base/clock.h"
 #include "config/base/memory.h"
 #include "config/base/number.h"
 #include "config/base/thread.h"
 #include "runtime/protocol/result.h"
 #include "runtime/store/aside.h"
 #include "runtime/store/store.h"
+
+/* Long enough to fault a large state in. Memory is also kept this long after a save, since a
+ * program that asks for one often asks again. */
+#define NEAR_NS (10 * NS_PER_S)
 
 int saver_prepare(struct saver *saver, struct fault *fault) {
     const struct link *link = saver->machine->link;
@@ -33,9 +38,23 @@ int saver_prepare(struct saver *saver, struct fault *fault) {
                      number_format_bytes(size).text, fault->text);
         return 0;
     }
-    if (result == 0 && saver->periodic)
-        staging_warm_up(&saver->staging);
     return result;
+}
+
+static bool has_room_to_stage(const struct saver *saver) {
+    return saver->staging.is_resident || saver->staging.size < memory_available();
+}
+
+void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) {
+    struct staging *staging = &saver->staging;
+    bool is_near = next_save_in_ns <= NEAR_NS;
+    if (is_near && staging->bytes && !staging->is_resident && has_room_to_stage(saver)) {
+        staging_warm_up(staging);
+        saver->staged_at_ns = now_ns;
+    }
+    if (!is_near && staging->is_resident && now_ns - saver->staged_at_ns > NEAR_NS &&
+        !saver_is_busy(saver))
+        staging_give_back(staging, saver->machine->link->rank == 0);
 }
 
 static void await_writer(struct saver *saver) {
@@ -79,15 +98,20 @@ static void *commit_in_background(void *argument) {
     return NULL;
 }
 
-/* Also the barrier after which the staging area is free. */
-static int compare_replicas(struct saver *saver, bool *equal, struct fault *fault) {
+/* Also the barrier after which the staging area is free. It clears `*staged` on all ranks if the
+ * memory for that has been taken by something else since the start. */
+static int compare_replicas(struct saver *saver, bool *equal, bool *staged, struct fault *fault) {
     const struct link *link = saver->machine->link;
     const struct registry *registry = saver->registry;
     struct buffer *message =
         collective_prepare(saver->collective, (struct call){.kind = CALL_SAVE});
     for (size_t i = 0; i < registry->count; i++)
         buffer_append(message, &(uint64_t){tensor_probe(registry->tensors[i])}, sizeof(uint64_t));
+    buffer_append(message, &(uint64_t){*staged && (link->rank > 0 || has_room_to_stage(saver))},
+                  sizeof(uint64_t));
     int result = collective_all_gather(saver->collective, fault);
+    *staged = result == 0 &&
+              ((const uint64_t *)collective_part(saver->collective, 0, NULL))[registry->count];
     *equal = true;
     for (int rank = 1; result == 0 && *equal && rank < link->workers; rank++) {
         const uint64_t *first = collective_part(saver->collective, 0, NULL);
@@ -109,18 +133,17 @@ static int compare_replicas(struct saver *saver, bool *equal, struct fault *faul
 
 static int collect_from_workers(struct saver *saver, const accel_tensor *tensor,
                                 struct fault *fault) {
-    struct transport *transport = saver->collective->transport;
-    bool collecting = transport->link->rank == 0;
+    struct channel *channel = saver->collective->channel;
+    bool collecting = channel->link->rank == 0;
     struct buffer own = {0};
     struct gathered all = {0};
     int result = tensor_append_bytes(tensor, &own, fault);
-    if (result == 0 && collecting && !gathered_init(&all, transport->link->workers))
+    if (result == 0 && collecting && !gathered_init(&all, channel->link->workers))
         result = fail_memory(fault);
     if (result == 0)
-        result =
-            transport->ops->gather(transport, own.data, own.size, collecting ? &all : NULL, fault);
+        result = channel->ops->gather(channel, own.data, own.size, collecting ? &all : NULL, fault);
     if (result == 0 && collecting) {
-        for (int rank = 0; result == 0 && rank < transport->link->workers; rank++)
+        for (int rank = 0; result == 0 && rank < channel->link->workers; rank++)
             result = snapshot_refer(&saver->snapshot, tensor, rank, gathered_part(&all, rank),
                                     all.sizes[rank], fault);
         if (result == 0) {
@@ -150,17 +173,21 @@ static int list_replicated(struct saver *saver, bool staged, struct fault *fault
     return result;
 }
 
-static int take_snapshot(struct saver *saver, bool staged, struct fault *fault) {
+static int take_snapshot(struct saver *saver, bool *staged, struct fault *fault) {
     bool leading = saver->machine->link->rank == 0, equal = true;
-    int result = compare_replicas(saver, &equal, fault);
-    if (result == 0 && staged && (equal || leading))
+    int result = compare_replicas(saver, &equal, staged, fault);
+    if (*staged) {
+        saver->staging.is_resident = true;
+        saver->staged_at_ns = clock_now_ns();
+    }
+    if (*staged && (equal || leading))
         result = staging_fill(&saver->staging, saver->registry,
                               equal ? saver->staging.share : (struct range){0, UINT64_MAX}, fault);
     for (size_t i = 0; result == 0 && i < saver->registry->count; i++)
         if (saver->registry->tensors[i]->per_worker)
             result = collect_from_workers(saver, saver->registry->tensors[i], fault);
     if (result == 0 && leading)
-        result = list_replicated(saver, staged, fault);
+        result = list_replicated(saver, *staged, fault);
     if (result == 0)
         result = collective_barrier(saver->collective, (struct call){.kind = CALL_SAVE}, fault);
     return result;
@@ -183,7 +210,9 @@ int saver_save(struct saver *saver, struct manifest *manifest, struct fault *fau
     bool leading = saver->machine->link->rank == 0;
     bool background = manifest->kind == KIND_REGULAR && saver->staging.bytes;
     adopt(saver, manifest);
-    int result = take_snapshot(saver, background || stages_always(saver), fault);
+    bool staged = background || stages_always(saver);
+    int result = take_snapshot(saver, &staged, fault);
+    background &= staged;
     if (result < 0 || !leading)
         snapshot_free(&saver->snapshot);
     if (result < 0)
@@ -201,7 +230,7 @@ int saver_save_named(struct saver *saver, struct manifest *manifest, const char 
                      struct fault *fault) {
     const struct link *link = saver->machine->link;
     adopt(saver, manifest);
-    int result = take_snapshot(saver, stages_always(saver), fault), written = 0;
+    int result = take_snapshot(saver, &(bool){stages_always(saver)}, fault), written = 0;
     if (result == 0 && link->rank == 0 &&
         store_commit_named(link, &saver->snapshot, name, fault) < 0)
         written = fail_as(ACCEL_ERROR_CHECKPOINT, fault,

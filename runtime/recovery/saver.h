@@ -11,11 +11,11 @@ struct saver {
     struct collective *collective;
     const struct registry *registry;
     uint64_t keep;
-    bool periodic;       /* saves in the background are expected */
     size_t prepared_for; /* tensors */
     bool reads_gpu;
     uint64_t last_commit; /* counted on every rank, since any may have to rescue */
     struct staging staging;
+    int64_t staged_at_ns;
     bool warned_of_divergence;
 
     struct snapshot snapshot; /* the writer's, while `writing` */
@@ -26,6 +26,9 @@ struct saver {
 
 /* Collective: at the start, and again whenever more has been registered. */
 int saver_prepare(struct saver *saver, struct fault *fault);
+/* Before the collective call between two steps: takes the staging area's memory if the next save is
+ * near, and gives it back if none is. */
+void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns);
 /* Lets a save that is under way finish. */
 void saver_stop(struct saver *saver);
 bool saver_is_busy(struct saver *saver);

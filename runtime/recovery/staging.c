@@ -30,6 +30,7 @@ int staging_allocate(struct staging *staging, struct machine *machine,
     const struct link *link = machine->link;
     if (link_is_on_first_node(link))
         staging->share = share_of(size, link->rank, link->local_workers);
+    staging->size = size;
     staging->bytes = machine_allocate(machine, size, fault);
     return staging->bytes ? 0 : ACCEL_ERROR_MEMORY;
 }
@@ -47,8 +48,20 @@ static void *touch_share(void *argument) {
 }
 
 void staging_warm_up(struct staging *staging) {
-    if (staging->bytes && staging->share.end - staging->share.first > TOUCH_BYTES)
+    if (!staging->bytes || staging->is_resident)
+        return;
+    staging_stop(staging);
+    atomic_store(&staging->cancelled, false);
+    staging->is_resident = true;
+    if (range_size(staging->share) > TOUCH_BYTES)
         staging->touching = thread_start(&staging->toucher, touch_share, staging) == 0;
+}
+
+void staging_give_back(struct staging *staging, bool removes) {
+    staging_stop(staging);
+    if (removes)
+        madvise(staging->bytes, staging->size, MADV_REMOVE);
+    staging->is_resident = false;
 }
 
 void staging_stop(struct staging *staging) {

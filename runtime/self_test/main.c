@@ -36,7 +36,7 @@ static void train(accel_run *run, accel_tensor *tensor, float *weights) {
         if (!accel_sync(run))
             continue;
         expect(accel_mean_gradient(tensor), 1, "the mean gradient is wrong");
-        device->ops->add(device, weights, accel_mean_gradient(tensor), COUNT);
+        device->ops->add(device, weights, weights, accel_mean_gradient(tensor), COUNT);
     }
 }
 

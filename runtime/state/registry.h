@@ -13,10 +13,9 @@ enum { MOST_TENSORS = 200000, LONGEST_TENSOR_NAME = 255 };
 struct gradient {
     accel_type type;
     size_t index;      /* among the trainable parameters */
-    size_t offset;     /* in a slot, in floats */
-    void *apart;       /* the buffer that the program fills, if that is not the slot itself */
+    size_t offset;     /* in the whole gradient, in floats */
+    void *apart;       /* the buffer that the program fills, if the runtime's f32 one will not do */
     bool programs_own; /* `apart` belongs to the program */
-    bool handed_out;   /* in the open micro-batch */
 };
 
 struct accel_tensor {

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from cluster.machines import BOTH, RING, finish_all
-from e2e.saved_runs import MISHAP
+from e2e.exchanges import EXCHANGE, IN_ROUNDS, draw_layout
+from e2e.saved_runs import MISHAP, resumes
 from gpu.rig import LIBRARIES, MIRROR, Rig
 from harness import LAUNCHER, ROOT, json_lines, wait_until
 
@@ -76,6 +77,26 @@ def test_the_exact_sum_is_the_one_machine_sum(cluster, counts, size, batch):
     values = {"training__global_batch": batch, "training__clip_norm": 1}
     job = train(cluster, counts, MISHAP, "log=1", *script, **values)
     cluster.run.ends_unbroken(job, *script, **values)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_any_layout_of_machines_gives_the_oracles_bits(cluster, seed):
+    layout = draw_layout(seed, machines=2 + seed % 2, most_workers=3)
+    jobs = [
+        cluster.node(
+            f"n{i + 1}", len(layout.counts), "-n", n, EXCHANGE, *layout.arguments, **layout.settings
+        )
+        for i, n in enumerate(layout.counts)
+    ]
+    layout.is_checked_by(jobs)
+
+
+@pytest.mark.parametrize(("mishap", "steps"), [("call=skewed", 3), ("give_up=2", 1), ("kill=3", 1)])
+def test_rounds_on_two_machines_outlast_a_call_a_break_and_a_death(cluster, mishap, steps):
+    script = [EXCHANGE, "samples=21", "ready=1", mishap]
+    job = train(cluster, (2, 1), *script, training__global_batch=7, **IN_ROUNDS)
+    assert job.out.count(f"checked={steps} mpi=1") == 2
+    assert resumes(job) == [2] * (mishap == "kill=3")
 
 
 def test_the_fast_sum_is_close_to_it(cluster):

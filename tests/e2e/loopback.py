@@ -19,11 +19,11 @@ class Meeting:
     def flags(self, nodes, port=None):
         return ["--nodes", nodes, "--rendezvous", f"127.0.0.1:{port or self.port}"]
 
-    def node(self, nodes, *arguments, rank=None, token=TOKEN, port=None, **values):
+    def node(self, nodes, *arguments, rank=None, token=TOKEN, port=None, env=None, **values):
         """The keywords that are left over are settings."""
         ranked = [] if rank is None else ["--node-rank", rank]
         flags = [*self.flags(nodes, port), *ranked, *settings(**values)]
-        return self.launch(*flags, *arguments, env={"ACCEL_TOKEN": token})
+        return self.launch(*flags, *arguments, env={"ACCEL_TOKEN": token, **(env or {})})
 
     def host(self, nodes, *arguments, **options):
         """Node 0, once it listens."""

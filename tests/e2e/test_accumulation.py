@@ -195,6 +195,8 @@ def test_buffers_that_do_not_fit_name_the_bytes_and_the_fast_reduction(launch):
     flags = settings(training__global_batch=8)
     words = ["open_samples=8", f"tensor_shape={2**42}", "start"]
     job = launch("-n", 2, *flags, worker("calls"), *words).finish(1)
-    found = re.search(r"the 6 gradient buffers on this machine need (\d+) bytes", job.err)
-    assert int(found[1]) == 6 * 4 * (2**42 + 16)
+    found = re.search(r"the gradient's buffers on this machine need (\d+) bytes", job.err)
+    # Each worker has three partial sums, a little apart, and each block's sum of squares.
+    slot, squares = 4 * (2**42 + 1024 + 80), 8 * (2**32 + 1)
+    assert int(found[1]) == 2 * (3 * slot + squares)
     assert "training.reduction = fast" in job.err

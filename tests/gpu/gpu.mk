@@ -4,13 +4,13 @@
 
 STANDINS := $(BUILD)/tests/standins
 NVML_HEADER := build/nvml/nvidia/cu13/include
-GPU_PROGRAMS = all $(VENV)/ready $(BUILD)/tests/gpu/mirror
+GPU_PROGRAMS = all $(VENV)/ready $(BUILD)/tests/gpu/mirror $(BUILD)/tests/exchange
 
 .PHONY: test-standins test-gpu gpu-programs standin-programs needs-cuda
 needs-cuda:
 	@test -n '$(CUDA)' || { echo "This needs the CUDA toolkit, with nvcc in PATH, and NCCL." >&2; exit 1; }
 
-gpu-programs: needs-cuda all $(BUILD)/tests/gpu/mirror
+gpu-programs: needs-cuda all $(BUILD)/tests/gpu/mirror $(BUILD)/tests/exchange
 
 standin-programs: needs-cuda $(GPU_PROGRAMS) $(STANDINS)/train-cuda.bin \
 	$(addprefix $(STANDINS)/,libcuda.so.1 libnccl.so.2 libnvidia-ml.so.1)

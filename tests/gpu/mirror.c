@@ -152,7 +152,8 @@ int main(int argc, char **argv) {
     accel_run *run;
     accel_open(
         &ACCEL_OPTIONS(.samples = 45, .stream = stream,
-                       .flags = argument(argv, "overwrites", 0) ? ACCEL_OVERWRITES_GRADIENTS : 0),
+                       .flags = ACCEL_ALLOWS_ROUNDS |
+                                (argument(argv, "overwrites", 0) ? ACCEL_OVERWRITES_GRADIENTS : 0)),
         &run);
     accel_default(run, "training.micro_batch", "1");
     accel_default(run, "training.global_batch", "7");

@@ -12,10 +12,12 @@ from gpu.rig import LIBRARIES, MIRROR
 from harness import BUILD, ROOT
 
 
-@pytest.mark.parametrize("function", ["ncclGroupEnd", "ncclAllGather"])
+# The first group makes the connections. On two or three workers a step then has two groups
+# for the partial sums, and one for the mean.
+@pytest.mark.parametrize("group", [11, 13], ids=["scatter", "gather"])
 @pytest.mark.parametrize("rank", [0, 2])
-def test_a_death_inside_nccl_is_aborted_and_rescued_and_the_id_is_new(rig, function, rank):
-    job = rig.on_gpus(n=3, fault=f"{function}:{rank}:4:die")
+def test_a_death_inside_nccl_is_aborted_and_rescued_and_the_id_is_new(rig, group, rank):
+    job = rig.on_gpus(n=3, fault=f"ncclGroupEnd:{rank}:{group}:die")
     rig.ends_unbroken(job)
     assert resumes(job) == [3]
     assert len(list(rig.folder.glob("nccl-*"))) == 2
@@ -25,11 +27,11 @@ def test_a_death_inside_nccl_is_aborted_and_rescued_and_the_id_is_new(rig, funct
     ("fault", "timeout", "words"),
     [
         (
-            "ncclGroupEnd:1:4:error",
+            "ncclGroupEnd:1:11:error",
             "5m",
             "rank 1 .*NCCL failed: unhandled system error: an injected",
         ),
-        ("ncclAllGather:1:4:hang", "3", "NCCL has not finished in 3 s"),
+        ("ncclGroupEnd:1:13:hang", "3", "NCCL has not finished in 3 s"),
     ],
 )
 def test_an_error_or_a_deadline_in_nccl_costs_one_step(rig, fault, timeout, words):
@@ -59,9 +61,19 @@ def test_a_gpu_that_is_stuck_in_its_own_work_is_the_one_blamed(rig):
     assert re.search("a hang: rank 1 .*ranks 0,2 wait for it", job.finish(124).err)
 
 
-def test_buffers_that_do_not_fit_are_counted_in_bytes(rig):
-    job = rig.on_gpus(n=1, fault="cuMemAlloc:0:9:error").finish(1)
-    assert re.search(r"no room for this worker's \d+ bytes.*training.reduction = fast", job.err)
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [({"fault": "cuMemAlloc:0:9:error"}, "the system refused them"),
+     ({"env__STANDIN_FREE_BYTES": 50_000}, "48.8 KiB is available")],
+)  # fmt: skip
+def test_buffers_that_do_not_fit_are_counted_in_bytes(rig, options, reason):
+    job = rig.on_gpus(n=1, **options).finish(1)
+    assert re.search(rf"on this GPU need \d+ bytes .*, but {reason}; .*reduction = fast", job.err)
+
+
+def test_an_nccl_that_cannot_be_aborted_safely_is_refused(rig):
+    job = rig.on_gpus(env__STANDIN_NCCL_VERSION=21805).finish(2)
+    assert "NCCL 2.19 or later, but libnccl.so.2 is version 2.18" in job.err
 
 
 def test_a_blocking_nccl_is_refused(rig):
@@ -88,7 +100,7 @@ def test_the_kernel_has_only_exactly_rounded_arithmetic():
 
 @pytest.mark.parametrize(
     ("source", "library"),
-    [("device/cuda/gpu", "stubs/libcuda.so"), ("comm/nccl/communicator", "libnccl.so.2")],
+    [("device/cuda/gpu", "stubs/libcuda.so"), ("comm/nccl/transport", "libnccl.so.2")],
 )
 def test_nvidias_libraries_have_every_name_that_is_looked_up(source, library):
     wanted = re.findall(rb"(?m)^(?:cu|nccl)[A-Z]\w+$", strings_of(source))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from e2e.exchanges import EXCHANGE, IN_ROUNDS, draw_layout
 from e2e.saved_runs import ENDLESS, resumes
 from gpu.rig import REAL, TRAIN_CUDA, Rig
 from harness import TRAIN, json_lines
@@ -25,6 +26,26 @@ from harness import TRAIN, json_lines
 )
 def test_exact_sums_are_the_hosts(rig, count, script, values):
     rig.ends_unbroken(rig.on_gpus(*script, n=count, **values), *script, **values)
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_any_layout_of_gpus_gives_the_oracles_bits(rig, seed):
+    layout = draw_layout(seed, machines=1, most_workers=4, most_micro_batches=16)
+    options = {"n": layout.counts[0], "program": (EXCHANGE, "gpu=1"), **layout.settings}
+    layout.is_checked_by([rig.on_gpus(*layout.arguments, **options)])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_rounds_wait_for_work_that_the_program_has_only_queued(rig, count):
+    values = {"training__clip_norm": 1, **IN_ROUNDS}
+    rig.ends_unbroken(rig.on_gpus("kill=5" if count > 1 else "", n=count, **values), **values)
+
+
+@pytest.mark.parametrize(("mishap", "steps"), [("call=skewed", 3), ("give_up=2", 1)])
+def test_rounds_outlast_a_call_and_a_break(rig, mishap, steps):
+    options = {"program": (EXCHANGE, "gpu=1"), "training__global_batch": 4, **IN_ROUNDS}
+    job = rig.on_gpus("samples=12", mishap, n=3, **options).finish()
+    assert job.out.count(f"checked={steps}") == 3
 
 
 @pytest.mark.parametrize("script", [[], ["overwrites=1"]])

@@ -4,7 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/math/sum_plan.h"
+#include "runtime/gradients/plan.h"
+#include "runtime/math/kernels.h"
 #include "tests/unit/oracle.h"
 #include "tests/unit/seeded.h"
 
@@ -12,13 +13,16 @@ struct split {
     size_t micro_batches, floats;
     int workers;
     bool exact;
+    int per_machine; /* 0 for one machine */
+    enum dealing dealing;
 };
 
 static bool same_bits(const void *left, const void *right, size_t bytes) {
     return memcmp(left, right, bytes) == 0;
 }
 
-/* What a worker does before the exchange, in place: its slot N ends up in its Nth leaf. */
+/* What a worker does before the exchange in ranges, in place: its slot N ends up in its Nth leaf.
+ */
 static void merge_own_share(const struct split *split, const struct kernels *kernels, int rank,
                             float *leaves) {
     struct range share = share_of(split->micro_batches, rank, split->workers);
@@ -39,24 +43,90 @@ static void merge_own_share(const struct split *split, const struct kernels *ker
     cr_assert(!split->exact || peak == tree_peak_depth(share));
 }
 
-/* Leaves the mean in the first leaf, as a transport would, and returns the sum of its squares. */
+/* The levels and temporaries are only as many as the plan has counted. */
+static void carry_out(const struct sum_plan *sums, const struct kernels *kernels, float **operands,
+                      float *levels, unsigned level_count, unsigned temporaries, size_t floats) {
+    float *scratch = malloc(temporaries * floats * sizeof *scratch);
+    for (unsigned i = 0; i < MOST_LEVELS; i++) {
+        operands[FIRST_LEVEL + i] = i < level_count ? levels + i * floats : NULL;
+        operands[FIRST_TEMPORARY + i] = i < temporaries ? scratch + i * floats : NULL;
+    }
+    for (size_t i = 0; i < sums->addition_count; i++) {
+        struct addition one = sums->additions[i];
+        if (one.right == NO_OPERAND)
+            memmove(operands[one.out], operands[one.left], floats * sizeof *scratch);
+        else
+            kernels->add(operands[one.out], operands[one.left], operands[one.right], floats);
+    }
+    free(scratch);
+}
+
+/* Gives the machine's stack of sums. */
+static float *sum_machine(const struct split *split, const struct exchange_plan *plan,
+                          const struct kernels *kernels, float *leaves, struct sum_plan *sums,
+                          float **operands) {
+    float *levels = malloc((plan->levels + 1) * split->floats * sizeof *levels);
+    for (uint64_t round = 0; round < plan_rounds(plan, split->micro_batches); round++) {
+        plan_within(plan, split->micro_batches, round, sums);
+        for (size_t i = 0; i < sums->term_count; i++) {
+            struct share share =
+                dealt_to_rank(plan->of.topology, split->dealing, split->micro_batches,
+                              plan->of.rank + sums->terms[i].holder);
+            cr_assert(round + sums->terms[i].slot < share.count &&
+                      sums->terms[i].slot < plan->most_slots);
+            operands[FIRST_TERM + i] =
+                leaves + share_at(share, round + sums->terms[i].slot) * split->floats;
+        }
+        carry_out(sums, kernels, operands, levels, plan->levels, plan->within.temporaries,
+                  split->floats);
+    }
+    return levels;
+}
+
+/* Leaves the mean in the first leaf, and returns the sum of its squares. */
 static double exchange(const struct split *split, const struct kernels *kernels, float *leaves,
                        float divisor) {
-    for (int rank = 0; rank < split->workers; rank++)
-        merge_own_share(split, kernels, rank, leaves);
-    struct sum_plan plan = {0};
-    cr_assert(sum_plan_make(&plan, split->micro_batches, split->workers, split->exact));
-    const float **buffers = calloc(plan.count, sizeof *buffers);
-    for (size_t i = 0; i < plan.count; i++) {
-        struct range share = share_of(split->micro_batches, plan.terms[i].rank, split->workers);
-        buffers[i] = leaves + (share.first + plan.terms[i].slot) * split->floats;
+    int *firsts = calloc(split->workers + 1, sizeof *firsts), machines = 0;
+    for (int rank = 0; rank < split->workers; rank++) {
+        if (split->per_machine ? rank % split->per_machine == 0 : rank == 0)
+            firsts[machines++] = rank;
+        if (split->dealing == DEALT_IN_RANGES)
+            merge_own_share(split, kernels, rank, leaves);
+    }
+    firsts[machines] = split->workers;
+    struct plan_request request = {.topology = &(struct topology){machines, firsts},
+                                   .floats = split->floats,
+                                   .dealing = split->dealing,
+                                   .window = split->micro_batches,
+                                   .last_window = split->micro_batches,
+                                   .exact = split->exact};
+    struct exchange_plan plan;
+    struct sum_plan sums;
+    float **operands = calloc(FIRST_TERM + split->micro_batches, sizeof *operands);
+    float **stacks = calloc(machines + 1, sizeof *stacks);
+    cr_assert(plan_exchange(&plan, &request) && sum_plan_init(&sums, plan.most_terms));
+    for (int machine = 0; machine < machines; machine++) {
+        request.rank = firsts[machine];
+        cr_assert(plan_exchange(&plan, &request));
+        stacks[machine] = sum_machine(split, &plan, kernels, leaves, &sums, operands);
+    }
+    if (machines > 1) {
+        plan_across(&plan, split->micro_batches, &sums);
+        for (size_t i = 0; i < sums.term_count; i++)
+            operands[FIRST_TERM + i] =
+                stacks[sums.terms[i].holder] + sums.terms[i].slot * split->floats;
+        carry_out(&sums, kernels, operands, stacks[0], 1, plan.across.temporaries, split->floats);
     }
     double squares = 0;
-    for (size_t first = 0; first < split->floats; first += BLOCK_FLOATS)
-        squares += sum_plan_block(&plan, kernels, buffers, first,
-                                  min_u64(BLOCK_FLOATS, split->floats - first), divisor, leaves);
-    free((void *)buffers);
-    sum_plan_free(&plan);
+    for (size_t at = 0; at < split->floats; at += BLOCK_FLOATS)
+        squares += kernels->mean(leaves + at, stacks[0] + at, NULL, divisor,
+                                 min_u64(BLOCK_FLOATS, split->floats - at));
+    for (int machine = 0; machine < machines; machine++)
+        free(stacks[machine]);
+    free((void *)stacks);
+    free((void *)operands);
+    free(firsts);
+    sum_plan_free(&sums);
     return squares;
 }
 
@@ -108,7 +178,11 @@ Test(sums, every_small_split_equals_the_oracle) {
     uint64_t state = 1;
     for (size_t micro_batches = 1; micro_batches <= 40; micro_batches++)
         for (int workers = 1; workers <= 9; workers++)
-            check_random_leaves((struct split){micro_batches, 48, workers, true}, &state);
+            for (int per_machine = 0; per_machine <= 4; per_machine++)
+                for (int dealing = DEALT_IN_RANGES; dealing <= DEALT_IN_ROUNDS; dealing++)
+                    check_random_leaves(
+                        (struct split){micro_batches, LANES, workers, true, per_machine, dealing},
+                        &state);
 }
 
 Test(sums, random_splits_of_several_blocks_equal_the_oracle) {
@@ -117,6 +191,8 @@ Test(sums, random_splits_of_several_blocks_equal_the_oracle) {
         struct split split = {.micro_batches = draw(&state, 1, 130), .exact = true};
         split.floats = LANES * draw(&state, 1, 200);
         split.workers = (int)draw(&state, 1, 70);
+        split.per_machine = (int)draw(&state, 0, 8);
+        split.dealing = trial % 2;
         check_random_leaves(split, &state);
     }
 }
@@ -125,6 +201,8 @@ Test(sums, the_deepest_tree_equals_the_oracle) {
     uint64_t state = 3;
     check_random_leaves((struct split){MOST_MICRO_BATCHES, LANES, 1023, true}, &state);
     check_random_leaves((struct split){MOST_MICRO_BATCHES - 1, LANES, 1, true}, &state);
+    check_random_leaves((struct split){MOST_MICRO_BATCHES - 1, LANES, 21, true, 7, DEALT_IN_ROUNDS},
+                        &state);
 }
 
 /* Adding a zero for an idle worker would turn -0 into +0. */

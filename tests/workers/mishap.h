@@ -7,13 +7,17 @@
  *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file go-STEP
  *             exists), or crawl (from then on, a micro-batch takes 10 ms)
  *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
- * optional give_up=STEP  leaves that step before its sync barrier=STEP  calls accel_barrier in the
- * middle of that step's update load=MS       a micro-batch takes so long to load: on rank
- * slow=RANK, or on all compute=MS    and so long to compute hooks=1       has hooks, which log a
- * value and leave the file "hooked-RANK-STEP" best=K        which also save every K-th step as
- * "best" handlers=1    has its own handler for INT, TERM and USR1 log=1         logs a value in
- * each micro-batch, and one after each update trace=1       appends "KEEPER_PID STEP" to the file
- * "trace" for each step that it finishes */
+ *                 optional
+ *   give_up=STEP  leaves that step before its sync
+ *   barrier=STEP  calls accel_barrier in the middle of that step's update
+ *   load=MS       a micro-batch takes so long to load: on rank slow=RANK, or on all
+ *   compute=MS    and so long to compute
+ *   hooks=1       has hooks, which log a value and leave the file "hooked-RANK-STEP"
+ *   best=K        which also save every K-th step as "best"
+ *   handlers=1    has its own handler for INT, TERM and USR1
+ *   log=1         logs a value in each micro-batch, and one after each update
+ *   rounds=1      allows dealing in rounds
+ *   trace=1       appends "KEEPER_PID STEP" to the file "trace" for each step that it finishes */
 #pragma once
 
 #include <fcntl.h>
@@ -194,7 +198,9 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
     for (size_t i = 0; i < 3 && argument(argv, "handlers", 0); i++)
         sigaction(handled[i], &(struct sigaction){.sa_handler = mishap_on_signal}, NULL);
     mishap_reach(&mishap, "open");
-    accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 100)), &mishap.run);
+    accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 100),
+                              .flags = argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0),
+               &mishap.run);
     accel_run *run = mishap.run;
     mishap.toy = toy_register(run, (size_t)argument(argv, "size", 3000));
     const char *kind = text_argument(argv, "state", NULL);

@@ -196,7 +196,8 @@ int main(int argc, char **argv) {
     accel_open(&ACCEL_OPTIONS(.samples = trainer.stream ? ACCEL_STREAM : samples,
                               .schedule = text_argument(argv, "height", NULL) ? staircase : NULL,
                               .schedule_context = &height,
-                              .flags = trainer.overwrites ? ACCEL_OVERWRITES_GRADIENTS : 0),
+                              .flags = (trainer.overwrites ? ACCEL_OVERWRITES_GRADIENTS : 0) |
+                                       (argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0)),
                &trainer.run);
     add_parameter(&trainer, DENSE, FIRST_GRADIENT, dense);
     add_parameter(&trainer, RARE, FIRST_GRADIENT + dense, rare);

@@ -4,6 +4,7 @@
 
 #include <cuda.h>
 #include <sched.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,6 +12,8 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 #include "runtime/device/cuda/loading.h"
+#include "runtime/device/cuda/task.h"
+#include "runtime/math/blocks.h"
 #include "runtime/protocol/protocol.h"
 #include "runtime/protocol/result.h"
 
@@ -20,13 +23,16 @@
     X(cuDevicePrimaryCtxRelease) X(cuCtxSetCurrent) X(cuPointerGetAttribute) X(cuModuleLoadData) \
     X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
     X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemcpyAsync) X(cuStreamQuery) \
-    X(cuDeviceGetName)
+    X(cuDeviceGetName) X(cuMemGetInfo) X(cuStreamCreate) X(cuStreamDestroy) X(cuEventCreate) \
+    X(cuEventRecord) X(cuStreamWaitEvent) X(cuEventDestroy)
 static struct { CALLS(DECLARE_CALL) } cuda;
 /* clang-format on */
 
 enum { PINNED_BYTES = 8 << 20, THREADS = 256, MOST_BLOCKS = 4096 };
 
 extern const char gpu_kernel_ptx[];
+
+static atomic_bool keeps_all;
 
 struct gpu {
     struct device base;
@@ -37,7 +43,7 @@ struct gpu {
     CUmodule module;
     CUfunction kernel;
     void *pinned;
-    bool keeps_all;
+    bool owns_stream;
     char name[128];
     struct fault fault; /* the first; empty while there is none */
 };
@@ -68,7 +74,15 @@ void *gpu_stream(struct device *device) {
     return enter(device)->stream;
 }
 
-void gpu_launch(struct device *device, struct task task) {
+void *gpu_context(struct device *device) {
+    return ((struct gpu *)device)->context;
+}
+
+void gpu_enter_context(void *context) {
+    cuda.cuCtxSetCurrent(context);
+}
+
+static void launch(struct device *device, struct task task) {
     struct gpu *gpu = enter(device);
     unsigned blocks = (unsigned)min_u64(divide_up(task.count, THREADS), MOST_BLOCKS);
     if (blocks > 0)
@@ -82,19 +96,25 @@ int gpu_poll(struct device *device, struct fault *fault) {
     struct gpu *gpu = enter(device);
     CUresult result = cuda.cuStreamQuery(gpu->stream);
     if (result != CUDA_ERROR_NOT_READY)
-        check(gpu, result, "in the work on the program's stream");
+        check(gpu, result,
+              gpu->owns_stream ? "in the exchange of gradients"
+                               : "in the work on the program's stream");
     return outcome(gpu, fault) < 0 ? ACCEL_ERROR_HARDWARE : result == CUDA_SUCCESS;
 }
 
-void gpu_keep_all(struct device *device) {
-    ((struct gpu *)device)->keeps_all = true;
+void gpu_keep_all(void) {
+    keeps_all = true;
 }
 
 void gpu_relax(int64_t since_ns) {
-    if (clock_now_ns() - since_ns < 2 * NS_PER_MS)
+    enum { LONGEST_NAP_NS = 200000 };
+    int64_t waited = clock_now_ns() - since_ns;
+    if (waited < 2 * NS_PER_MS)
         sched_yield();
     else
-        nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+        nanosleep(
+            &(struct timespec){.tv_nsec = (long)min_u64((uint64_t)waited / 100, LONGEST_NAP_NS)},
+            NULL);
 }
 
 static int wait(struct device *device, struct fault *fault) {
@@ -108,6 +128,13 @@ static void zero(struct device *device, void *memory, uint64_t bytes) {
     struct gpu *gpu = enter(device);
     if (bytes > 0)
         check(gpu, cuda.cuMemsetD8Async((CUdeviceptr)memory, 0, bytes, gpu->stream), "to clear");
+}
+
+static uint64_t available(struct device *device) {
+    size_t unused = 0, total = 0;
+    struct gpu *gpu = enter(device);
+    check(gpu, cuda.cuMemGetInfo(&unused, &total), "to tell its free memory");
+    return unused;
 }
 
 static void *allocate(struct device *device, uint64_t bytes) {
@@ -124,7 +151,7 @@ static void *allocate(struct device *device, uint64_t bytes) {
 
 static void release(struct device *device, void *memory) {
     struct fault ignored;
-    if (memory && !((struct gpu *)device)->keeps_all && wait(device, &ignored) == 0)
+    if (memory && !keeps_all && wait(device, &ignored) == 0)
         cuda.cuMemFree((CUdeviceptr)memory);
 }
 
@@ -146,17 +173,44 @@ static bool holds(struct device *device, const void *memory) {
 
 static void widen(struct device *device, float *out, const void *in, accel_type type,
                   uint64_t count, bool adding) {
-    gpu_launch(device, (struct task){adding ? OP_ADD : OP_WIDEN, out, in, count, .type = type});
+    launch(device, (struct task){adding ? OP_ACCUMULATE : OP_WIDEN, out, in, count, .type = type});
 }
 
 static void narrow(struct device *device, void *out, const float *in, accel_type type,
                    uint64_t count) {
-    gpu_launch(device, (struct task){type == ACCEL_F32 ? OP_WIDEN : OP_NARROW, out, in, count,
-                                     .type = type});
+    launch(device,
+           (struct task){type == ACCEL_F32 ? OP_WIDEN : OP_NARROW, out, in, count, .type = type});
 }
 
-static void add(struct device *device, float *sum, const float *other, uint64_t count) {
-    widen(device, sum, other, ACCEL_F32, count, true);
+static void scale(struct device *device, float *values, float factor, uint64_t count) {
+    launch(device, (struct task){OP_SCALE, values, values, count, .number = factor});
+}
+
+static void add(struct device *device, float *out, const float *left, const float *right,
+                uint64_t count) {
+    launch(device, (struct task){OP_ADD, out, left, count, .other = right});
+}
+
+static void divide(struct device *device, float *out, const float *in, float divisor,
+                   uint64_t count, double *squares) {
+    launch(device, (struct task){OP_DIVIDE, out, in, count, .number = divisor});
+    launch(device, (struct task){OP_SQUARES, squares, out, divide_up(count, BLOCK_FLOATS),
+                                 .floats = count});
+}
+
+static void *mark(struct device *device) {
+    struct gpu *gpu = enter(device);
+    CUevent event = NULL;
+    if (check(gpu, cuda.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "to make an event"))
+        check(gpu, cuda.cuEventRecord(event, gpu->stream), "to record an event");
+    return event;
+}
+
+/* The driver keeps an event that is destroyed until the waits for it are over. */
+static void follow(struct device *device, void *event) {
+    struct gpu *gpu = enter(device);
+    if (event && check(gpu, cuda.cuStreamWaitEvent(gpu->stream, event, 0), "to wait for an event"))
+        cuda.cuEventDestroy(event);
 }
 
 static int copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes, struct fault *fault) {
@@ -192,11 +246,13 @@ static int write_memory(struct device *device, void *memory, const void *host, u
 static void close_gpu(struct device *device) {
     struct gpu *gpu = (struct gpu *)device;
     struct fault ignored;
-    if (!gpu->keeps_all && gpu->pinned && wait(device, &ignored) == 0) {
+    if (!keeps_all && gpu->pinned && wait(device, &ignored) == 0) {
         cuda.cuMemFreeHost(gpu->pinned);
         cuda.cuModuleUnload(gpu->module);
+        if (gpu->owns_stream)
+            cuda.cuStreamDestroy(gpu->stream);
     }
-    if (!gpu->keeps_all && gpu->context)
+    if (!keeps_all && gpu->context)
         cuda.cuDevicePrimaryCtxRelease(gpu->handle);
     free(gpu);
 }
@@ -241,17 +297,12 @@ int gpu_choose(struct fault *fault) {
     return result < 0 ? result : (int)index;
 }
 
-int gpu_open(const void *memory, void *stream, struct device **device, struct fault *fault) {
-    static const struct device_ops ops = {allocate,    release,      holds,    zero,
-                                          widen,       narrow,       add,      wait,
-                                          read_memory, write_memory, close_gpu};
-    int result = memory ? start_driver(fault) : gpu_choose(fault);
-    int index = result >= 0 && memory ? index_holding(memory) : result;
-    if (result < 0 || index < 0)
-        return result < 0 ? result : fail_as(ACCEL_ERROR_USAGE, fault, "its data is on no GPU");
-    if (stream == CU_STREAM_PER_THREAD) /* NCCL launches from a thread of its own */
-        return fail_as(ACCEL_ERROR_USAGE, fault,
-                       "the stream is cudaStreamPerThread; create one instead");
+static int open_stream(struct device *device, struct device **other, struct fault *fault);
+
+static int open_handle(int index, void *stream, struct device **device, struct fault *fault) {
+    static const struct device_ops ops = {
+        available, allocate, release, holds, zero,        widen,        narrow,      scale,    add,
+        divide,    mark,     follow,  wait,  read_memory, write_memory, open_stream, close_gpu};
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fail_memory(fault);
@@ -262,9 +313,31 @@ int gpu_open(const void *memory, void *stream, struct device **device, struct fa
         check(gpu, cuda.cuDevicePrimaryCtxRetain(&gpu->context, gpu->handle), "to open") &&
         check(gpu, cuda.cuCtxSetCurrent(gpu->context), "to open") &&
         check(gpu, cuda.cuModuleLoadData(&gpu->module, gpu_kernel_ptx),
-              "to load the runtime's kernel, which needs a driver as new as its nvcc") &&
+              "to load the runtime's kernel") &&
         check(gpu, cuda.cuModuleGetFunction(&gpu->kernel, gpu->module, KERNEL_NAME),
               "to find the runtime's kernel"))
         check(gpu, cuda.cuMemHostAlloc(&gpu->pinned, PINNED_BYTES, 0), "to pin host memory");
     return outcome(gpu, fault);
+}
+
+/* Non-blocking, or it would take turns with a program that uses the default stream. */
+static int open_stream(struct device *device, struct device **other, struct fault *fault) {
+    int result = open_handle(((struct gpu *)device)->index, NULL, other, fault);
+    if (result < 0)
+        return result;
+    struct gpu *gpu = (struct gpu *)*other;
+    gpu->owns_stream =
+        check(gpu, cuda.cuStreamCreate(&gpu->stream, CU_STREAM_NON_BLOCKING), "to make a stream");
+    return outcome(gpu, fault);
+}
+
+int gpu_open(const void *memory, void *stream, struct device **device, struct fault *fault) {
+    int result = memory ? start_driver(fault) : gpu_choose(fault);
+    int index = result >= 0 && memory ? index_holding(memory) : result;
+    if (result < 0 || index < 0)
+        return result < 0 ? result : fail_as(ACCEL_ERROR_USAGE, fault, "its data is on no GPU");
+    if (stream == CU_STREAM_PER_THREAD) /* the program may call from any thread */
+        return fail_as(ACCEL_ERROR_USAGE, fault,
+                       "the stream is cudaStreamPerThread; create one instead");
+    return open_handle(index, stream, device, fault);
 }

@@ -4,18 +4,13 @@
 #include "runtime/math/blocks.h"
 #include "runtime/math/element.h"
 
-EVERYWHERE double lane_squares(const float *values, uint64_t lane) {
-    const float *first = values + lane / LANES * BLOCK_FLOATS + lane % LANES;
-    double total = 0;
-    for (unsigned i = 0; i < BLOCK_FLOATS; i += LANES)
-        total += (double)first[i] * (double)first[i];
-    return total;
-}
-
-EVERYWHERE double block_squares(const double *values) {
-    double total = 0;
-    for (unsigned i = 0; i < LANES; i++)
-        total += values[i];
+EVERYWHERE double block_squares(const float *values, uint64_t first, uint64_t floats) {
+    double lanes[LANES] = {0}, total = 0;
+    for (uint64_t at = first; at < first + BLOCK_FLOATS && at < floats; at += LANES)
+        for (unsigned lane = 0; lane < LANES; lane++)
+            lanes[lane] += (double)values[at + lane] * (double)values[at + lane];
+    for (unsigned lane = 0; lane < LANES; lane++)
+        total += lanes[lane];
     return total;
 }
 
@@ -26,11 +21,14 @@ EVERYWHERE void carry_out(const struct task *task, uint64_t i) {
     case OP_WIDEN:
         out[i] = convert_element(task->in, task->type, i);
         break;
-    case OP_ADD:
+    case OP_ACCUMULATE:
         out[i] += convert_element(task->in, task->type, i);
         break;
     case OP_NARROW:
         ((uint16_t *)task->out)[i] = narrow(in[i], task->type);
+        break;
+    case OP_ADD:
+        out[i] = in[i] + task->other[i];
         break;
     case OP_DIVIDE:
         out[i] = in[i] / task->number;
@@ -38,11 +36,8 @@ EVERYWHERE void carry_out(const struct task *task, uint64_t i) {
     case OP_SCALE:
         out[i] = in[i] * task->number;
         break;
-    case OP_LANE_SQUARES:
-        ((double *)task->out)[i] = lane_squares(in, i);
-        break;
-    case OP_BLOCK_SQUARES:
-        ((double *)task->out)[i] = block_squares((const double *)task->in + i * LANES);
+    case OP_SQUARES:
+        ((double *)task->out)[i] = block_squares(in, i * BLOCK_FLOATS, task->floats);
         break;
     }
 }

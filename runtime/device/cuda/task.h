@@ -7,14 +7,13 @@
 
 /* What is done for each i below `count`. */
 enum operation {
-    OP_WIDEN,        /* out[i] = in[i], from `type` */
-    OP_ADD,          /* out[i] += in[i], likewise */
-    OP_NARROW,       /* out[i] = in[i], to `type` */
-    OP_DIVIDE,       /* out[i] = in[i] / number */
-    OP_SCALE,        /* out[i] = in[i] * number */
-    OP_LANE_SQUARES, /* out[i], a double, is the sum of squares in lane i % LANES of block i / LANES
-                      */
-    OP_BLOCK_SQUARES, /* out[i] is the sum of block i's lanes */
+    OP_WIDEN,      /* out[i] = in[i], from `type` */
+    OP_ACCUMULATE, /* out[i] += in[i], likewise */
+    OP_NARROW,     /* out[i] = in[i], to `type` */
+    OP_ADD,        /* out[i] = in[i] + other[i] */
+    OP_DIVIDE,     /* out[i] = in[i] / number */
+    OP_SCALE,      /* out[i] = in[i] * number */
+    OP_SQUARES,    /* out[i], a double, is the sum of the squares in block i of in's `floats` */
 };
 
 struct task {
@@ -24,4 +23,6 @@ struct task {
     uint64_t count;
     accel_type type;
     float number;
+    const float *other;
+    uint64_t floats;
 };

@@ -1,9 +1,22 @@
-"""Counts the calls that a program makes through torch.distributed."""
+"""Finds the calls that a program makes to its peers without the runtime."""
 
 import contextlib
+import sys
 from typing import Any
 
 import torch.distributed
+
+
+SUPPLIED_BACKEND = "accel"  # of the group that a managed script is given
+
+
+def may_wait_elsewhere() -> bool:
+    """Whether the program could wait for a peer without the runtime's knowing."""
+    groups: Any = (
+        torch.distributed.distributed_c10d._world.pg_map if torch.distributed.is_available() else {}
+    )
+    has_own_group = any(backend != SUPPLIED_BACKEND for backend, _ in groups.values())
+    return has_own_group or "mpi4py.MPI" in sys.modules
 
 
 def collectives_so_far() -> int:

@@ -23,6 +23,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
+from accel._collectives import may_wait_elsewhere
 from accel._data import randomness
 from accel._errors import UsageError
 from accel._native import library as raw
@@ -44,6 +45,7 @@ class Stage(enum.Enum):
 
 
 _COMPUTING = Stage.IN_MICRO_BATCH, Stage.BETWEEN_MICRO_BATCHES, Stage.MICRO_BATCHES_DONE
+_HAS_OWN_GROUP = b"the program has a process group of its own"
 
 
 class Engine:
@@ -54,7 +56,9 @@ class Engine:
         self.step = raw.StepFacts()  # the runtime's own struct, from the first step on
         self.steps_done = 0
         self._finishing = self._lent_interrupt = self._has_run_forward = False
-        self._number, self._weight, self._summed_loss = 0, 0.0, 0.0  # of the open micro-batch
+        self._number, self._weight = 0, 0.0  # of the open micro-batch
+        # This worker's in the step, each with its factor. Reading one would wait for a GPU.
+        self._losses: list[tuple[torch.Tensor, float] | None] = []
 
     def open(
         self,
@@ -63,7 +67,9 @@ class Engine:
         defaults: Mapping[str, object],
     ) -> None:
         session, device = self.session, self.state.device
-        options = raw.Options(c.sizeof(raw.Options), samples, flags=raw.OVERWRITES_GRADIENTS)
+        options = raw.Options(
+            c.sizeof(raw.Options), samples, flags=raw.HANDS_OVER | raw.ALLOWS_ROUNDS
+        )
         options.adopt = session.callback(raw.Adopt, self.state.adopt, None)
         if schedule:
             options.schedule = session.callback(
@@ -107,7 +113,9 @@ class Engine:
         ):
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             self._lent_interrupt = True
-        session.start()
+        if may_wait_elsewhere():
+            session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
+        state.model.gradients.start()
         state.restore()
         self._watch = Watch(state.module, state.objects.getters)
         self.steps_done = session.lib.accel_steps_done(session.handle)
@@ -121,7 +129,7 @@ class Engine:
     def release(self) -> None:
         """Gives the model and the optimizers back to the program."""
         if self.stage is not Stage.NOT_STARTED:
-            self.state.model.drop_gradients()
+            self.state.model.gradients.drop()
             self._watch.close()
         self.stage, self.step = Stage.ENDED, raw.StepFacts()
         self.state.release()
@@ -162,7 +170,7 @@ class Engine:
                 state.modes.note()
             state.note_step_end(self._finishing)
         state.mark(samples=for_hooks)
-        state.model.drop_gradients()
+        state.model.gradients.drop()
 
     def begin_step(self) -> bool:
         """Finishes the step before. False if the run has finished; a stop raises SystemExit.
@@ -184,6 +192,8 @@ class Engine:
             self._seed(randomness.END, self.steps_done)
             return False
         self.stage, self.step, self._has_run_forward = Stage.STEP_BEGUN, facts.contents, False
+        self._losses = []
+        self.state.model.gradients.mean.reclaim()
         self._report_rates()
         self.seed_step()
         return True
@@ -193,7 +203,7 @@ class Engine:
         self._seed(randomness.STEP, self.step.number)
 
     def _refuse_stray_gradients(self) -> None:
-        if self.state.model.has_gradients():
+        if self.state.model.gradients.exist():
             raise UsageError(
                 "a backward pass outside a micro-batch would count once for each worker; "
                 "add its term to the loss of step.backward()"
@@ -215,7 +225,8 @@ class Engine:
             return None
         facts: raw.BatchFacts = batch.contents
         self.stage = Stage.IN_MICRO_BATCH
-        self._number, self._weight, self._summed_loss = facts.number, 0.0, 0.0
+        self._number, self._weight = facts.number, 0.0
+        self._losses.append(None)
         return facts
 
     def begin_forward(self, seed: int) -> None:
@@ -239,29 +250,30 @@ class Engine:
             (1.0, weight) if self._weights_gradients and weight else (weight, 1.0)
         )
         on_loss *= self.step.loss_scale
-        if on_loss != 1 and model.has_gradients():
+        if on_loss != 1 and model.gradients.exist():
             raise UsageError(
                 "a second backward pass in a micro-batch would miss its weight and the loss scale; "
                 "add its term to the loss of step.backward(), or use torch.autograd.grad"
             )
         self._weight = weight
         if weight != 0:  # a mean over nothing is NaN
-            (loss.float() * on_loss).backward()
-            model.hand_over_gradients(on_gradient)
-            self._summed_loss = loss.item() * weight
+            model.gradients.backward(loss.float() * on_loss, on_gradient)
+            model.gradients.hand_over(on_gradient)
+            self._losses[-1] = loss.detach().clone(), weight
         model.buffers.keep_outcome(self._number)
 
-    def take_gradients(self, summed_loss: float, weight: float) -> None:
+    def take_gradients(self, summed_loss: torch.Tensor, weight: float) -> None:
         """In place of `backward`, for a client that has run the passes itself. `.grad` then holds
         the gradient of the summed loss, times the step's loss scale."""
-        self._summed_loss, self._weight = summed_loss, weight
-        self.state.model.hand_over_gradients(1)
+        self._losses[-1], self._weight = (summed_loss, 1.0), weight
+        self.state.model.gradients.hand_over(1)
         self.state.model.buffers.keep_outcome(self._number)
 
     def end_micro_batch(self) -> None:
         """One without a backward pass has the weight 0."""
+        self.state.model.gradients.refuse_unfinished_pass()
         self.stage = Stage.BETWEEN_MICRO_BATCHES
-        self.session.call("add", self._summed_loss, self._weight)
+        self.session.call("add", 0.0, self._weight)
 
     def _report_rates(self) -> None:
         if self.state.schedulers:
@@ -272,13 +284,16 @@ class Engine:
         """Leaves the mean gradient in `.grad`. False if the step is skipped. Collective."""
         session, model = self.session, self.state.model
         self._refuse_stray_gradients()
+        for index, loss in enumerate(self._losses):
+            if loss:
+                session.call("set_loss", index, loss[0].item() * loss[1])
         model.buffers.share_outcome()
         applies = bool(session.lib.accel_sync(session.handle))
         session.check()
         self.stage = Stage.SYNCED if applies else Stage.UPDATED
         self._seed(randomness.UPDATE, self.step.number)
         if applies:
-            model.take_means()
+            model.gradients.mean.give()
             model.buffers.take_outcome()
         else:
             model.buffers.reset()

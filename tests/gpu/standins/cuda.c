@@ -2,6 +2,7 @@
  * and has a guard page after it. It has a GPU for each entry of CUDA_VISIBLE_DEVICES. */
 #include <cuda.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,7 +14,7 @@
 static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
 #include "runtime/device/cuda/kernel.cu" /* NOLINT(bugprone-suspicious-include) */
 
-enum { PINNED = -1, MOST_REGIONS = 256, PAGE = 65536 };
+enum { PINNED = -1, MOST_REGIONS = 1024, MOST_STREAMS = 16, PAGE = 65536 };
 
 struct region {
     char *start;
@@ -29,7 +30,13 @@ struct work {
 
 struct CUstream_st {
     struct work *first, *last;
+    uint64_t queued, done;
     bool asked;
+};
+
+struct CUevent_st {
+    CUstream stream;
+    uint64_t place;
 };
 
 struct CUctx_st {
@@ -41,11 +48,21 @@ static struct CUstream_st default_stream;
 static struct CUctx_st contexts[16];
 static _Thread_local CUcontext current;
 static int gpus;
-static CUresult sticky;
+static _Atomic CUresult sticky;
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
 /* NOLINTBEGIN(performance-no-int-to-ptr, misc-unused-parameters) */
 
+int standin_lock(void) {
+    return pthread_mutex_lock(&lock);
+}
+
+void standin_unlock(const int *held) {
+    pthread_mutex_unlock(&lock);
+}
+
 enum mischief standin_mischief(const char *function) {
+    EXCLUSIVELY;
     static long calls;
     const char *plan = getenv("STANDIN_FAULT"), *own = getenv("RANK");
     char name[64], rank[16], call[16], action[16];
@@ -59,6 +76,7 @@ enum mischief standin_mischief(const char *function) {
 }
 
 static struct region *region_of(const void *memory, size_t bytes) {
+    EXCLUSIVELY;
     for (struct region *region = regions; region < regions + MOST_REGIONS; region++)
         if (region->start && (const char *)memory >= region->start &&
             (const char *)memory + bytes <= region->start + region->size)
@@ -82,6 +100,7 @@ static void allow(int access) {
 }
 
 void standin_enqueue(void *handle, bool (*run)(void *), const void *data, size_t size) {
+    EXCLUSIVELY;
     CUstream stream = handle ? handle : &default_stream;
     struct work *work = malloc(sizeof *work + size);
     DEMAND(work && current);
@@ -89,21 +108,61 @@ void standin_enqueue(void *handle, bool (*run)(void *), const void *data, size_t
     memcpy(work->data, data, size);
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
+    stream->queued++;
     stream->asked = false;
 }
 
+static void run_up_to(CUstream stream, uint64_t place) {
+    for (struct work *work;
+         stream->done < place && (work = stream->first) && !sticky && work->run(work->data);
+         free(work)) {
+        stream->first = work->next;
+        stream->done++;
+    }
+}
+
 CUresult cuStreamQuery(CUstream stream) {
+    EXCLUSIVELY;
     stream = stream ? stream : &default_stream;
     DEMAND(current);
     if (stream->first && stream->asked && !sticky) {
         allow(PROT_READ | PROT_WRITE);
-        for (struct work *work; (work = stream->first) && !sticky && work->run(work->data);
-             free(work))
-            stream->first = work->next;
+        run_up_to(stream, stream->queued);
         allow(PROT_NONE);
     }
     stream->asked = true;
     return sticky ? sticky : stream->first ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+    *event = calloc(1, sizeof **event);
+    DEMAND(*event && current);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+    EXCLUSIVELY;
+    event->stream = stream ? stream : &default_stream;
+    event->place = event->stream->queued;
+    return sticky;
+}
+
+CUresult cuEventDestroy(CUevent event) {
+    free(event);
+    return CUDA_SUCCESS;
+}
+
+/* The other stream gets no further than it must, so that a missing wait leaves its work undone. */
+static bool run_wait(void *data) {
+    const struct CUevent_st *event = data;
+    run_up_to(event->stream, event->place);
+    return event->stream->done >= event->place;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    DEMAND(event->stream && event->stream != stream);
+    standin_enqueue(stream, run_wait, event, sizeof *event);
+    return sticky;
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
@@ -114,8 +173,23 @@ CUresult cuStreamSynchronize(CUstream stream) {
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-    static struct CUstream_st only;
-    *stream = &only;
+    static struct CUstream_st streams[MOST_STREAMS];
+    static int count;
+    EXCLUSIVELY;
+    DEMAND(current && count < MOST_STREAMS && flags == CU_STREAM_NON_BLOCKING);
+    *stream = &streams[count++];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+    DEMAND(stream && !stream->first);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo(size_t *unused, size_t *total) {
+    const char *given = getenv("STANDIN_FREE_BYTES");
+    DEMAND(current);
+    *unused = *total = given ? strtoull(given, NULL, 10) : UINT64_C(80) << 30;
     return CUDA_SUCCESS;
 }
 
@@ -167,6 +241,7 @@ CUresult cuCtxSetCurrent(CUcontext context) {
 }
 
 static void *map(size_t size, int gpu) {
+    EXCLUSIVELY;
     struct region *region = regions;
     while (region->start)
         DEMAND(++region < regions + MOST_REGIONS);
@@ -192,6 +267,7 @@ CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) {
 }
 
 CUresult cuMemFreeHost(void *memory) {
+    EXCLUSIVELY;
     struct region *region = region_of(memory, 1);
     DEMAND(region && region->start == memory);
     munmap(memory, region->size + PAGE);
@@ -246,7 +322,8 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUst
 }
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
-    DEMAND(current && strstr(image, ".target sm_"));
+    /* This is an old driver, for the oldest GPU that is supported. */
+    DEMAND(current && strstr(image, ".version 6.0\n") && strstr(image, ".target sm_70\n"));
     *module = (CUmodule)image;
     return CUDA_SUCCESS;
 }

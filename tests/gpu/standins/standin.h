@@ -12,9 +12,15 @@
          : (fprintf(stderr, "stand-in: %s:%d: not so: %s\n", __FILE__, __LINE__, #condition), \
             abort()))
 
-/* Queues work on a stream. It runs only while the stream is waited for, is the only code that can
+/* Queues work on a stream. It runs only while the stream, or one that follows it, is waited for,
+ * is the only code that can
  * touch the GPU's memory, and is tried again until it returns true. `data` is copied. */
 void standin_enqueue(void *stream, bool (*work)(void *data), const void *data, size_t size);
+/* Threads take turns in the stand-ins: this holds their one lock to the end of the block. */
+int standin_lock(void);
+void standin_unlock(const int *held);
+#define EXCLUSIVELY __attribute__((cleanup(standin_unlock), unused)) const int held = standin_lock()
+
 bool standin_is_on_gpu(const void *memory, size_t bytes);
 int standin_current_gpu(void);
 

@@ -17,10 +17,10 @@ import torch
 import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
+from accel._collectives import SUPPLIED_BACKEND as _NAME
 from accel._errors import UsageError
 from accel._managed.job import is_launched, job
 
-_NAME = "accel"
 _c10d: Any = torch._C._distributed_c10d  # whose stubs lack much
 
 _refusal: str | None = None

@@ -11,8 +11,8 @@ from accel._errors import Error, PeerFailed, SettingsError, UsageError
 from accel._native.wording import WORDS
 
 STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_CHECKPOINT, ERROR_PEER = 1, -1, -2, -5, -8
-OVERWRITES_GRADIENTS, FROZEN, SCALAR, OPTIONAL = 1, 2, 8, 16
-SUMS_ONLY, WATCH_ONLY = 1 << 32, 1 << 33
+FROZEN, SCALAR, OPTIONAL, ALLOWS_ROUNDS = 2, 8, 16, 32
+SUMS_ONLY, WATCH_ONLY, HANDS_OVER = 1 << 32, 1 << 33, 1 << 34
 STREAM = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
@@ -116,11 +116,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "data_ready": (c.c_int, pointer),
     "end_of_stream": (c.c_int, pointer, u64),
     "count_samples": (c.c_int, pointer, u64),
-    "gradient": (pointer, pointer),
     "add": (c.c_int, pointer, c.c_double, c.c_double),
     "sync": (c.c_bool, pointer),
-    "mean_gradient": (pointer, pointer),
-    "has_gradient": (c.c_bool, pointer),
     "learning_rate": (c.c_double, pointer, c.c_uint32),
     "set_learning_rates": (c.c_int, pointer, pointer, c.c_uint32),
     "hooks_begin": (c.POINTER(StepFacts), pointer),
@@ -146,6 +143,11 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "tell": (c.c_int, pointer, pointer),
     "seek": (c.c_int, pointer, pointer),
     "shorten_step": (c.c_int, pointer, u64),
+    "keep_ranges": (None, pointer, c.c_char_p),
+    "hand_over": (c.c_int64, pointer, u64, u64, pointer, c.c_char_p, c.c_float),
+    "describe_gradient": (c.c_bool, pointer, pointer, pointer),
+    "lend_mean": (c.c_int, pointer, pointer),
+    "set_loss": (c.c_int, pointer, u64, c.c_double),
     "enter": (c.c_int, pointer, c.c_int),
     "watch_step": (None, pointer, c.c_double),
     "watch_collectives": (None, pointer, u64),

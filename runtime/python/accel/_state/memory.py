@@ -4,7 +4,6 @@ import ctypes as c
 import functools
 import os
 from collections.abc import Callable
-from types import SimpleNamespace
 
 import torch
 
@@ -31,20 +30,6 @@ def device() -> torch.device:
     index = raw.check(raw.library().accel_gpu())
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
-
-
-def view_of(address: int, like: torch.Tensor) -> torch.Tensor:
-    """The floats at `address`, in the shape and on the device of `like`."""
-    if like.is_cuda:
-        facts = {
-            "shape": tuple(like.shape),
-            "typestr": "<f4",
-            "data": (address, False),
-            "version": 2,
-        }
-        return torch.as_tensor(SimpleNamespace(__cuda_array_interface__=facts), device=like.device)
-    floats = (c.c_float * like.numel()).from_address(address)
-    return torch.frombuffer(floats, dtype=torch.float32).view(like.shape)
 
 
 def _refuse_unfit(name: str, tensor: torch.Tensor) -> None:

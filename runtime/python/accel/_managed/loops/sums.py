@@ -69,7 +69,7 @@ class Sums:
             )
             for parameter in switched_off:
                 parameter.requires_grad_(False)
-            session.start()
+            self._model.gradients.start()
         session.lib.accel_next_step(session.handle)
         session.check()
 
@@ -89,7 +89,7 @@ class Sums:
             session.check()
             return False
         if samples:
-            model.hand_over_gradients(samples)
+            model.gradients.hand_over(samples)
         model.buffers.keep_outcome(facts.contents.number)
         session.call("count_samples", samples)
         session.call("add", loss * samples, samples)
@@ -108,7 +108,7 @@ class Sums:
                     pass
         if turn.samples:
             self._add_leaf(model, loss, turn.samples)
-        model.drop_gradients()
+        model.gradients.drop()
         model.buffers.reset()
 
     def _sync(self, model: Model) -> bool:
@@ -116,6 +116,7 @@ class Sums:
         while self._add_leaf(model, 0, 0):
             pass
         model.buffers.share_outcome()
+        model.gradients.mean.reclaim()
         applies = bool(session.lib.accel_sync(session.handle))
         session.check()
         self.window = None
@@ -137,7 +138,7 @@ class Sums:
         if rate is not None:
             self._session.call("set_learning_rates", c.byref(c.c_double(rate)), 1)
         if applies := self._sync(model):
-            model.take_means()
+            model.gradients.mean.give()
             model.buffers.take_outcome()
         for parameter in self.trainable if overflows and not applies else ():
             parameter.grad = torch.full_like(parameter, math.inf)

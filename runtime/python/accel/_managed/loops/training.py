@@ -40,7 +40,7 @@ class Training:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        session = self.session = job.open(raw.SUMS_ONLY | raw.OVERWRITES_GRADIENTS)
+        session = self.session = job.open(raw.SUMS_ONLY | raw.HANDS_OVER)
         if name := next(filter(session.is_chosen, _THE_SCRIPTS_OWN), None):
             raise SettingsError(f"{name} is set, but an Accelerate loop decides that itself")
         job.announce(Level.LOOP, "it has a loop of its own on Accelerate")

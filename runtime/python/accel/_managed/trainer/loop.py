@@ -190,7 +190,7 @@ class Loop:
         # Trainer steps a scheduler that needs a metric when it evaluates.
         if applies and "metrics" not in inspect.signature(trainer.lr_scheduler.step).parameters:
             trainer.lr_scheduler.step()
-        engine.state.model.drop_gradients()
+        engine.state.model.gradients.drop()
 
     def _step(self, micro_batches: int) -> None:
         trainer, step = self._trainer, self._engine.step

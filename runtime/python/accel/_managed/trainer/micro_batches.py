@@ -24,7 +24,8 @@ from accel._native import library as raw
 
 
 class _Result(NamedTuple):
-    loss: float
+    number: int
+    loss: Any  # a tensor until the step's end, since reading it would wait for a GPU
     operations: float
     input_tokens: int
     noted: Noted
@@ -82,7 +83,13 @@ class MicroBatches:
                 f"so it is {again} times too small, as without --managed; newer ones do not"
             )
         scale, self._scaled = self._engine.step.loss_scale / again, True
-        (loss if scale == 1 else loss * scale).backward(**options)
+        scaled = loss if scale == 1 else loss * scale
+        # Another training_step might run a second backward pass, or look at `.grad`.
+        maker = getattr(self._trainer.training_step, "__module__", "").partition(".")[0]
+        if maker in ("transformers", "trl") and not options:
+            self._engine.state.model.gradients.backward(scaled, 1)
+        else:
+            scaled.backward(**options)
 
     def _gather_locally(self, tensor: Any) -> Any:
         accelerator, caller = self._trainer.accelerator, sys._getframe(1).f_globals["__name__"]
@@ -93,7 +100,7 @@ class MicroBatches:
             )
         return type(accelerator).gather(accelerator, tensor)
 
-    def _compute(self, inputs: Any, side: SideMetrics) -> _Result:
+    def _compute(self, number: int, inputs: Any, side: SideMetrics) -> _Result:
         trainer, engine, state = self._trainer, self._engine, self._trainer.state
         self._scaled = False
         with (
@@ -103,7 +110,12 @@ class MicroBatches:
             replaced(state, num_input_tokens_seen=state.num_input_tokens_seen),
         ):
             seen = state.num_input_tokens_seen
-            loss = float(trainer.training_step(trainer.model_wrapped, inputs, self._tokens))
+            loss = trainer.training_step(trainer.model_wrapped, inputs, self._tokens)
+            loss = (
+                loss.detach().clone()
+                if torch.is_tensor(loss)
+                else torch.tensor(loss, dtype=torch.float64)
+            )
             trainer._track_num_input_tokens(inputs)
             seen = state.num_input_tokens_seen - seen
         if engine.step.loss_scale != 1 and not self._scaled:
@@ -112,7 +124,7 @@ class MicroBatches:
             )
         # The runtime divides the sum by the total of these weights, which is 1.
         engine.take_gradients(loss, 1 / self._count)
-        return _Result(loss, float(trainer.floating_point_ops(inputs)), seen, noted)
+        return _Result(number, loss, float(trainer.floating_point_ops(inputs)), seen, noted)
 
     def _tally(self, results: list[_Result], side: SideMetrics) -> None:
         trainer, losses = self._trainer, [each.loss for each in results]
@@ -138,7 +150,7 @@ class MicroBatches:
                 if self._is_trained_on(batch) and not self._is_empty:
                     accumulation._set_sync_gradients(facts.number == self._count - 1)
                     engine.begin_forward(facts.seed)
-                    results.append(self._compute(batch.data, side))
+                    results.append(self._compute(facts.number, batch.data, side))
                 engine.end_micro_batch()
                 if any(map(self._is_trained_on, self._share[:1])):
                     handler = trainer.callback_handler
@@ -147,4 +159,7 @@ class MicroBatches:
                     )
         accumulation._set_sync_gradients(True)
         self._recipe.source.end_step(engine.step)
-        self._tally([each for part in session.gather_objects(results) for each in part], side)
+        parts = session.gather_objects([each._replace(loss=float(each.loss)) for each in results])
+        self._tally(
+            sorted((each for part in parts for each in part), key=lambda each: each.number), side
+        )

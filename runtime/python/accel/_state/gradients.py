@@ -1,0 +1,170 @@
+"""The gradients' way from `.grad` to the runtime, and the mean's way back."""
+
+import array
+import functools
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from accel._errors import UsageError
+from accel._native.session import Session
+from accel._state.graph import Graph
+from accel._state.mean import Mean
+from accel._state.memory import TYPES
+
+_CODES = {dtype: TYPES.index(dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)}
+_RANGES = "set training.dealing = ranges"
+
+
+def _readable(gradient: torch.Tensor) -> torch.Tensor:
+    """As the runtime reads it: by its address alone."""
+    gradient = gradient.to_dense().contiguous()
+    return gradient if gradient.dtype in _CODES else gradient.float()
+
+
+class Gradients:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._names: list[str] = []
+        self._trained: list[nn.Parameter] = []
+        self._frozen: list[tuple[str, nn.Parameter, bool]] = []
+        self._early: set[int] = set()  # the open micro-batch's that have been handed over
+        self._lent: dict[int, torch.Tensor] = {}  # those of them that the runtime has yet to read
+        self._was_cut_short = self._has_told_why_late = False
+
+    def add_trained(self, name: str, parameter: nn.Parameter) -> None:
+        """In the order of their registration."""
+        self._names.append(name)
+        self._trained.append(parameter)
+
+    def add_frozen(self, name: str, parameter: nn.Parameter, optimized: bool) -> None:
+        self._frozen.append((name, parameter, optimized and parameter.numel() > 0))
+
+    def start(self) -> None:
+        """Starts the run, which takes the memory for the gradients. Collective."""
+        on_gpu = bool(self._trained) and self._trained[0].is_cuda
+        if on_gpu:
+            torch.cuda.empty_cache()  # to the runtime, PyTorch's cached blocks are not free memory
+        self._stream = torch.cuda.current_stream(self._trained[0].device) if on_gpu else None
+        self._session.start()
+        self.mean = Mean(self._session, self._trained)
+
+    def exist(self) -> bool:
+        return any([each.grad is not None for each in self._trained])  # noqa: C419 (it is faster)
+
+    def drop(self) -> None:
+        for parameter in self._trained:
+            parameter.grad = None
+
+    def _give(self, first: int, gradients: Sequence[torch.Tensor | None], factor: float) -> None:
+        """The runtime copies them on the program's stream, so they may be freed once it has read them."""
+        session = self._session
+        addresses = array.array("Q", [0 if each is None else each.data_ptr() for each in gradients])
+        types = bytes([0 if each is None else _CODES[each.dtype] for each in gradients])
+        first_read = session.lib.accel_hand_over(
+            session.handle, first, len(gradients), addresses.buffer_info()[0], types, factor
+        )
+        session.check(first_read)
+        for index in [index for index in self._lent if index >= first_read]:
+            del self._lent[index]
+
+    def _give_one(self, index: int, factor: float) -> None:
+        parameter = self._trained[index]
+        if parameter.grad is not None:
+            self._lent[index], parameter.grad = _readable(parameter.grad), None
+        self._early.add(index)
+        self._give(index, [self._lent.get(index)], factor)
+
+    def _on_arrival(self, index: int, factor: float, *_: object) -> None:
+        # One that was made on another stream is safe to read only once the backward pass has ended.
+        on_own_stream = (
+            self._stream is None or torch.cuda.current_stream(self._stream.device) == self._stream
+        )
+        if on_own_stream and index not in self._early:
+            self._give_one(index, factor)
+
+    def _why_late(self, graph: Graph) -> str:
+        if graph.opaque == "CheckpointFunction":
+            return "its checkpointing is reentrant (use_reentrant=False is not)"
+        if graph.opaque:
+            return f"{graph.opaque} might run a backward pass of its own"
+        if any(each._post_accumulate_grad_hooks for each in self._trained):
+            return "a hook on a parameter may read them"
+        return "an earlier backward pass has left some" if self.exist() else ""
+
+    def _tell_why_late(self, reason: str) -> None:
+        session = self._session
+        if not self._has_told_why_late and session.rank == 0:
+            text = (
+                "the gradients leave only after the backward pass, so a worker holds one more copy "
+                f"of them, because {reason}"
+            )
+            session.lib.accel_say(session.handle, text.encode())
+        self._has_told_why_late = True
+
+    def backward(self, loss: torch.Tensor, factor: float) -> None:
+        """Runs the micro-batch's last backward pass. Where it can, it hands each gradient over, times
+        `factor`, as soon as that has arrived. `hand_over` must follow in any case."""
+        self.refuse_unfinished_pass()
+        graph = Graph(loss) if self.mean.is_summed_in_rounds and loss.grad_fn else None
+        if graph and (reason := self._why_late(graph)):
+            self._tell_why_late(reason)
+            graph = None
+        if not graph:
+            loss.backward()
+            return
+        hooks = []
+        self._was_cut_short = True
+        try:
+            for index, parameter in enumerate(self._trained):
+                if accumulator := graph.accumulators.get(id(parameter)):
+                    arrived = functools.partial(self._on_arrival, index, factor)
+                    hooks.append(accumulator.register_hook(arrived))
+                else:  # or all that lie before it would wait for it
+                    self._give_one(index, factor)
+            loss.backward()
+            self._was_cut_short = False
+        finally:
+            self._was_cut_short &= bool(self._early)
+            for hook in hooks:
+                hook.remove()
+
+    def refuse_unfinished_pass(self) -> None:
+        if self._was_cut_short:
+            raise UsageError(
+                "a backward pass has failed after some of its gradients had left, so its micro-batch "
+                f"can be neither repeated nor skipped; to go on after such a failure, {_RANGES}"
+            )
+
+    def _hand_over_rest(self, factor: float) -> None:
+        for index in reversed(range(len(self._trained))):
+            if index not in self._early:
+                self._give_one(index, factor)
+            elif self._trained[index].grad is not None:
+                raise UsageError(
+                    f'"{self._names[index]}" got another gradient after its first had left, from a '
+                    f"backward pass that the loss's graph did not show; {_RANGES}"
+                )
+        self._early.clear()
+
+    def hand_over(self, factor: float) -> None:
+        """Gives the runtime what `.grad` holds, times `factor`, and clears that."""
+        if self.mean.is_summed_in_rounds:
+            self._hand_over_rest(factor)
+        else:
+            gradients = [
+                each
+                if each is None
+                or (each.dtype in _CODES and each.layout is torch.strided and each.is_contiguous())
+                else _readable(each)
+                for each in [parameter.grad for parameter in self._trained]
+            ]
+            self._give(0, gradients, factor)
+            self.drop()
+        for name, parameter, optimized in self._frozen:
+            if parameter.grad is not None and optimized:
+                raise UsageError(
+                    f'"{name}" was frozen when the run began; unfreeze it before that, or resume'
+                )
+            parameter.grad = None

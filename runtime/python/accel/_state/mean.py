@@ -1,0 +1,62 @@
+"""The mean gradient's memory, which is PyTorch's and is lent to the runtime.
+
+`.grad` is a view of it, so a worker holds the mean once. A program may keep such a view for longer than
+its step, as it could keep any `.grad`. The runtime is then lent other memory, and from there on `.grad`
+is a copy, since one small gradient that is kept from each step would otherwise keep all of them.
+"""
+
+import ctypes as c
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from accel._native import library as raw
+from accel._native.session import Session
+
+
+class Mean:
+    def __init__(self, session: Session, parameters: Sequence[nn.Parameter]) -> None:
+        """Once the run has started."""
+        self._session, self._parameters = session, parameters
+        offsets, given = (raw.u64 * (len(parameters) + 1))(), c.c_void_p()
+        self.is_summed_in_rounds = bool(
+            session.lib.accel_describe_gradient(session.handle, offsets, c.byref(given))
+        )
+        session.check()
+        *self._offsets, self._floats = offsets
+        self._given = given.value or 0
+        self._shapes = [tuple(each.shape) for each in parameters]
+        self._strides = [torch.empty(shape, device="meta").stride() for shape in self._shapes]
+        self._device = parameters[0].device if parameters else torch.device("cpu")
+        self._is_copied = False
+        self._allocate()
+        self.reclaim()
+
+    def _allocate(self) -> None:
+        self._memory = torch.empty(max(self._floats, 1), dtype=torch.float32, device=self._device)
+        self._storage = self._memory.untyped_storage()
+        self._own_uses = self._uses()
+
+    def _uses(self) -> int:
+        return torch._C._storage_Use_Count(self._storage._cdata)
+
+    def reclaim(self) -> None:
+        """Before the runtime next writes to it, with `.grad` cleared."""
+        if self._uses() > self._own_uses:
+            self._is_copied = True
+            self._allocate()
+        self._session.call("lend_mean", self._memory.data_ptr())
+
+    def give(self) -> None:
+        """Parameters that no rank has used get none, so the optimizer passes over them."""
+        given = c.string_at(self._given, len(self._parameters))
+        views = map(self._memory.as_strided, self._shapes, self._strides, self._offsets)
+        can_view, float32 = not self._is_copied, torch.float32
+        for parameter, view, strides, has_one in zip(
+            self._parameters, views, self._strides, given, strict=True
+        ):
+            if not has_one:
+                continue
+            fits = can_view and parameter.dtype is float32 and parameter.stride() == strides
+            parameter.grad = view if fits else torch.empty_like(parameter).copy_(view)
