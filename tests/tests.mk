@@ -51,7 +51,7 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/workers/%.o $(TRAINER_INPUTS)
 	@mkdir -p $(@D)
 	@$(LINK) $(filter %.o,$^) $(TRAINER_LIBS) -ldl
 
-$(BUILD)/tests/exchange: $(BUILD)/obj/tests/workers/exchange.o $(RUNTIME) $(CONFIG)
+$(BUILD)/tests/exchange $(BUILD)/tests/sizes: $(BUILD)/tests/%: $(BUILD)/obj/tests/workers/%.o $(RUNTIME) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson inih)
 

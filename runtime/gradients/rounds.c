@@ -211,11 +211,19 @@ void rounds_stop(struct rounds *rounds) {
         pthread_join(rounds->threads[--rounds->thread_count], NULL);
 }
 
-void rounds_free(struct rounds *rounds) {
-    for (struct offer *offer; rounds && (offer = rounds->first); free(offer)) {
-        rounds->first = offer->next;
-        rounds->reducer->device->ops->release(rounds->reducer->device, offer->spilled);
+static void free_offers(struct device *device, struct offer *offer) {
+    for (struct offer *next; offer; offer = next) {
+        next = offer->next;
+        device->ops->release(device, offer->spilled);
+        free(offer);
     }
+}
+
+void rounds_free(struct rounds *rounds) {
+    if (!rounds)
+        return;
+    free_offers(rounds->reducer->device, rounds->first);
+    free_offers(rounds->reducer->device, rounds->claimed);
     free(rounds);
 }
 
@@ -346,6 +354,7 @@ void rounds_offer(struct rounds *rounds) {
     lock(rounds);
     *(rounds->first ? &rounds->last->next : &rounds->first) = offer;
     rounds->last = offer;
+    rounds->claimed = NULL;
     unlock(rounds);
     pthread_cond_broadcast(&rounds->to_threads);
     rounds->offered++;

@@ -10,14 +10,19 @@
 
 #define INLINED static inline __attribute__((always_inline))
 
-INLINED void add(float *out, const float *left, const float *right, size_t count) {
-#pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        out[i] = left[i] + right[i];
-}
-
 /* How far ahead to ask for cache lines, most of which another core holds. */
 enum { AHEAD_FLOATS = 512 };
+
+INLINED void add(float *out, const float *left, const float *right, size_t count) {
+    for (size_t i = 0; i < count; i += LANES) {
+        __builtin_prefetch(left + i + AHEAD_FLOATS);
+        __builtin_prefetch(right + i + AHEAD_FLOATS);
+        __builtin_prefetch(out + i + AHEAD_FLOATS, 1);
+#pragma omp simd
+        for (size_t lane = 0; lane < LANES; lane++)
+            out[i + lane] = left[i + lane] + right[i + lane];
+    }
+}
 
 /* One pass, so that the arithmetic hides behind the loads. The flags are constants once inlined. */
 INLINED double mean_as(float *out, const float *left, const float *right, float operand,

@@ -2,6 +2,7 @@
 
 import sys
 
+from bench.gradients import memory, overlap, tensors, traffic
 from bench.growth import growth
 from bench.supervising import idle, launch, recover
 from bench.training import checkpoint, exact, exchange, managed, step, torch, train
@@ -12,6 +13,10 @@ ROWS = {
         launch,
         idle,
         exchange,
+        memory,
+        traffic,
+        overlap,
+        tensors,
         train,
         exact,
         torch,
@@ -23,6 +28,8 @@ ROWS = {
     )
 }
 
+if sys.argv[1:2] == ["--inside"]:
+    sys.exit(not ROWS[sys.argv[2]]())
 if unknown := set(sys.argv[1:]) - set(ROWS):
     sys.exit(f"there is no row {', '.join(unknown)}; there are {', '.join(ROWS)}")
 sys.stdout.reconfigure(line_buffering=True)

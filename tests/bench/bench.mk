@@ -1,11 +1,11 @@
-# make bench             accel beside its peers; takes about 30 minutes, and wants a quiet machine
+# make bench             accel beside its peers; takes about an hour, and wants root and a quiet machine
 # make bench ONLY=name   one row; fails if that misses its target
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,synthetic allreduce limits)
 
 .PHONY: bench
 bench:
-	@scripts/packages.sh install build data mpi bench
+	@scripts/packages.sh install build data mpi bench cluster
 	@$(SUBMAKE) all $(BENCH_PROGRAMS) $(TORCH_ENV)/ready
 	@BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' PYTHONPATH=tests $(TORCH_ENV)/bin/python -B -m bench $(ONLY)
 

@@ -1,6 +1,7 @@
 /* A trainer that computes nothing, so that all its time is the runtime's.
  *   floats, tensors, samples, state   sizes; `state` is in floats, and has no gradient
  *   rounds=N   time N exchanges        saves=N   time N saves
+ *   deal=1     allows dealing in rounds
  *   kill=N     rank 1 dies in step N   sleep_ms=N   in each step */
 #include <accel.h>
 #include <signal.h>
@@ -111,7 +112,8 @@ int main(int argc, char **argv) {
            saves = argument(argv, "saves", 0);
     float *weights = ones(trainer.tensors * trainer.floats), *state = ones(state_floats);
     accel_open(&ACCEL_OPTIONS(.samples = argument(argv, "samples", 1 << 20),
-                              .flags = ACCEL_OVERWRITES_GRADIENTS),
+                              .flags = ACCEL_OVERWRITES_GRADIENTS |
+                                       (argument(argv, "deal", 0) ? ACCEL_ALLOWS_ROUNDS : 0)),
                &trainer.run);
     accel_default(trainer.run, "training.micro_batch", "1");
     accel_default(trainer.run, "training.global_batch", "2");

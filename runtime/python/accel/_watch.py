@@ -11,15 +11,17 @@ from torch import nn
 from torch.nn.utils import clip_grad
 
 from accel._collectives import collectives_so_far
-from accel._state.codec import Snapshot, version_of
+from accel._state.codec import Snapshot
+from accel._state.marks import Versions
 from accel._state.names import plainly
 
 
 class Watch:
     def __init__(self, module: nn.Module, objects: Mapping[str, Callable[[], object]]) -> None:
-        self._parameters = dict(plainly(module.named_parameters()))
+        parameters = dict(plainly(module.named_parameters()))
+        self._names, self._versions = list(parameters), Versions(list(parameters.values()))
         self._objects = dict(objects)
-        self._versions: dict[str, int] = {}
+        self._has_begun = False
         self._prints: dict[str, object] = {}
         self._collectives: int | None = 0  # None once it has warned
         # clip_grad_norm_ looks this up at each call, however the program has imported it.
@@ -48,7 +50,8 @@ class Watch:
     def begin(self) -> None:
         if self._collectives is not None:
             self._collectives = collectives_so_far()
-        self._versions = {name: version_of(each) for name, each in self._parameters.items()}
+        self._versions.note()
+        self._has_begun = True
         self._prints = self._prints_now()
         for name, again in self._prints_now().items():
             if again != self._prints[name]:  # a clock, which changes by itself
@@ -68,15 +71,12 @@ class Watch:
             )
 
     def end(self) -> None:
-        changed = [
-            f'"{name}"'
-            for name, version in self._versions.items()
-            if version_of(self._parameters[name]) != version
-        ]
+        index = self._versions.first_changed() if self._has_begun else None
+        changed = [] if index is None else [f'"{self._names[index]}"']
         changed += [name for name, now in self._prints_now().items() if now != self._prints[name]]
-        self._versions, self._objects = {}, {}  # objects cost more to look at, so only once
+        self._has_begun, self._objects = False, {}  # objects cost more to look at, so only once
         if changed:
-            self._parameters = {}
+            self._versions = Versions([])
             warnings.warn(
                 f"{changed[0]} changes in the micro-batches, and each worker sees only its own; "
                 "unless it is put back, the result will depend on the workers and on resumes",

@@ -69,13 +69,13 @@ class Buffers:
         buffer = self._fetch(name)
         return (0, 0, 0) if buffer is None else (id(buffer), _address(buffer), version_of(buffer))
 
-    def refresh(self) -> None:
+    def refresh(self, may_have_new: bool) -> None:
         for saved in self.saved:
             saved.refresh()
         for name in [name for name, mark in self._unsaved.items() if mark != self._mark(name)]:
             del self._unsaved[name]
             _warn_unsaved(name, "changes but is not persistent")
-        for name, _ in plainly(self._module.named_buffers()):
+        for name, _ in plainly(self._module.named_buffers()) if may_have_new else ():
             if name not in self._known:
                 self._known.add(name)
                 _warn_unsaved(name, "was not there when the run began, so it is not saved")

@@ -2,7 +2,9 @@
 
 import array
 import functools
+import operator
 from collections.abc import Sequence
+from itertools import repeat
 
 import torch
 from torch import nn
@@ -14,6 +16,7 @@ from accel._state.mean import Mean
 from accel._state.memory import TYPES
 
 _CODES = {dtype: TYPES.index(dtype) for dtype in (torch.float32, torch.float16, torch.bfloat16)}
+_grad = operator.attrgetter("grad")
 _RANGES = "set training.dealing = ranges"
 
 
@@ -51,7 +54,7 @@ class Gradients:
         self.mean = Mean(self._session, self._trained)
 
     def exist(self) -> bool:
-        return any([each.grad is not None for each in self._trained])  # noqa: C419 (it is faster)
+        return any(map(operator.is_not, map(_grad, self._trained), repeat(None)))
 
     def drop(self) -> None:
         for parameter in self._trained:
@@ -155,10 +158,9 @@ class Gradients:
         else:
             gradients = [
                 each
-                if each is None
-                or (each.dtype in _CODES and each.layout is torch.strided and each.is_contiguous())
+                if each is None or (each.is_contiguous() and each.dtype in _CODES)
                 else _readable(each)
-                for each in [parameter.grad for parameter in self._trained]
+                for each in map(_grad, self._trained)
             ]
             self._give(0, gradients, factor)
             self.drop()

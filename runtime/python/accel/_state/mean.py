@@ -6,6 +6,7 @@ is a copy, since one small gradient that is kept from each step would otherwise 
 """
 
 import ctypes as c
+import operator
 from collections.abc import Sequence
 
 import torch
@@ -13,6 +14,9 @@ from torch import nn
 
 from accel._native import library as raw
 from accel._native.session import Session
+
+# Another tensor on the same memory, so that nothing which a program does to `.grad` outlasts its step.
+_alias = operator.attrgetter("data")
 
 
 class Mean:
@@ -26,15 +30,17 @@ class Mean:
         session.check()
         *self._offsets, self._floats = offsets
         self._given = given.value or 0
-        self._shapes = [tuple(each.shape) for each in parameters]
-        self._strides = [torch.empty(shape, device="meta").stride() for shape in self._shapes]
         self._device = parameters[0].device if parameters else torch.device("cpu")
-        self._is_copied = False
+        self._can_view = [each.dtype == torch.float32 for each in parameters]
         self._allocate()
         self.reclaim()
 
     def _allocate(self) -> None:
         self._memory = torch.empty(max(self._floats, 1), dtype=torch.float32, device=self._device)
+        self._views = [
+            self._memory[offset : offset + each.numel()].view(each.shape).data
+            for each, offset in zip(self._parameters, self._offsets, strict=True)
+        ]
         self._storage = self._memory.untyped_storage()
         self._own_uses = self._uses()
 
@@ -44,19 +50,17 @@ class Mean:
     def reclaim(self) -> None:
         """Before the runtime next writes to it, with `.grad` cleared."""
         if self._uses() > self._own_uses:
-            self._is_copied = True
+            self._can_view = [False] * len(self._parameters)
             self._allocate()
         self._session.call("lend_mean", self._memory.data_ptr())
 
     def give(self) -> None:
         """Parameters that no rank has used get none, so the optimizer passes over them."""
         given = c.string_at(self._given, len(self._parameters))
-        views = map(self._memory.as_strided, self._shapes, self._strides, self._offsets)
-        can_view, float32 = not self._is_copied, torch.float32
-        for parameter, view, strides, has_one in zip(
-            self._parameters, views, self._strides, given, strict=True
+        for parameter, view, can_view, has_one in zip(
+            self._parameters, map(_alias, self._views), self._can_view, given, strict=True
         ):
-            if not has_one:
-                continue
-            fits = can_view and parameter.dtype is float32 and parameter.stride() == strides
-            parameter.grad = view if fits else torch.empty_like(parameter).copy_(view)
+            if has_one and can_view and parameter.is_contiguous():
+                parameter.grad = view
+            elif has_one:
+                parameter.grad = torch.empty_like(parameter).copy_(view)

@@ -1,7 +1,9 @@
 """An optimizer: its rates, and its state, which PyTorch makes only when it is first needed."""
 
 import copy
+import operator
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import torch
@@ -10,6 +12,7 @@ from torch import nn
 from accel._errors import UsageError
 from accel._native import library as raw
 from accel._native.session import Session
+from accel._state.census import Census
 from accel._state.memory import TYPES, Saved
 from accel._state.modes import Modes
 from accel._state.names import plain_name, plainly
@@ -19,10 +22,20 @@ ALTERNATING = (
     "alternating updates, as in a GAN, are not supported: all optimizers step together, once "
     "a step, in step.update(), on one loss for each micro-batch"
 )
+_requires_grad = operator.attrgetter("requires_grad")
 
 
 def _has_own_name(key: object, value: object) -> bool:
     return isinstance(value, torch.Tensor) and isinstance(key, str) and "." not in key
+
+
+def _all_have_own_names(states: list[Any]) -> bool:
+    """A quick look, which may say no in error."""
+    if set(map(type, states)) - {dict}:
+        return False
+    kinds = set(map(type, chain.from_iterable(map(dict.values, states))))
+    keys = set(chain.from_iterable(states))
+    return kinds <= {torch.Tensor} and all(isinstance(key, str) and "." not in key for key in keys)
 
 
 def _differs(value: object, given: object) -> bool:
@@ -70,6 +83,7 @@ class Optimizer:
         ]
         self._rates = self.base_rates
         self._saved: dict[tuple[str, str], Saved] = {}
+        self._census: Census | None = None
         self._stepping = False
 
     def parameter_ids(self) -> set[int]:
@@ -87,7 +101,9 @@ class Optimizer:
             }
             for group in self.optimizer.param_groups
         ]
-        self._trained = [name for name, (each, _) in self._parameters.items() if each.requires_grad]
+        self._trained = {
+            name: each for name, (each, _) in self._parameters.items() if each.requires_grad
+        }
         objects.register(self._prefix, self._plain_state, self._load_plain_state)
         self.refresh()
         self._hook = self.optimizer.register_step_pre_hook(self._refuse_other_steps)
@@ -105,7 +121,8 @@ class Optimizer:
     def _plain_state(self) -> dict[str, Any]:
         """Of the groups' values, only those that have changed: the rest are the program's."""
         states: dict[str, dict[Any, Any]] = {}
-        for name, (parameter, _) in self._parameters.items():
+        is_usual = _all_have_own_names(list(self.optimizer.state.values()))
+        for name, (parameter, _) in () if is_usual else self._parameters.items():
             for key, value in self.optimizer.state.get(parameter, {}).items():
                 if not _has_own_name(key, value):
                     states.setdefault(name, {})[key] = value
@@ -118,10 +135,16 @@ class Optimizer:
             }
             for group, given in zip(self.optimizer.param_groups, self._given, strict=False)
         ]
-        frozen = [name for name in self._trained if not self._parameters[name][0].requires_grad]
+        trains_all = all(map(_requires_grad, self._trained.values()))
+        frozen = (
+            []
+            if trains_all
+            else [name for name, each in self._trained.items() if not each.requires_grad]
+        )
+        has_own = set(map(type, self.optimizer.state)) - {nn.Parameter}
         own = {
             key: value
-            for key, value in self.optimizer.state.items()
+            for key, value in (self.optimizer.state.items() if has_own else ())
             if not isinstance(key, torch.Tensor)
         }
         return {"states": states, "groups": groups, "frozen": frozen, "own": own}
@@ -162,7 +185,16 @@ class Optimizer:
         self.optimizer.state[parameter][key] = tensor
         self._register(name, key)
 
-    def refresh(self) -> None:
+    def _tables(self) -> list[Any]:
+        state = self.optimizer.state
+        return [state, *[each for each in state.values() if isinstance(each, dict)]]
+
+    def refresh(self) -> bool:
+        """True if a tensor may have moved, or is new."""
+        if self._census and self._census.holds():
+            for saved in self._census.copied:
+                saved.refresh()
+            return False
         for (name, key), saved in self._saved.items():
             if key not in self.optimizer.state.get(self._parameters[name][0], ()):
                 raise UsageError(f'"{saved.name}" was removed; to reset it, fill it with zeros')
@@ -171,6 +203,8 @@ class Optimizer:
             for key, value in self.optimizer.state.get(parameter, {}).items():
                 if (name, key) not in self._saved and _has_own_name(key, value):
                     self._register(name, key)
+        self._census = Census(self._tables, self._saved.values())
+        return True
 
     @property
     def saved(self) -> Iterable[Saved]:

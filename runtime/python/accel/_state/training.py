@@ -63,7 +63,7 @@ class TrainingState:
             [module, *(each for each in objects.values() if isinstance(each, nn.Module))]
         )
         self.objects = Objects(session, self.device, self._refuse_changes)
-        self._marks = Marks((), samples=False)
+        self._marks, self._marks_are_outdated = Marks(()), True
         self._spoiled = ""  # a tensor whose value from the step's end is gone
 
     def adopt(self, spec: Any) -> None:
@@ -102,9 +102,9 @@ class TrainingState:
         self.objects.take_snapshots()
 
     def _refresh_tensors(self, finishing: bool) -> None:
-        self.model.refresh(finishing)
+        self._marks_are_outdated |= self.model.refresh(finishing)
         for optimizer in self.optimizers:
-            optimizer.refresh()
+            self._marks_are_outdated |= optimizer.refresh()
 
     def note_step_end(self, finishing: bool) -> None:
         """Makes the program's present state the one that a save or a rescue writes."""
@@ -116,7 +116,9 @@ class TrainingState:
 
     def mark(self, samples: bool) -> None:
         """A rescue is declined if a tensor changes from here on. `samples` looks more closely."""
-        self._marks = Marks(self._tensors(), samples)
+        if self._marks_are_outdated:
+            self._marks, self._marks_are_outdated = Marks(self._tensors()), False
+        self._marks.renew(samples)
 
     def _refuse_changes(self) -> None:
         if self._spoiled:
