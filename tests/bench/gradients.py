@@ -69,11 +69,8 @@ def on_machines(row):
 def on_both(workers, *command, **values):
     """Gives the figures that node 0 prints."""
     flags = [*accel(workers, **values), "--nodes", 2, "--rendezvous", f"n1:{next(PORTS)}"]
-    first, second = (
-        [CLUSTER, "on", node, "env", "ACCEL_TOKEN=known-only-to-this-benchmark"]
-        + ["GLOO_SOCKET_IFNAME=eth0", *flags, *command]
-        for node in NODES
-    )
+    variables = ["env", "ACCEL_TOKEN=known-only-to-this-benchmark", "GLOO_SOCKET_IFNAME=eth0"]
+    first, second = ([CLUSTER, "on", node, *variables, *flags, *command] for node in NODES)
     with started(second, stdout=subprocess.DEVNULL):
         return figures(first)
 

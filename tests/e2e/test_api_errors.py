@@ -98,6 +98,12 @@ def test_closing_inside_the_loop_fails_and_says_how_to_end_early(outcome):
         (f"{IN_STEP} learning_rate=4096", "a group below 4096"),
         (f"{IN_STEP} log=0", "is no name for a logged value"),
         (f"{IN_BATCH} state_gradient", '"m", which has no gradient'),
+        (f"{IN_BATCH} gradient_ready gradient", '"w" after accel_gradient_ready'),
+        (f"{IN_STEP} gradient_ready", "accel_gradient_ready was called where"),
+        (
+            f"open_samples=-1 {IN_BATCH} gradient gradient_ready end_of_stream=0",
+            "found no items, but accel_gradient_ready has given a gradient",
+        ),
         (f"{IN_BATCH} add=-1", "a weight of 0, or from 1e-15 to 1e15, not -1"),
         (f"{IN_BATCH} add=nan", "a weight of 0, or from 1e-15 to 1e15, not nan"),
         (f"{IN_BATCH} end_of_stream=0", "needs a run opened with samples = ACCEL_STREAM"),
@@ -121,7 +127,7 @@ def test_a_later_releases_larger_structs_work_while_their_new_fields_are_zero(ou
 EVERY_CALL = (
     f"default group_factor parameter bytes_size=0 {IN_BATCH} gradient end_of_stream log peek add"
     " sync mean_gradient has_gradient learning_rate request eval_begin eval_next eval_add eval_end"
-    " barrier sum max broadcast gather"
+    " gradient_ready barrier sum max broadcast gather"
 )
 
 

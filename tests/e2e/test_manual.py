@@ -7,11 +7,17 @@ import subprocess
 import pytest
 
 from e2e.manual import examples, page
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, worker
 
 
 def test_the_settings_reference_is_the_tables(launch):
     assert launch("--help-settings").finish().out in page("accel.ini.5")
+
+
+def test_the_table_of_large_jobs_is_what_the_runtime_plans(start):
+    table = start(worker("sizes")).finish().out
+    assert table.count("| 7B |") == 5
+    assert table in page("accel-gpu.7")
 
 
 def test_every_flag_is_in_the_manual(launch):

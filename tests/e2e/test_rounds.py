@@ -1,5 +1,6 @@
-"""Dealing in rounds: the same bits, and no wait that a collective call or a failure makes endless."""
+"""Dealing in rounds: the same bits, and no collective call or failure makes a wait endless."""
 
+import itertools
 import re
 
 import pytest
@@ -43,7 +44,7 @@ def test_peeking_follows_the_rounds(train):
     recipe = batching(1, 5, training__dealing="rounds")
     run = train(table([1] * 13), 3, rounds=1, peek=0, **recipe)
     for trace in run.traces:
-        for before, event in zip(trace, trace[1:], strict=False):
+        for before, event in itertools.pairwise(trace):
             if event["event"] == "batch":
                 assert {**before, "event": "batch"} == event
 
@@ -117,8 +118,8 @@ def test_uneven_shares_are_announced_with_their_cost_and_the_sizes_that_divide(
 ):
     job = run.start(n=workers, **batching(2, 2 * window, training__steps=1)).finish()
     assert (
-        f"costs {cost}% of the computing time; {counts} would divide them evenly, as would a new run "
-        f"with a global batch of {batches}\n"
+        f"costs {cost}% of the computing time; {counts} would divide them evenly, as would a "
+        f"new run with a global batch of {batches}\n"
     ) in job.err
 
 

@@ -81,6 +81,8 @@ static bool call_loop(struct context *context, const char *call, double number) 
         accel_next_batch(run);
     else if (IS("gradient"))
         accel_gradient(context->parameter);
+    else if (IS("gradient_ready"))
+        accel_gradient_ready(context->parameter);
     else if (IS("state_gradient"))
         accel_gradient(context->state);
     else if (IS("add"))

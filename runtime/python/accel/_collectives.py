@@ -6,7 +6,6 @@ from typing import Any
 
 import torch.distributed
 
-
 SUPPLIED_BACKEND = "accel"  # of the group that a managed script is given
 
 

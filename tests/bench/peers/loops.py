@@ -2,11 +2,12 @@
 
     loops.py {accel,ddp,plain} LAYERS WIDTH ROWS MICRO_BATCHES_PER_WORKER STEPS
 
-Rank 0 prints the median time of a step and of a backward pass, and the most memory that any rank has
-added to what it had after its imports, per parameter. That is PSS, so shared memory counts.
+Rank 0 prints the median time of a step and of a backward pass, and the most memory that any rank
+has added to what it had after its imports, per parameter. That is PSS, so shared memory counts.
 """
 
 import contextlib
+import itertools
 import os
 import statistics
 import sys
@@ -77,7 +78,7 @@ if kind == "ddp":
     dist.barrier()
     dist.destroy_process_group()
 
-times = [later - earlier for earlier, later in zip(ticks[1:], ticks[2:], strict=False)]
+times = [later - earlier for earlier, later in itertools.pairwise(ticks[1:])]
 if samples:
     count = sum(parameter.numel() for parameter in model.parameters())
     print(f"memory{rank}={(max(samples) - before) / count} ")

@@ -1,6 +1,6 @@
 """tensors.py [fused]: the median step of 1,000 small tensors, under accel.Run and in a plain loop.
 
-The two take their steps in turn, in one process, so that a change in the machine's speed meets both.
+The two take steps in turn, in one process, so that a change in the machine's speed meets both.
 """
 
 import statistics

@@ -1,7 +1,7 @@
 """Tells quickly that no tensor has been added, replaced or moved, as in nearly every step.
 
-A model may have thousands of small tensors, and looking at each in turn would take as long as training
-them. So this keeps its loops inside the interpreter's own functions.
+A model may have thousands of small tensors, and looking at each in turn would take as long as
+training them. So this keeps its loops inside the interpreter's own functions.
 """
 
 import operator

@@ -61,7 +61,7 @@ class Gradients:
             parameter.grad = None
 
     def _give(self, first: int, gradients: Sequence[torch.Tensor | None], factor: float) -> None:
-        """The runtime copies them on the program's stream, so they may be freed once it has read them."""
+        """They are copied on the program's stream, so they may be freed once that is queued."""
         session = self._session
         addresses = array.array("Q", [0 if each is None else each.data_ptr() for each in gradients])
         types = bytes([0 if each is None else _CODES[each.dtype] for each in gradients])
@@ -100,8 +100,8 @@ class Gradients:
         session = self._session
         if not self._has_told_why_late and session.rank == 0:
             text = (
-                "the gradients leave only after the backward pass, so a worker holds one more copy "
-                f"of them, because {reason}"
+                "the gradients leave only after the backward pass, so a worker holds one more "
+                f"copy of them, because {reason}"
             )
             session.lib.accel_say(session.handle, text.encode())
         self._has_told_why_late = True
@@ -136,8 +136,9 @@ class Gradients:
     def refuse_unfinished_pass(self) -> None:
         if self._was_cut_short:
             raise UsageError(
-                "a backward pass has failed after some of its gradients had left, so its micro-batch "
-                f"can be neither repeated nor skipped; to go on after such a failure, {_RANGES}"
+                "a backward pass has failed after some of its gradients had left, so its "
+                "micro-batch can be neither repeated nor skipped; to go on after such a failure, "
+                + _RANGES
             )
 
     def _hand_over_rest(self, factor: float) -> None:

@@ -10,8 +10,8 @@ _TRANSPARENT = "CompiledFunctionBackward"
 
 
 class Graph:
-    """Each leaf's gradient arrives once, at its accumulator, unless a function of the program's own runs
-    another backward pass inside this one. Reentrant checkpointing does, for leaves that are not shown.
+    """Each leaf's gradient arrives once, at its accumulator, unless one of the graph's functions
+    runs another backward pass. Reentrant checkpointing does, for leaves that are not shown.
 
     Attributes:
         accumulators: By the id of the leaf.

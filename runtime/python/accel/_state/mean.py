@@ -1,8 +1,8 @@
 """The mean gradient's memory, which is PyTorch's and is lent to the runtime.
 
-`.grad` is a view of it, so a worker holds the mean once. A program may keep such a view for longer than
-its step, as it could keep any `.grad`. The runtime is then lent other memory, and from there on `.grad`
-is a copy, since one small gradient that is kept from each step would otherwise keep all of them.
+`.grad` is a view of it, so a worker holds the mean once. A program may keep such a view for longer
+than its step, as it could keep any `.grad`. The runtime is then lent other memory, and from there
+on `.grad` is a copy, since one small gradient kept from each step would otherwise keep all of them.
 """
 
 import ctypes as c
@@ -15,7 +15,7 @@ from torch import nn
 from accel._native import library as raw
 from accel._native.session import Session
 
-# Another tensor on the same memory, so that nothing which a program does to `.grad` outlasts its step.
+# Another tensor on the same memory, so that what a program does to `.grad` ends with the step.
 _alias = operator.attrgetter("data")
 
 
