@@ -1,6 +1,7 @@
 /* How a run deals its micro-batches and exchanges its gradients, and what it tells the user of
  * that. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "config/base/number.h"
 #include "runtime/api/managed.h"
@@ -32,16 +33,27 @@ static const char *what_needs_ranges(const accel_run *run) {
     return run->registry.gradient_floats == 0 ? "nothing is trained" : NULL;
 }
 
-static enum dealing choose_dealing(const accel_run *run) {
-    int wanted = settings_word(&run->settings, TRAINING_DEALING);
+/* Only some ranks may have an obstacle, such as an import of mpi4py. Collective. */
+static int choose_dealing(accel_run *run, enum dealing *dealing) {
+    struct collective *collective = &run->group.collective;
     const char *obstacle = what_needs_ranges(run);
-    if (wanted == DEALING_ROUNDS && obstacle && run->link.rank == 0 && run->link.attempt == 0)
+    buffer_append(collective_prepare(collective, (struct call){.kind = CALL_START}),
+                  obstacle ? obstacle : "", obstacle ? strlen(obstacle) + 1 : 1);
+    int result = collective_all_gather(collective, &run->fault);
+    if (result < 0)
+        return result;
+    obstacle = "";
+    for (int rank = 0; rank < run->link.workers && !*obstacle; rank++)
+        obstacle = collective_part(collective, rank, NULL);
+    int wanted = settings_word(&run->settings, TRAINING_DEALING);
+    if (wanted == DEALING_ROUNDS && *obstacle && run->link.rank == 0 && run->link.attempt == 0)
         link_say(&run->link, "training.dealing is rounds, but ranges are used, because %s",
                  obstacle);
     bool is_large = run->registry.gradient_floats * sizeof(float) >= LEAST_BYTES_FOR_ROUNDS;
-    return !obstacle && (wanted == DEALING_ROUNDS || (wanted == DEALING_AUTO && is_large))
-               ? DEALT_IN_ROUNDS
-               : DEALT_IN_RANGES;
+    *dealing = !*obstacle && (wanted == DEALING_ROUNDS || (wanted == DEALING_AUTO && is_large))
+                   ? DEALT_IN_ROUNDS
+                   : DEALT_IN_RANGES;
+    return 0;
 }
 
 static uint64_t micro_batches_in_window(const struct order *order) {
@@ -61,6 +73,9 @@ int run_open_gradients(accel_run *run) {
         run->registry.gradient_device ? run->registry.gradient_device : &host_device;
     run->group.timeout_s = settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT);
     int result = group_connect(&run->group, device, &run->fault);
+    enum dealing dealing = DEALT_IN_RANGES;
+    if (result == 0)
+        result = choose_dealing(run, &dealing);
     if (result < 0)
         return result;
     uint64_t rest = order->drop_last || order->samples == ACCEL_STREAM
@@ -71,7 +86,7 @@ int run_open_gradients(accel_run *run) {
         .rank = run->link.rank,
         .floats = run->registry.gradient_floats,
         .bucket_floats = settings_count(&run->settings, TRAINING_BUCKET_KIB) * 1024 / sizeof(float),
-        .dealing = choose_dealing(run),
+        .dealing = dealing,
         .window = micro_batches_in_window(order),
         .last_window = rest ? divide_up(rest, order->micro_batch) : micro_batches_in_window(order),
         .any_window = run_service(run) == SERVICE_SUMS,

@@ -17,7 +17,9 @@ static int open_network(struct group *group, struct fault *fault) {
     struct device *gpu = NULL;
     struct nccl_id id = {{0}};
     struct fault why_not = {""};
-    bool by_nccl = has_whole_gpu() && gpu_open(NULL, NULL, &gpu, &why_not) == 0 &&
+    bool has_driver = has_whole_gpu() && gpu_choose(&why_not) >= 0;
+    void *programs_context = has_driver ? gpu_current_context() : NULL;
+    bool by_nccl = has_driver && gpu_open(NULL, NULL, &gpu, &why_not) == 0 &&
                    nccl_prepare(link, gpu, &id, &why_not) == 0;
     int result = link_bootstrap(link, &by_nccl, &id, sizeof id, fault);
     if (result == 0)
@@ -28,6 +30,8 @@ static int open_network(struct group *group, struct fault *fault) {
         fault_set(fault, "%s; NCCL would serve in its place, but: %s", fault->text, why_not.text);
     if (gpu)
         gpu->ops->close(gpu);
+    if (has_driver)
+        gpu_enter_context(programs_context);
     return result;
 }
 
@@ -120,9 +124,11 @@ bool group_disconnect(struct group *group, bool together) {
     abort_transport(group->across);
     abort_transport(group->within);
     struct transport *all[] = {group->across, group->within, group->network};
+    void *programs_context = gpu_current_context();
     bool closed = true;
     for (size_t i = 0; i < COUNT_OF(all); i++)
         closed &= !all[i] || all[i]->ops->close(all[i], together);
+    gpu_enter_context(programs_context);
     group->across = group->within = group->network = NULL;
     return closed;
 }

@@ -16,16 +16,24 @@ struct network {
     struct machine *machine;
     struct transport *transport;
     struct buffer pieces;
+    enum phase interrupted; /* by the present wait, as is the next */
+    void *programs_context; /* which need not be on the GPU that NCCL uses */
     struct envelope envelopes[];
 };
 
 /* While NCCL waits, a kernel spins on the GPU. So the machine's workers meet here first, and none
  * takes its GPU from a gradient that another of them still has to send there. */
-static int begin_wait(struct network *network, enum phase *interrupted, struct fault *fault) {
-    int result =
-        network->transport->device == &host_device ? 0 : machine_barrier(network->machine, fault);
-    *interrupted = link_begin_wait(network->base.link);
+static int begin_wait(struct network *network, struct fault *fault) {
+    bool on_gpu = network->transport->device != &host_device;
+    int result = on_gpu ? machine_barrier(network->machine, fault) : 0;
+    network->programs_context = gpu_current_context();
+    network->interrupted = link_begin_wait(network->base.link);
     return result;
+}
+
+static void end_wait(struct network *network) {
+    gpu_enter_context(network->programs_context);
+    link_enter(network->base.link, network->interrupted);
 }
 
 static uint64_t size_from(uint64_t total, uint64_t offset, uint64_t most) {
@@ -91,22 +99,20 @@ static int gather_all(struct network *network, const void *data, uint64_t size,
 static int gather(struct channel *channel, const void *data, uint64_t size, struct gathered *all,
                   struct fault *fault) {
     struct network *network = (struct network *)channel;
-    enum phase interrupted;
-    int result = begin_wait(network, &interrupted, fault);
+    int result = begin_wait(network, fault);
     if (result == 0)
         result = gather_all(network, data, size, all, fault);
-    link_enter(channel->link, interrupted);
+    end_wait(network);
     return result;
 }
 
 static int broadcast(struct channel *channel, void *data, uint64_t size, int root,
                      struct fault *fault) {
     struct network *network = (struct network *)channel;
-    enum phase interrupted;
-    int result = begin_wait(network, &interrupted, fault);
+    int result = begin_wait(network, fault);
     if (result == 0)
         result = network->transport->ops->broadcast(network->transport, data, size, root, fault);
-    link_enter(channel->link, interrupted);
+    end_wait(network);
     return result;
 }
 

@@ -2,6 +2,14 @@
 #include "runtime/device/device.h"
 #include "runtime/protocol/result.h"
 
+void *gpu_current_context(void) {
+    return NULL;
+}
+
+void gpu_enter_context(void *context) {
+    (void)context;
+}
+
 int gpu_choose(struct fault *fault) {
     return fail_as(ACCEL_ERROR_SETTINGS, fault,
                    "the program needs a GPU, but this libaccel was built without CUDA; build it "

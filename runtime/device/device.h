@@ -52,6 +52,11 @@ static inline void device_copy(struct device *device, float *out, const float *i
         device->ops->widen(device, out, in, ACCEL_F32, count, false);
 }
 
+/* A handle makes its GPU the calling thread's current one. These two let a caller put back the one
+ * that the program had, or none. Without a driver they do nothing. */
+void *gpu_current_context(void);
+void gpu_enter_context(void *context);
+
 /* The index of this worker's GPU, once the driver is known to have it; or an error. */
 int gpu_choose(struct fault *fault);
 /* The GPU that holds `memory`, or for NULL this worker's. `*device` is to be closed if it is set,

@@ -5,30 +5,20 @@
 #include "config/base/number.h"
 #include "runtime/protocol/result.h"
 
-struct need {
-    uint64_t bytes, dealing;
-};
-
 int budget_count(struct budget *budget, const struct exchange_plan *plan, struct group *group,
                  struct fault *fault) {
     const struct link *link = group->link;
     struct collective *collective = &group->collective;
-    struct need own = {plan_bytes(plan), plan->of.dealing};
+    uint64_t own = plan_bytes(plan);
     buffer_append(collective_prepare(collective, (struct call){.kind = CALL_START}), &own,
                   sizeof own);
     *budget = (struct budget){plan, link, 0};
     int result = collective_all_gather(collective, fault);
     for (int rank = 0; result == 0 && rank < link->workers; rank++) {
-        const struct need *theirs = collective_part(collective, rank, NULL);
+        const uint64_t *theirs = collective_part(collective, rank, NULL);
         bool is_here = rank >= link->first_local && rank - link->first_local < link->local_workers;
         if (plan->of.on_gpu ? rank == link->rank : is_here)
-            budget->bytes = min_u64(budget->bytes + theirs->bytes, INT64_MAX);
-        if (theirs->dealing != own.dealing)
-            result =
-                fail_as(ACCEL_ERROR_MISMATCH, fault,
-                        "ranks %d and %d would deal the micro-batches differently, since only one "
-                        "has a process group or has initialised MPI; set training.dealing = ranges",
-                        link->rank, rank);
+            budget->bytes = min_u64(budget->bytes + *theirs, INT64_MAX);
     }
     return result;
 }
@@ -39,13 +29,14 @@ int budget_check(const struct budget *budget, struct device *device, struct faul
     if (budget->bytes > available)
         return fail_as(ACCEL_ERROR_MEMORY, fault, "%s is available",
                        number_format_bytes(available).text);
-    /* Such a program keeps a whole gradient of its own when it cannot hand the parts over early. */
+    /* Such a program may hold a whole gradient of its own: until the end of a backward pass that
+     * cannot hand the parts over early, or as a copy of the mean in another type. */
     uint64_t leaves =
         sizeof(float) * plan->of.floats * (uint64_t)(plan->of.on_gpu ? 1 : plan->workers_here);
     if (plan->of.lends_mean && leaves > available - budget->bytes && plan->worker == 0)
         link_say(budget->link,
-                 "the gradient's buffers leave %s free, and a backward pass that cannot hand its "
-                 "gradients over early needs up to %s for them",
+                 "the gradient's buffers leave %s free, and PyTorch's own gradients may need up to "
+                 "%s; see accel-gradients(7)",
                  number_format_bytes(available - budget->bytes).text,
                  number_format_bytes(leaves).text);
     return 0;

@@ -11,7 +11,7 @@ struct budget {
     uint64_t bytes; /* of this worker's GPU, or on the host of all the machine's workers */
 };
 
-/* Collective. It also makes sure that all ranks have planned the same exchange. */
+/* Collective. */
 int budget_count(struct budget *budget, const struct exchange_plan *plan, struct group *group,
                  struct fault *fault);
 /* ACCEL_ERROR_MEMORY gives only the reason. */

@@ -16,13 +16,14 @@ static uint64_t choose_bucket(const struct plan_request *request) {
         most_workers = max_u64(most_workers, (uint64_t)topology_workers_on(topology, machine));
     if (floats > 0)
         return round_up(floats, BLOCK_FLOATS);
-    if (request
-            ->on_gpu) /* NCCL needs large messages, and a bucket is cut into one for each rank. */
+    /* NCCL needs large messages, and a bucket is cut into one for each rank. In rounds each bucket
+     * wakes threads. In ranges a slice should still be in a cache when the others fetch it. */
+    if (request->on_gpu)
         floats = clamp((uint64_t)topology_workers(topology) * MIB_OF_FLOATS / 2, 32 * MIB_OF_FLOATS,
                        128 * MIB_OF_FLOATS);
-    else if (request->dealing == DEALT_IN_ROUNDS) /* Each bucket wakes threads. */
+    else if (request->dealing == DEALT_IN_ROUNDS)
         floats = clamp(most_workers * MIB_OF_FLOATS, 4 * MIB_OF_FLOATS, 16 * MIB_OF_FLOATS);
-    else /* A slice is then still in a cache when the others fetch it. */
+    else
         floats = most_workers * MIB_OF_FLOATS;
     /* With equal slices, the most levels fit in the mean. */
     return round_up(floats, most_workers * BLOCK_FLOATS);

@@ -1,8 +1,8 @@
 /* The one reducer, for shared memory, MPI and NCCL. Each bucket goes through these steps:
  *
  *   scatter   each of the machine's workers adds its slice of the others' terms to its stack
- *   cross     the slice's owners on all machines finish the tree from their stacks, and share the
- * sum gather    the machine's workers give each other their slices
+ *   cross     the slice's owners on all machines finish the tree, and share the sum
+ *   gather    the machine's workers give each other their slices
  *
  * In ranges, reducer_finish takes all three. In rounds, the threads of rounds.c have taken what
  * they can by then. The division comes last, since only the sync knows the divisor. */

@@ -28,8 +28,8 @@ struct rounds {
     uint64_t offered;
     struct offer *claimed;
 
-    atomic_bool
-        awaits_peers; /* the scattering thread, rather than working or waiting for its GPU */
+    struct offer *spent;      /* that were spilled; the scattering thread's until the step's end */
+    atomic_bool awaits_peers; /* the scattering thread does, and not for its own GPU */
 
     pthread_mutex_t lock; /* for all that follows */
     pthread_cond_t to_program, to_threads;
@@ -87,7 +87,8 @@ static void finish_part(struct rounds *rounds, bool *part, int result, const str
 }
 
 /* Returns once the worker's own bucket is in its slot. So the GPU's work that this waits for is
- * known as this rank's, and NCCL's kernels start only when every peer is ready for them. */
+ * known as this rank's, and NCCL's kernels for the machine start only when all its GPUs are ready.
+ */
 static int take_offer(struct rounds *rounds, uint64_t turn, struct fault *fault) {
     struct reducer *reducer = rounds->reducer;
     struct device *device = reducer->within.device;
@@ -106,8 +107,12 @@ static int take_offer(struct rounds *rounds, uint64_t turn, struct fault *fault)
         device_copy(device, reducer_slot(reducer, turn % RING_SLOTS), offer->spilled,
                     reducer->plan->slot_floats);
     result = device->ops->wait(device, fault);
-    device->ops->release(device, offer->spilled);
-    free(offer);
+    /* Freeing a GPU's memory may wait for all its kernels, and NCCL's may be waiting for this. */
+    offer->next = rounds->spent;
+    if (offer->spilled)
+        rounds->spent = offer;
+    else
+        free(offer);
     return result;
 }
 
@@ -224,6 +229,7 @@ void rounds_free(struct rounds *rounds) {
         return;
     free_offers(rounds->reducer->device, rounds->first);
     free_offers(rounds->reducer->device, rounds->claimed);
+    free_offers(rounds->reducer->device, rounds->spent);
     free(rounds);
 }
 
@@ -382,6 +388,10 @@ int rounds_end(struct rounds *rounds, struct fault *fault) {
     unlock(rounds);
     pthread_cond_broadcast(&rounds->to_threads);
     int result = await(rounds, is_done, NULL, fault);
+    if (result == 0) {
+        free_offers(rounds->reducer->device, rounds->spent);
+        rounds->spent = NULL;
+    }
     rounds->has_begun = false;
     atomic_store(&rounds->link->page->buckets_offered, 0);
     return result;

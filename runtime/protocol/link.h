@@ -44,8 +44,9 @@ bool link_await_abort(const struct link *link);
 /* Returns the phase that it leaves. */
 enum phase link_enter(struct link *link, enum phase phase);
 
+/* Any thread may call this. */
 static inline void link_progress(const struct link *link) {
-    page_add(link->page->progress, 1);
+    atomic_fetch_add_explicit(&link->page->progress, 1, memory_order_relaxed);
 }
 
 /* Counts one more wait for the peers, and returns the phase to enter again after it. */

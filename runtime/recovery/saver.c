@@ -52,8 +52,9 @@ void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) 
         staging_warm_up(staging);
         saver->staged_at_ns = now_ns;
     }
-    if (!is_near && staging->is_resident && now_ns - saver->staged_at_ns > NEAR_NS &&
-        !saver_is_busy(saver))
+    /* A rescue from a GPU needs it too, and must not find the memory taken by then. */
+    if (!is_near && staging->is_resident && !saver->reads_gpu &&
+        now_ns - saver->staged_at_ns > NEAR_NS && !saver_is_busy(saver))
         staging_give_back(staging, saver->machine->link->rank == 0);
 }
 

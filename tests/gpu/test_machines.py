@@ -35,6 +35,12 @@ def test_any_layout_of_machines_gives_the_oracles_bits_without_mpi(machines, see
     assert all("mpi=1" not in job.out for job in jobs)
 
 
+def test_messages_by_nccl_leave_the_programs_thread_without_a_gpu_if_it_had_none(machines):
+    """Its tensors lie on the host. It stops before they would need MPI."""
+    for job in machines((1, 1), EXCHANGE, "only_open=1"):
+        assert "mpi=0" in job.finish().out
+
+
 def test_a_resumes_state_reaches_the_other_machine(rig, machines):
     """It is larger than what NCCL is given at once."""
     script, values = "size=2200000", {"training__global_batch": 2, "training__steps": 3}

@@ -46,6 +46,7 @@ def test_rounds_outlast_a_call_and_a_break(rig, mishap, steps):
     options = {"program": (EXCHANGE, "gpu=1"), "training__global_batch": 4, **IN_ROUNDS}
     job = rig.on_gpus("samples=12", mishap, n=3, **options).finish()
     assert job.out.count(f"checked={steps}") == 3
+    assert "waits in extra memory" in job.err
 
 
 @pytest.mark.parametrize("script", [[], ["overwrites=1"]])

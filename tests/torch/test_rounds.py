@@ -14,13 +14,14 @@ class Wide(nn.Module):
         self.first, self.shared, self.tied = nn.Linear(4, 48), nn.Linear(48, 48), nn.Linear(48, 48)
         self.last, self.unused = nn.Linear(48, 1), nn.Linear(48, 48)
         self.tied.weight = self.shared.weight
-        self.first.weight.register_hook(self.look)
 
     def look(self, _):
         self.held.append(self.last.weight.grad is not None)
 
     def forward(self, x):
         x = self.first(x)
+        if x.requires_grad:
+            x.register_hook(self.look)
         for _ in range(2):
             if self.reentrant is None:
                 x = self.shared(x)
@@ -64,6 +65,18 @@ def hooked(step, model, loss):
     step.backward(loss)
     hook.remove()
 
+def watched(step, model, loss):
+    hook = model.first.bias.register_hook(lambda each: each * model.last.bias.grad)
+    step.backward(loss)
+    hook.remove()
+
+def retried(step, model, loss):
+    hook = loss.register_hook(lambda _: 1 / 0)
+    with raises(ZeroDivisionError, ""):
+        step.backward(loss)
+    hook.remove()
+    step.backward(mse_loss(model(torch.ones(1, 4)), torch.ones(1, 1)))
+
 cases = {
     "usual": (usual, {}, True),
     "weighted": (weighted, {}, True),
@@ -71,6 +84,8 @@ cases = {
     "reentrant": (usual, {"reentrant": True}, False),
     "twice": (twice, {}, False),
     "hooked": (hooked, {}, False),
+    "watched": (watched, {}, False),
+    "retried": (retried, {}, True),
 }
 for name, (backward, options, is_early) in cases.items():
     ranges, rounds = (
@@ -80,20 +95,23 @@ for name, (backward, options, is_early) in cases.items():
     assert set(ranges.held) == {True} and set(rounds.held) == {not is_early}, name
     assert torch.equal(rounds.unused.weight, Wide().unused.weight)
 
+def with_late_hook(model, hook):
+    x = model.first(torch.ones(4))
+    x.register_hook(hook)
+    return model.last(x).sum()
+
 def hidden(step, model, loss):
     def again(_):
         with torch.enable_grad():
             model.last.weight.sum().backward()
-    model.first.bias.register_hook(again)
-    step.backward(loss)
+    step.backward(with_late_hook(model, again))
 
 with raises(accel.UsageError, '"last.weight" got another gradient after its first had left'):
     trained("hidden", ROUNDS, hidden)
 
 def skipping(step, model, loss):
-    model.first.bias.register_hook(lambda _: 1 / 0)
     with raises(ZeroDivisionError, ""):
-        step.backward(loss)
+        step.backward(with_late_hook(model, lambda _: 1 / 0))
     step.backward(loss, weight=0)
 
 with raises(accel.UsageError, "can be neither repeated nor skipped"):
@@ -106,12 +124,12 @@ with raises(accel.UsageError, "can be neither repeated nor skipped"):
     assert reasons == [
         "its checkpointing is reentrant (use_reentrant=False is not)",
         "an earlier backward pass has left some",
-        "a hook on a parameter may read them",
+        *["a hook on a parameter may read them"] * 2,
     ]
 
 
 def test_the_mean_is_held_once_and_a_gradient_that_is_kept_stays_as_it_was(python):
-    python(
+    job = python(
         WIDE
         + """
 for settings in ({}, ROUNDS):
@@ -129,8 +147,20 @@ for settings in ({}, ROUNDS):
             model.first.weight.grad.data = torch.zeros(48, 4)
     assert storages == [1, 1, 2, 2, 2]
     assert all(torch.equal(*pair) for pair in kept) and len({each.item() for each, _ in kept}) == 4
+
+    # PyTorch negates the first gradient by a flag, and gives the second no memory.
+    in_folder(f"lazy-{len(settings)}")
+    model = nn.ParameterList([torch.ones(1), torch.ones(1)])
+    with accel.Run(model, sgd(model), rows(1), micro_batch=1, settings=settings) as run:
+        for step in run:
+            for _ in step:
+                conjugate = torch.complex(torch.ones(1), model[0]).conj()
+                step.backward((conjugate * (2 + 3j)).real.sum() + model[1].sgn().sum())
+            step.update()
+            assert [each.grad.item() for each in model] == [3, 0]
 """
     ).finish()
+    assert job.err.count("has kept a .grad beyond its step") == 1
 
 
 def test_rounds_keep_the_promise_with_a_stream_and_an_evaluation_inside_the_step(keeps_the_promise):
@@ -169,10 +199,17 @@ done(run, model)
     assert "waits in extra memory" in job.err
 
 
-def test_a_program_with_a_process_group_of_its_own_keeps_ranges(python):
+def test_a_process_group_of_its_own_on_any_rank_keeps_ranges(python):
     job = python(
-        WIDE + 'torch.distributed.init_process_group("gloo")\ntrained("run", ROUNDS, usual)\n'
-        "torch.distributed.barrier()\ntorch.distributed.destroy_process_group()",
-        n=1,
+        WIDE
+        + """
+if os.environ["RANK"] == "1":
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+trained("run", ROUNDS, usual)
+if torch.distributed.is_initialized():
+    torch.distributed.destroy_process_group()
+""",
+        n=2,
     ).finish()
     assert "ranges are used, because the program has a process group of its own" in job.err

@@ -8,6 +8,7 @@
  *                micro-batches, and `skewed` is first on even ranks and last on odd ones
  *   give_up=STEP each rank leaves that step after as many micro-batches as its number
  *   quit=STEP    rank 1 exits 0 there      stall=STEP   rank 1 never goes on from there
+ *   only_open=1  it does not start
  *   kill=STEP    the last rank dies there, once, between two gradients */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -161,14 +162,16 @@ int main(int argc, char **argv) {
     (void)argc;
     arguments = argv;
     check(!argument(argv, "gpu", 0) || gpu_open(NULL, NULL, &device, &fault) == 0, fault.text);
+    void *context = gpu_current_context();
     accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 20),
                               .flags = ACCEL_ALLOWS_ROUNDS),
                &run);
+    check(gpu_current_context() == context, "the thread's GPU has changed");
     accel_default(run, "training.micro_batch", "1");
     register_parameters();
-    accel_start(run);
+    bool trains = !argument(argv, "only_open", 0) && accel_start(run) == ACCEL_OK;
     int checked = 0;
-    for (const accel_step *step; (step = accel_next_step(run));)
+    for (const accel_step *step; trains && (step = accel_next_step(run));)
         checked += take_step(step);
     printf("checked=%d mpi=%d\n", checked, dlsym(RTLD_DEFAULT, "MPI_Init") != NULL);
     return accel_exit_status(accel_close(run));

@@ -24,7 +24,7 @@
     X(cuModuleUnload) X(cuModuleGetFunction) X(cuLaunchKernel) X(cuMemAlloc) X(cuMemFree) \
     X(cuMemHostAlloc) X(cuMemFreeHost) X(cuMemsetD8Async) X(cuMemcpyAsync) X(cuStreamQuery) \
     X(cuDeviceGetName) X(cuMemGetInfo) X(cuStreamCreate) X(cuStreamDestroy) X(cuEventCreate) \
-    X(cuEventRecord) X(cuStreamWaitEvent) X(cuEventDestroy)
+    X(cuEventRecord) X(cuStreamWaitEvent) X(cuEventDestroy) X(cuCtxGetCurrent)
 static struct { CALLS(DECLARE_CALL) } cuda;
 /* clang-format on */
 
@@ -78,8 +78,14 @@ void *gpu_context(struct device *device) {
     return ((struct gpu *)device)->context;
 }
 
+void *gpu_current_context(void) {
+    CUcontext context = NULL;
+    return cuda.cuCtxGetCurrent && cuda.cuCtxGetCurrent(&context) == CUDA_SUCCESS ? context : NULL;
+}
+
 void gpu_enter_context(void *context) {
-    cuda.cuCtxSetCurrent(context);
+    if (cuda.cuCtxSetCurrent)
+        cuda.cuCtxSetCurrent(context);
 }
 
 static void launch(struct device *device, struct task task) {

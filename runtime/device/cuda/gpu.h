@@ -9,7 +9,6 @@ int gpu_poll(struct device *device, struct fault *fault);
 void *gpu_stream(struct device *device);
 /* For a thread that has no handle, and may outlive this one: gives what gpu_enter_context takes. */
 void *gpu_context(struct device *device);
-void gpu_enter_context(void *context);
 /* Between two polls: spins at first, and naps once the wait has been long. */
 void gpu_relax(int64_t since_ns);
 /* Nothing is freed from now on, since NCCL may still be using it. */

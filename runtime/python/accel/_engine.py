@@ -55,7 +55,7 @@ class Engine:
         self.stage = Stage.NOT_STARTED
         self.step = raw.StepFacts()  # the runtime's own struct, from the first step on
         self.steps_done = 0
-        self._finishing = self._lent_interrupt = self._has_run_forward = False
+        self._finishing = self._lent_interrupt = self._has_run_forward = self._has_mean = False
         self._number, self._weight = 0, 0.0  # of the open micro-batch
         # This worker's in the step, each with its factor. Reading one would wait for a GPU.
         self._losses: list[tuple[torch.Tensor, float] | None] = []
@@ -116,6 +116,7 @@ class Engine:
         if may_wait_elsewhere():
             session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
         state.model.gradients.start()
+        self._has_mean = True
         state.restore()
         self._watch = Watch(state.module, state.objects.getters)
         self.steps_done = session.lib.accel_steps_done(session.handle)
@@ -135,8 +136,12 @@ class Engine:
         self.state.release()
 
     def close(self) -> int:
+        holds_mean = self.session.is_open and self._has_mean
         self.release()
         result = self.session.close()
+        # After a failure, a thread that is stuck in MPI or NCCL may still write to it.
+        if holds_mean and result >= 0:
+            self.state.model.gradients.mean.release()
         self._take_interrupt_back()
         return result
 

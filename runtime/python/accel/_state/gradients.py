@@ -20,10 +20,18 @@ _grad = operator.attrgetter("grad")
 _RANGES = "set training.dealing = ranges"
 
 
-def _readable(gradient: torch.Tensor) -> torch.Tensor:
-    """As the runtime reads it: by its address alone."""
-    gradient = gradient.to_dense().contiguous()
-    return gradient if gradient.dtype in _CODES else gradient.float()
+def _readable(gradient: torch.Tensor | None) -> torch.Tensor | None:
+    """The runtime reads by the address alone, but PyTorch has tensors that are negated only by a
+    flag, and zeros with no memory."""
+    if gradient is None or (
+        gradient.is_contiguous()
+        and gradient.dtype in _CODES
+        and not gradient.is_neg()
+        and gradient.data_ptr()
+    ):
+        return gradient
+    plain = torch.empty(gradient.shape, dtype=torch.float32, device=gradient.device)
+    return plain.copy_(gradient.to_dense())
 
 
 class Gradients:
@@ -74,17 +82,19 @@ class Gradients:
 
     def _give_one(self, index: int, factor: float) -> None:
         parameter = self._trained[index]
-        if parameter.grad is not None:
-            self._lent[index], parameter.grad = _readable(parameter.grad), None
+        if (gradient := _readable(parameter.grad)) is not None:
+            self._lent[index], parameter.grad = gradient, None
         self._early.add(index)
         self._give(index, [self._lent.get(index)], factor)
 
-    def _on_arrival(self, index: int, factor: float, *_: object) -> None:
+    def _on_arrival(self, index: int, factor: float, unreachable: list[int], *_: object) -> None:
         # One that was made on another stream is safe to read only once the backward pass has ended.
         on_own_stream = (
             self._stream is None or torch.cuda.current_stream(self._stream.device) == self._stream
         )
         if on_own_stream and index not in self._early:
+            while unreachable:  # or all that lie before them would wait for them
+                self._give_one(unreachable.pop(), factor)
             self._give_one(index, factor)
 
     def _why_late(self, graph: Graph) -> str:
@@ -92,7 +102,7 @@ class Gradients:
             return "its checkpointing is reentrant (use_reentrant=False is not)"
         if graph.opaque:
             return f"{graph.opaque} might run a backward pass of its own"
-        if any(each._post_accumulate_grad_hooks for each in self._trained):
+        if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._trained):
             return "a hook on a parameter may read them"
         return "an earlier backward pass has left some" if self.exist() else ""
 
@@ -117,15 +127,15 @@ class Gradients:
         if not graph:
             loss.backward()
             return
-        hooks = []
+        hooks, unreachable = [], list[int]()
         self._was_cut_short = True
         try:
             for index, parameter in enumerate(self._trained):
                 if accumulator := graph.accumulators.get(id(parameter)):
-                    arrived = functools.partial(self._on_arrival, index, factor)
+                    arrived = functools.partial(self._on_arrival, index, factor, unreachable)
                     hooks.append(accumulator.register_hook(arrived))
-                else:  # or all that lie before it would wait for it
-                    self._give_one(index, factor)
+                else:
+                    unreachable.append(index)
             loss.backward()
             self._was_cut_short = False
         finally:
@@ -157,13 +167,7 @@ class Gradients:
         if self.mean.is_summed_in_rounds:
             self._hand_over_rest(factor)
         else:
-            gradients = [
-                each
-                if each is None or (each.is_contiguous() and each.dtype in _CODES)
-                else _readable(each)
-                for each in map(_grad, self._trained)
-            ]
-            self._give(0, gradients, factor)
+            self._give(0, list(map(_readable, map(_grad, self._trained))), factor)
             self.drop()
         for name, parameter, optimized in self._frozen:
             if parameter.grad is not None and optimized:

@@ -17,6 +17,10 @@ from accel._native.session import Session
 
 # Another tensor on the same memory, so that what a program does to `.grad` ends with the step.
 _alias = operator.attrgetter("data")
+_KEPT = (
+    b"rank %d has kept a .grad beyond its step, so it holds one more copy of the gradient from "
+    b"now on; keep a clone() instead"
+)
 
 
 class Mean:
@@ -50,9 +54,15 @@ class Mean:
     def reclaim(self) -> None:
         """Before the runtime next writes to it, with `.grad` cleared."""
         if self._uses() > self._own_uses:
+            if self.is_summed_in_rounds and any(self._can_view):
+                self._session.lib.accel_say(self._session.handle, _KEPT % self._session.rank)
             self._can_view = [False] * len(self._parameters)
             self._allocate()
         self._session.call("lend_mean", self._memory.data_ptr())
+
+    def release(self) -> None:
+        """Once the runtime is sure not to write to it again."""
+        del self._memory, self._storage, self._views
 
     def give(self) -> None:
         """Parameters that no rank has used get none, so the optimizer passes over them."""

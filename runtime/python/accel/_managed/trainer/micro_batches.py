@@ -84,9 +84,11 @@ class MicroBatches:
             )
         scale, self._scaled = self._engine.step.loss_scale / again, True
         scaled = loss if scale == 1 else loss * scale
-        # Another training_step might run a second backward pass, or look at `.grad`.
+        # Only the stock training_step's own pass is known to be the last. Another training_step
+        # might run a second one, or look at `.grad`, and compute_loss might run an earlier one.
         maker = getattr(self._trainer.training_step, "__module__", "").partition(".")[0]
-        if maker in ("transformers", "trl") and not options:
+        is_last = sys._getframe(1).f_code.co_name == "training_step"
+        if is_last and maker in ("transformers", "trl") and not options:
             self._engine.state.model.gradients.backward(scaled, 1)
         else:
             scaled.backward(**options)
