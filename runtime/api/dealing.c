@@ -1,5 +1,4 @@
-/* How a run deals its micro-batches and exchanges its gradients, and what it tells the user of
- * that. */
+/* How a run deals its micro-batches and exchanges its gradients, and what it says of that. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -20,7 +19,7 @@ static const char *what_needs_ranges(const accel_run *run) {
     if (run_service(run) != SERVICE_FULL)
         return "the script's loaders deal the batches";
     if (!(run->options.flags & ACCEL_ALLOWS_ROUNDS))
-        return "the program has not opted in";
+        return "the program lacks the flag ACCEL_ALLOWS_ROUNDS";
     if (!run->recipe.exact)
         return "training.reduction is fast";
     if (run->why_ranges)
@@ -130,7 +129,7 @@ static void announce_idle_time(const accel_run *run) {
                   count < workers ? "some have nothing to compute" : "some wait for the others",
                   100 * idle_fraction(count, run->link.workers));
     suggest_workers(&text, count, workers);
-    buffer_puts(&text, " would divide them evenly, as would a new run with a global batch of ");
+    buffer_puts(&text, " would leave none idle, as would a new run with a global batch of ");
     if (count > workers)
         buffer_printf(&text, "%" PRIu64 " or ", (count - count % workers) * order->micro_batch);
     buffer_printf(&text, "%" PRIu64, round_up(count, workers) * order->micro_batch);

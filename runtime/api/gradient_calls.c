@@ -25,8 +25,8 @@ void *accel_gradient(accel_tensor *parameter) {
     return gradients_buffer(gradients, parameter);
 }
 
-/* A failure of the exchange waits for accel_add, so that no rescue begins inside a backward pass.
- */
+/* A failure of the exchange waits for accel_add, so that no rescue begins inside a
+ * backward pass. */
 static void send_early(accel_run *run) {
     struct fault later;
     gradients_send(run->group.gradients, &later);

@@ -50,8 +50,8 @@ void accel_keep_ranges(accel_run *run, const char *why);
 int64_t accel_hand_over(accel_run *run, uint64_t first, uint64_t count, const void *const *values,
                         const uint8_t *types, float factor);
 /* Gives where each trainable parameter starts in the mean, and then the mean's size, in floats; and
- * the array that answers accel_has_gradient. True if gradients can leave during the backward pass.
- */
+ * the array that answers accel_has_gradient. True if gradients can leave during the
+ * backward pass. */
 bool accel_describe_gradient(accel_run *run, uint64_t *offsets, const uint8_t **given);
 /* Before the first step, and at any time outside the micro-batches. The memory is the runtime's
  * from a step's first micro-batch to its sync, and holds the mean after that. */
@@ -61,8 +61,8 @@ accel_result accel_lend_mean(accel_run *run, float *memory);
 accel_result accel_set_loss(accel_run *run, uint64_t index, double loss);
 
 /* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
- * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks for that.
- */
+ * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks
+ * for that. */
 int accel_enter(accel_run *run, enum phase phase);
 
 /* With ACCEL_WATCH_ONLY: the program has made an update. */

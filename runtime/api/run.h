@@ -74,8 +74,8 @@ struct accel_run {
     bool hooks_due;    /* from a resume in the middle of a step's hooks, until they end */
     bool missed_hooks; /* another rank failed on its way to them */
     bool finished_early;
-    bool finishing; /* at this process's request, which may come with other weights for a saved step
-                     */
+    bool finishing; /* at this process's request, which may come with other weights for a
+                     * saved step */
     bool warned_of_schedule_end;
     unsigned skips_told;
 };

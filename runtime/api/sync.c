@@ -7,8 +7,8 @@
 
 enum { MOST_SKIPS_TOLD = 10 };
 
-/* Followed by the rank's leaves, its logged values, and a byte per parameter for "has a gradient".
- */
+/* Followed by the rank's leaves, its logged values, and a byte per parameter for "has
+ * a gradient". */
 struct contribution {
     uint64_t requests;
     uint64_t logged_bytes;

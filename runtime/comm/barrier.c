@@ -45,8 +45,8 @@ static bool spin_until_open(const struct barrier *barrier) {
 
 static bool sleep_until_open(struct barrier *barrier) {
     struct board *board = barrier->link->board;
-    /* Announced before the last look, so that the last to arrive either sees a sleeper or is seen.
-     */
+    /* Announced before the last look, so that the last to arrive either sees a sleeper or
+     * is seen. */
     atomic_fetch_add(&barrier->counts->sleepers, 1);
     for (;;) {
         uint32_t heard = atomic_load(&board->bell);

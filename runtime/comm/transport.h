@@ -25,10 +25,9 @@ struct transfer {
 struct transport {
     const struct transport_ops *ops;
     struct link *link;
-    struct device *device; /* that holds what is transferred; on a GPU, a stream of its own */
-    bool
-        needs_training_thread; /* since the program has initialised MPI, and decides who calls it */
-    atomic_bool patient;       /* a peer may still be computing, so no deadline holds */
+    struct device *device;      /* that holds what is transferred; on a GPU, a stream of its own */
+    bool needs_training_thread; /* since the program has initialised MPI itself */
+    atomic_bool patient;        /* a peer may still be computing, so no deadline holds */
     atomic_bool cancelled; /* set from another thread, to end the present wait and all later ones */
 };
 

@@ -128,8 +128,8 @@ static void size_buffers(struct exchange_plan *plan) {
     struct range slice = slice_of(bucket, 0, plan->workers_here);
     plan->within.part = range_size(slice);
     plan->across.part = range_size(piece_of(slice, 0, request->topology->machines));
-    /* On the host the temporaries then stay in the nearest cache. A GPU wants few, large kernels.
-     */
+    /* On the host the temporaries then stay in the nearest cache. A GPU wants few,
+     * large kernels. */
     plan->within.tile = request->on_gpu ? plan->within.part : BLOCK_FLOATS;
     plan->across.tile = request->on_gpu ? plan->across.part : BLOCK_FLOATS;
     if (plan_has_rounds(plan))
@@ -194,8 +194,8 @@ static double count_nodes(struct range leaves) {
     return nodes;
 }
 
-/* In each stage a member sends the others their parts of its terms, and then its part of the sum.
- */
+/* In each stage a member sends the others their parts of its terms, and then its part of
+ * the sum. */
 static double sent_in_stage(double terms, double bytes, int members) {
     return (terms + 1) * bytes * (members - 1) / members;
 }

@@ -39,8 +39,8 @@ struct exchange_plan {
     size_t most_terms;
     /* The machine's workers read each other's slots in shared memory. */
     bool reads_in_place;
-    /* In ranges a slot holds one of the worker's partial sums, and in rounds one bucket of a leaf.
-     */
+    /* In ranges a slot holds one of the worker's partial sums, and in rounds one bucket of
+     * a leaf. */
     unsigned own_slots, most_slots; /* the most among the machine's workers */
     uint64_t slot_floats, slot_stride;
     unsigned levels;       /* of an owner's stack */

@@ -48,7 +48,7 @@ int reducer_cross(struct reducer *reducer, uint64_t bucket, struct fault *fault)
 int reducer_gather_early(struct reducer *reducer, uint64_t bucket, struct fault *fault);
 
 /* Must follow a collective call that every worker entered with all its micro-batches added. Leaves
- * the clipped mean in `mean`, and gives its norm before clipping. `clip_norm` is 0 for no clipping.
- */
+ * the clipped mean in `mean`, and gives its norm before clipping. `clip_norm` is 0 for
+ * no clipping. */
 int reducer_finish(struct reducer *reducer, uint64_t micro_batches, float divisor, double clip_norm,
                    double *norm, struct fault *fault);

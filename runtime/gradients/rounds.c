@@ -87,8 +87,8 @@ static void finish_part(struct rounds *rounds, bool *part, int result, const str
 }
 
 /* Returns once the worker's own bucket is in its slot. So the GPU's work that this waits for is
- * known as this rank's, and NCCL's kernels for the machine start only when all its GPUs are ready.
- */
+ * known as this rank's, and NCCL's kernels for the machine start only when all its GPUs
+ * are ready. */
 static int take_offer(struct rounds *rounds, uint64_t turn, struct fault *fault) {
     struct reducer *reducer = rounds->reducer;
     struct device *device = reducer->within.device;
@@ -287,8 +287,7 @@ static void show_waiting(struct link *link, bool *shown, bool waits, enum phase 
     link_enter(link, waits ? PHASE_WAITING : otherwise);
 }
 
-/* For the program's thread. Gives 0, an error, or HELD_UP with the rank in `*holder`, if that is
- * set. */
+/* For the program's thread. With a `holder` it may also give HELD_UP, and that rank. */
 static int await(struct rounds *rounds, bool (*has_come)(const struct rounds *), int *holder,
                  struct fault *fault) {
     struct link *link = rounds->link;
@@ -326,10 +325,10 @@ static int spill(struct rounds *rounds, int holder, float **room, struct fault *
         return 0;
     fault_set(
         fault,
-        "rank %d made a collective call before a micro-batch that rank %d's gradient must wait "
-        "for, %s; make the call outside the micro-batches, or set training.dealing = ranges",
-        holder, rounds->link->rank,
-        *room ? "so that waits in extra memory" : "and there is no memory to keep that in");
+        "rank %d's gradient %s, because rank %d has made a collective call earlier in the step "
+        "than it will; make the call before the micro-batches on all ranks, or after them on all, "
+        "or set training.dealing = ranges",
+        rounds->link->rank, *room ? "waits in extra memory" : "finds no memory to wait in", holder);
     if (!*room)
         return ACCEL_ERROR_MEMORY;
     link_say(rounds->link, "%s", fault->text);

@@ -8,8 +8,8 @@
 #include "runtime/math/element.h"
 
 /* A large bucket is read next by other cores, so this one's cache is no place for it. Stores that
- * go past the cache need not read what they overwrite, which makes the copy nearly twice as fast.
- */
+ * go past the cache need not read what they overwrite, which makes the copy nearly twice
+ * as fast. */
 static void copy_floats(float *out, const float *in, uint64_t count) {
     uint64_t done = 0;
 #ifdef __x86_64__

@@ -10,8 +10,8 @@
 struct kernels {
     const char *name;
     void (*add)(float *out, const float *left, const float *right, size_t count);
-    /* out = (left + right) / divisor, where `right` may be NULL. Returns the sum of out's squares.
-     */
+    /* out = (left + right) / divisor, where `right` may be NULL. Returns the sum of
+     * out's squares. */
     double (*mean)(float *out, const float *left, const float *right, float divisor, size_t count);
     void (*scale)(float *out, const float *in, float factor, size_t count);
 };

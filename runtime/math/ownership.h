@@ -8,8 +8,8 @@
 
 #include "runtime/math/dealing.h"
 
-/* Whole blocks, so that the norm does not depend on the split. Lower workers get the longer ones.
- */
+/* Whole blocks, so that the norm does not depend on the split. Lower workers get the
+ * longer ones. */
 struct range slice_of(struct range bucket, int worker, int workers);
 
 /* The segment that starts at `position`. Fills in the rank of its owner on each machine. */

@@ -1,5 +1,5 @@
-/* Gives every worker its starting state. Only rank 0 reads files, so only it passes a checkpoint.
- */
+/* Gives every worker its starting state. Only rank 0 reads files, so only it passes
+ * a checkpoint. */
 #pragma once
 
 #include "runtime/comm/collective.h"

@@ -14,8 +14,8 @@ enum entry_state {
     ENTRY_NO_MANIFEST
 };
 
-/* Anything named step-N. Only the manifest has been read, and the rest is valid if that could be.
- */
+/* Anything named step-N. Only the manifest has been read, and the rest is valid if that
+ * could be. */
 struct entry {
     char name[32];
     uint64_t step; /* from the name */
@@ -45,6 +45,6 @@ bool is_checkpoint_name(const char *name);
 enum entry_state entry_read_manifest(const char *checkpoint, struct manifest *manifest,
                                      struct fault *fault);
 
-/* Whether an errno from reading tells of the file itself, rather than of the moment or the reader.
- */
+/* Whether an errno from reading tells of the file itself, rather than of the moment or
+ * the reader. */
 bool error_shows_damage(int error);

@@ -23,6 +23,6 @@ void store_mark_latest(const struct link *link, const char *name);
 
 /* Removes only files that we write, and the folder if that empties it. */
 void store_remove(const struct link *link, const char *folder);
-/* If a writer died between moving a checkpoint aside and publishing its replacement, puts it back.
- */
+/* If a writer died between moving a checkpoint aside and publishing its replacement, puts
+ * it back. */
 void store_recover(const struct link *link);

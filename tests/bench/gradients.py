@@ -36,7 +36,7 @@ def memory():
     misses = []
     for workers, each in itertools.product((2, 3, 4), (1, 4, 7)):
         kinds = {kind: functools.partial(measure, kind, workers, each) for kind in ("accel", "ddp")}
-        results, case = alternate(3, kinds), f"{workers} workers x {each}"
+        results, case = alternate(2, kinds), f"{workers} workers x {each}"
         show(f"{case}: bytes per parameter", "", results["bytes"])
         show(f"{case}: a step", "s", results["step"])
         for name, both in results.items():

@@ -37,7 +37,9 @@ def test_workers_take_turns_only_if_the_program_allows_it(train):
     assert numbers(train(rows, 3, run="in", rounds=1, **recipe)) == [[0, 3, 6], [1, 4, 7], [2, 5]]
     plain = train(rows, 3, run="out", **recipe)
     assert numbers(plain) == [[0, 1, 2], [3, 4, 5], [6, 7]]
-    assert "ranges are used, because the program has not opted in" in plain.job.err
+    assert (
+        "ranges are used, because the program lacks the flag ACCEL_ALLOWS_ROUNDS" in plain.job.err
+    )
 
 
 def test_peeking_follows_the_rounds(train):
@@ -118,7 +120,7 @@ def test_uneven_shares_are_announced_with_their_cost_and_the_sizes_that_divide(
 ):
     job = run.start(n=workers, **batching(2, 2 * window, training__steps=1)).finish()
     assert (
-        f"costs {cost}% of the computing time; {counts} would divide them evenly, as would a "
+        f"costs {cost}% of the computing time; {counts} would leave none idle, as would a "
         f"new run with a global batch of {batches}\n"
     ) in job.err
 

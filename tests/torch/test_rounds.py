@@ -1,10 +1,16 @@
 """Gradients that leave during the backward pass, and the mean that `.grad` is a view of."""
 
+import re
+
 # Its weights fill more buckets than the ring has slots.
 WIDE = """
 from torch.utils.checkpoint import checkpoint
 
 ROUNDS = {"training.dealing": "rounds", "training.bucket_kib": 4}
+
+def unpacking(function):
+    '''Calls it inside the backward pass, in a way that accel cannot see.'''
+    return torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: [function(x), x][1])
 
 class Wide(nn.Module):
     def __init__(self, reentrant=None):
@@ -19,9 +25,8 @@ class Wide(nn.Module):
         self.held.append(self.last.weight.grad is not None)
 
     def forward(self, x):
-        x = self.first(x)
-        if x.requires_grad:
-            x.register_hook(self.look)
+        with unpacking(self.look):
+            x = self.first(x)
         for _ in range(2):
             if self.reentrant is None:
                 x = self.shared(x)
@@ -70,11 +75,17 @@ def watched(step, model, loss):
     step.backward(loss)
     hook.remove()
 
+def clamped(step, model, loss):
+    def clamp():
+        model.last.weight.grad.clamp_(-0.01, 0.01)
+    loss.register_hook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(clamp))
+    step.backward(loss)
+
 def retried(step, model, loss):
-    hook = loss.register_hook(lambda _: 1 / 0)
+    with unpacking(lambda _: 1 / 0):
+        failing = loss.square()
     with raises(ZeroDivisionError, ""):
-        step.backward(loss)
-    hook.remove()
+        step.backward(failing)
     step.backward(mse_loss(model(torch.ones(1, 4)), torch.ones(1, 1)))
 
 cases = {
@@ -85,6 +96,7 @@ cases = {
     "twice": (twice, {}, False),
     "hooked": (hooked, {}, False),
     "watched": (watched, {}, False),
+    "clamped": (clamped, {}, False),
     "retried": (retried, {}, True),
 }
 for name, (backward, options, is_early) in cases.items():
@@ -96,8 +108,8 @@ for name, (backward, options, is_early) in cases.items():
     assert torch.equal(rounds.unused.weight, Wide().unused.weight)
 
 def with_late_hook(model, hook):
-    x = model.first(torch.ones(4))
-    x.register_hook(hook)
+    with unpacking(hook):
+        x = model.first(torch.ones(4))
     return model.last(x).sum()
 
 def hidden(step, model, loss):
@@ -116,6 +128,11 @@ def skipping(step, model, loss):
 
 with raises(accel.UsageError, "can be neither repeated nor skipped"):
     trained("skipping", ROUNDS, skipping)
+
+in_folder("backwards")
+model = nn.ModuleList(nn.Linear(4, 4) for _ in range(4))
+with accel.Run(model, sgd(model), rows(2), micro_batch=1, settings=ROUNDS) as run:
+    train(run, nn.Sequential(*reversed(model), nn.AdaptiveAvgPool1d(1)))
 """
     ).finish()
     reasons = [
@@ -125,7 +142,9 @@ with raises(accel.UsageError, "can be neither repeated nor skipped"):
         "its checkpointing is reentrant (use_reentrant=False is not)",
         "an earlier backward pass has left some",
         *["a hook on a parameter may read them"] * 2,
+        "the forward pass has added a hook, which may read them",
     ]
+    assert re.findall(r'wait for that of "(.*)"', job.err) == ["3.bias"]
 
 
 def test_the_mean_is_held_once_and_a_gradient_that_is_kept_stays_as_it_was(python):

@@ -40,8 +40,8 @@ struct communicator {
     struct timespec abort_deadline;
 };
 
-/* A new thread's device is 0, and NCCL would make a context there, of half a GiB, for every rank.
- */
+/* A new thread's device is 0, and NCCL would make a context there, of half a GiB, for
+ * every rank. */
 static void *abort_communicator(void *argument) {
     struct communicator *communicator = argument;
     gpu_enter_context(communicator->context);

@@ -1,5 +1,5 @@
-/* A GPU through the driver's API, in the primary context, which CUDA's runtime and PyTorch use too.
- */
+/* A GPU through the driver's API, in the primary context, which CUDA's runtime and PyTorch
+ * use too. */
 #include "runtime/device/cuda/gpu.h"
 
 #include <cuda.h>

@@ -242,6 +242,7 @@ class Engine:
             buffers.reset()
         self._has_run_forward = True
         buffers.begin_forward()
+        self.state.model.gradients.begin_forward()
         randomness.seed_all(seed, randomness.FORWARD, self.state.device)
 
     def backward(self, loss: torch.Tensor, weight: float) -> None:

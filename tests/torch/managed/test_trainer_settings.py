@@ -28,14 +28,19 @@ def test_settings_override_the_arguments_and_a_second_train_is_refused(managed, 
             def on_train_begin(self, *_, model, **__):
                 self.model, self.trainer = model, trainer
         parts = {"callbacks": [Counts(), Averages(), Harmless()]}
+        class Twice(Trainer):  # its first pass must not be taken for the micro-batch's last
+            def compute_loss(self, model, *arguments, **options):
+                self.accelerator.backward(model.lm_head.weight.square().mean())
+                return super().compute_loss(model, *arguments, **options)
         trainer = language_trainer(
-            max_steps=99, logging_steps=1, report_to="tensorboard", parts=parts
+            Twice, max_steps=99, logging_steps=1, report_to="tensorboard", parts=parts
         )
         trainer.train()
         report(trainer)
         trainer.train()
         """,
         n=1,
+        training__dealing="rounds",
         training__micro_batch=3,
         training__global_batch=12,
         training__epochs=2,

@@ -8,6 +8,7 @@ from itertools import repeat
 
 import torch
 from torch import nn
+from torch.utils.hooks import RemovableHandle
 
 from accel._errors import UsageError
 from accel._native.session import Session
@@ -42,7 +43,8 @@ class Gradients:
         self._frozen: list[tuple[str, nn.Parameter, bool]] = []
         self._early: set[int] = set()  # the open micro-batch's that have been handed over
         self._lent: dict[int, torch.Tensor] = {}  # those of them that the runtime has yet to read
-        self._was_cut_short = self._has_told_why_late = False
+        self._was_cut_short = self._has_told_of_copy = False
+        self._hooks_before_forward = 0
 
     def add_trained(self, name: str, parameter: nn.Parameter) -> None:
         """In the order of their registration."""
@@ -96,33 +98,50 @@ class Gradients:
             while unreachable:  # or all that lie before them would wait for them
                 self._give_one(unreachable.pop(), factor)
             self._give_one(index, factor)
+            self._tell_if_many_wait()
 
     def _why_late(self, graph: Graph) -> str:
         if graph.opaque == "CheckpointFunction":
             return "its checkpointing is reentrant (use_reentrant=False is not)"
         if graph.opaque:
             return f"{graph.opaque} might run a backward pass of its own"
-        if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in self._trained):
+        leaves = [*self._trained, *(each.variable for each in graph.accumulators.values())]
+        if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in leaves):
             return "a hook on a parameter may read them"
+        # The graph does not show its hooks, but PyTorch numbers all that are ever added.
+        if RemovableHandle.next_id != self._hooks_before_forward:
+            return "the forward pass has added a hook, which may read them"
         return "an earlier backward pass has left some" if self.exist() else ""
 
-    def _tell_why_late(self, reason: str) -> None:
-        session = self._session
-        if not self._has_told_why_late and session.rank == 0:
-            text = (
-                "the gradients leave only after the backward pass, so a worker holds one more "
-                f"copy of them, because {reason}"
+    def _tell_of_copy(self, text: str) -> None:
+        if not self._has_told_of_copy and self._session.rank == 0:
+            self._session.lib.accel_say(self._session.handle, text.encode())
+        self._has_told_of_copy = True
+
+    def _tell_if_many_wait(self) -> None:
+        """Two neighbours often arrive in the wrong order, which costs next to nothing."""
+        if self._has_told_of_copy or len(self._lent) <= 2:
+            return
+        if sum(map(torch.numel, self._lent.values())) > self.mean.floats / 4:
+            awaited = self._names[max(set(range(len(self._trained))) - self._early)]
+            self._tell_of_copy(
+                f'other gradients wait for that of "{awaited}", so a worker holds up to one more '
+                "copy of them; define the model's layers in the order in which they are used"
             )
-            session.lib.accel_say(session.handle, text.encode())
-        self._has_told_why_late = True
+
+    def begin_forward(self) -> None:
+        self._hooks_before_forward = RemovableHandle.next_id
 
     def backward(self, loss: torch.Tensor, factor: float) -> None:
-        """Runs the micro-batch's last backward pass. Where it can, it hands each gradient over, times
-        `factor`, as soon as that has arrived. `hand_over` must follow in any case."""
+        """Runs the micro-batch's last backward pass. Where it can, it hands each gradient over,
+        times `factor`, as soon as that has arrived. `hand_over` must follow in any case."""
         self.refuse_unfinished_pass()
         graph = Graph(loss) if self.mean.is_summed_in_rounds and loss.grad_fn else None
         if graph and (reason := self._why_late(graph)):
-            self._tell_why_late(reason)
+            self._tell_of_copy(
+                "the gradients leave only after the backward pass, so a worker holds one more "
+                f"copy of them, because {reason}"
+            )
             graph = None
         if not graph:
             loss.backward()
@@ -142,6 +161,7 @@ class Gradients:
             self._was_cut_short &= bool(self._early)
             for hook in hooks:
                 hook.remove()
+            self.begin_forward()  # of another try, for which these hooks do not count
 
     def refuse_unfinished_pass(self) -> None:
         if self._was_cut_short:

@@ -32,7 +32,7 @@ class Mean:
             session.lib.accel_describe_gradient(session.handle, offsets, c.byref(given))
         )
         session.check()
-        *self._offsets, self._floats = offsets
+        *self._offsets, self.floats = offsets
         self._given = given.value or 0
         self._device = parameters[0].device if parameters else torch.device("cpu")
         self._can_view = [each.dtype == torch.float32 for each in parameters]
@@ -40,7 +40,7 @@ class Mean:
         self.reclaim()
 
     def _allocate(self) -> None:
-        self._memory = torch.empty(max(self._floats, 1), dtype=torch.float32, device=self._device)
+        self._memory = torch.empty(max(self.floats, 1), dtype=torch.float32, device=self._device)
         self._views = [
             self._memory[offset : offset + each.numel()].view(each.shape).data
             for each, offset in zip(self._parameters, self._offsets, strict=True)
