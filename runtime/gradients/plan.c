@@ -188,7 +188,7 @@ uint64_t plan_bytes(const struct exchange_plan *plan) {
 }
 
 static double count_nodes(struct range leaves) {
-    double nodes = 0;
+    unsigned nodes = 0;
     for (; leaves.first < leaves.end; nodes++)
         tree_take_node(&leaves);
     return nodes;

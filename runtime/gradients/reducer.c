@@ -68,7 +68,8 @@ int reducer_allocate(struct reducer *reducer, struct fault *fault) {
     float *next = reducer->memory =
         reducer->device->ops->allocate(reducer->device, floats * sizeof(float));
     if (plan->of.on_gpu)
-        reducer->host_squares = calloc(own.squares + 1, sizeof(float));
+        reducer->host_squares =
+            calloc(divide_up(plan->of.floats, BLOCK_FLOATS) + 1, sizeof(double));
     if (!next || (plan->of.on_gpu && !reducer->host_squares))
         return fail_as(ACCEL_ERROR_MEMORY, fault, "the system refused them");
     if (!plan->reads_in_place)

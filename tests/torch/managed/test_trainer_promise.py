@@ -83,8 +83,8 @@ def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check)
     mishaps = f"pause:1:4:forward {kill}"
     interrupted(either(script, n=2, mishaps=mishaps, **FIXED), tmp_path, "pause:1:4:forward")
     job = either(script, n=3, mishaps=mishaps, **FIXED, **IN_ROUNDS)
-    assert "go in rounds" in job.err and "leave only after" not in job.err
     assert digests(job) == digests(alone)
+    assert "go in rounds" in job.err and "leave only after" not in job.err
     assert resumes(job) == [4, resumed]
     assert json.dumps(either.history("run")) == json.dumps(either.history("alone"))
     metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
