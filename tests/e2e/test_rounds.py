@@ -95,7 +95,9 @@ def test_a_death_between_two_buckets_costs_one_step(exchange):
 
 
 def test_a_rank_that_stands_still_is_blamed_and_not_those_whose_buckets_wait(exchange):
-    job = exchange("stall=2", supervisor__hang_timeout=1, supervisor__max_restarts=0).finish(124)
+    """Rank 2 has no micro-batch, and so has gone ahead to the evaluation."""
+    values = {"supervisor__hang_timeout": 1, "supervisor__max_restarts": 0}
+    job = exchange("stall=2", "call=last", training__global_batch=2, **values).finish(124)
     assert re.search("a hang: rank 1 .*ranks 0,2 wait for it", job.err)
 
 

@@ -81,6 +81,13 @@ def clamped(step, model, loss):
     loss.register_hook(lambda _: torch.autograd.Variable._execution_engine.queue_callback(clamp))
     step.backward(loss)
 
+def fused(step, model, loss):
+    # The inner pass comes first, and reaches a parameter that the outer graph lacks.
+    step.backward(checkpoint(lambda x: x * model.unused.bias.sum(), loss, use_reentrant=True))
+
+def fused_and_shared(step, model, loss):
+    step.backward(checkpoint(lambda x: x * model.last.bias.sum(), loss, use_reentrant=True))
+
 def retried(step, model, loss):
     with unpacking(lambda _: 1 / 0):
         failing = loss.square()
@@ -97,6 +104,8 @@ cases = {
     "hooked": (hooked, {}, False),
     "watched": (watched, {}, False),
     "clamped": (clamped, {}, False),
+    "fused": (fused, {}, True),
+    "fused-and-shared": (fused_and_shared, {}, False),
     "retried": (retried, {}, True),
 }
 for name, (backward, options, is_early) in cases.items():
@@ -143,6 +152,7 @@ with accel.Run(model, sgd(model), rows(2), micro_batch=1, settings=ROUNDS) as ru
         "an earlier backward pass has left some",
         *["a hook on a parameter may read them"] * 2,
         "the forward pass has added a hook, which may read them",
+        "its checkpointing is reentrant (use_reentrant=False is not)",
     ]
     assert re.findall(r'wait for that of "(.*)"', job.err) == ["3.bias"]
 

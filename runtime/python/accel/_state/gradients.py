@@ -3,7 +3,7 @@
 import array
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import repeat
 
 import torch
@@ -89,7 +89,7 @@ class Gradients:
         self._early.add(index)
         self._give(index, [self._lent.get(index)], factor)
 
-    def _on_arrival(self, index: int, factor: float, unreachable: list[int], *_: object) -> None:
+    def _on_arrival(self, index: int, factor: float, unreachable: list[int]) -> None:
         # One that was made on another stream is safe to read only once the backward pass has ended.
         on_own_stream = (
             self._stream is None or torch.cuda.current_stream(self._stream.device) == self._stream
@@ -101,10 +101,6 @@ class Gradients:
             self._tell_if_many_wait()
 
     def _why_late(self, graph: Graph) -> str:
-        if graph.opaque == "CheckpointFunction":
-            return "its checkpointing is reentrant (use_reentrant=False is not)"
-        if graph.opaque:
-            return f"{graph.opaque} might run a backward pass of its own"
         leaves = [*self._trained, *(each.variable for each in graph.accumulators.values())]
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in leaves):
             return "a hook on a parameter may read them"
@@ -137,31 +133,35 @@ class Gradients:
         times `factor`, as soon as that has arrived. `hand_over` must follow in any case."""
         self.refuse_unfinished_pass()
         graph = Graph(loss) if self.mean.is_summed_in_rounds and loss.grad_fn else None
-        if graph and (reason := self._why_late(graph)):
+        reason = self._why_late(graph) if graph else ""
+        if not graph or reason:
+            loss.backward()
+        else:
+            self._backward_handing_over(loss, factor, graph)
+            if graph.obstacle == "CheckpointFunction":
+                reason = "its checkpointing is reentrant (use_reentrant=False is not)"
+            elif graph.obstacle:
+                reason = f"{graph.obstacle} might run a backward pass of its own"
+        if reason:
             self._tell_of_copy(
                 "the gradients leave only after the backward pass, so a worker holds one more "
                 f"copy of them, because {reason}"
             )
-            graph = None
-        if not graph:
-            loss.backward()
-            return
-        hooks, unreachable = [], list[int]()
-        self._was_cut_short = True
+
+    def _backward_handing_over(self, loss: torch.Tensor, factor: float, graph: Graph) -> None:
+        indices = {id(parameter): index for index, parameter in enumerate(self._trained)}
+        unreachable = [index for leaf, index in indices.items() if leaf not in graph.accumulators]
+        on_final: dict[int, Callable[[], None]] = {
+            leaf: functools.partial(self._on_arrival, index, factor, unreachable)
+            for leaf, index in indices.items()
+        }
         try:
-            for index, parameter in enumerate(self._trained):
-                if accumulator := graph.accumulators.get(id(parameter)):
-                    arrived = functools.partial(self._on_arrival, index, factor, unreachable)
-                    hooks.append(accumulator.register_hook(arrived))
-                else:
-                    unreachable.append(index)
-            loss.backward()
-            self._was_cut_short = False
-        finally:
-            self._was_cut_short &= bool(self._early)
-            for hook in hooks:
-                hook.remove()
-            self.begin_forward()  # of another try, for which these hooks do not count
+            with graph.watching(on_final):
+                loss.backward()
+        except BaseException:
+            self._was_cut_short = bool(self._early)
+            self.begin_forward()  # of another try, for which our own hooks do not count
+            raise
 
     def refuse_unfinished_pass(self) -> None:
         if self._was_cut_short:
