@@ -109,22 +109,25 @@ void *gradients_buffer(struct gradients *gradients, const accel_tensor *paramete
     return buffer;
 }
 
-void gradients_take_part(struct gradients *gradients, const accel_tensor *parameter,
-                         struct leaf_part part) {
-    size_t index = parameter->gradient.index;
-    part.is_final = true;
-    gradients->parts[index] = part;
-    gradients->given[index] |= part.values != NULL;
-    gradients->has_taken_values |= part.values != NULL;
-    if (!gradients->rounds)
-        accumulator_take(&gradients->accumulator, parameter, &part);
-}
-
 void gradients_finish_part(struct gradients *gradients, const accel_tensor *parameter,
                            bool is_void) {
-    struct leaf_part part = gradients->parts[parameter->gradient.index];
-    if (!part.is_final)
-        gradients_take_part(gradients, parameter, is_void ? (struct leaf_part){0} : part);
+    size_t index = parameter->gradient.index;
+    struct leaf_part *part = &gradients->parts[index];
+    if (part->is_final)
+        return;
+    part->is_final = true;
+    if (is_void)
+        part->values = NULL;
+    if (part->values)
+        gradients->given[index] = gradients->has_taken_values = true;
+    if (!gradients->rounds)
+        accumulator_take(&gradients->accumulator, parameter, part);
+}
+
+void gradients_take_part(struct gradients *gradients, const accel_tensor *parameter,
+                         struct leaf_part part) {
+    gradients->parts[parameter->gradient.index] = part;
+    gradients_finish_part(gradients, parameter, false);
 }
 
 int gradients_send(struct gradients *gradients, struct fault *fault) {

@@ -36,8 +36,8 @@ def _readable(gradient: torch.Tensor | None) -> torch.Tensor | None:
 
 
 class Gradients:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    def __init__(self, session: Session, module: nn.Module) -> None:
+        self._session, self._module = session, module
         self._names: list[str] = []
         self._trained: list[nn.Parameter] = []
         self._frozen: list[tuple[str, nn.Parameter, bool]] = []
@@ -100,12 +100,19 @@ class Gradients:
             self._give_one(index, factor)
             self._tell_if_many_wait()
 
+    def _forward_has_added_hooks(self) -> bool:
+        """The graph does not show its hooks, but PyTorch numbers all that are ever added. Those
+        for a module's forward pass are harmless, and transformers adds some as it goes."""
+        added = set(range(self._hooks_before_forward, RemovableHandle.next_id))
+        for part in self._module.modules() if added else ():
+            added.difference_update(part._forward_hooks, part._forward_pre_hooks)
+        return bool(added)
+
     def _why_late(self, graph: Graph) -> str:
         leaves = [*self._trained, *(each.variable for each in graph.accumulators.values())]
         if any(each._backward_hooks or each._post_accumulate_grad_hooks for each in leaves):
             return "a hook on a parameter may read them"
-        # The graph does not show its hooks, but PyTorch numbers all that are ever added.
-        if RemovableHandle.next_id != self._hooks_before_forward:
+        if self._forward_has_added_hooks():
             return "the forward pass has added a hook, which may read them"
         return "an earlier backward pass has left some" if self.exist() else ""
 

@@ -23,7 +23,7 @@ class Model:
         self, session: Session, module: nn.Module, optimized: set[int], chains_batch_norm: bool
     ) -> None:
         self._session, self._module = session, module
-        self.gradients = Gradients(session)
+        self.gradients = Gradients(session, module)
         self._by_name = dict(plainly(module.named_parameters(remove_duplicate=False)))
         self._ids = {id(parameter) for parameter in self._by_name.values()}
         self._parameters = [
