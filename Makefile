@@ -86,7 +86,7 @@ $(BUILD)/obj/%.o: %.c Makefile | packages
 $(CUDA_CHOICE): always
 	@mkdir -p $(@D)
 	@echo '$(CUDA)' | cmp -s - $@ || echo '$(CUDA)' >$@
-$(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/runtime/device/cuda/kernel.ptx \
+$(call objects,$(CUDA_SOURCES) $(wildcard runtime/*/absent.c)) $(BUILD)/obj/runtime/device/cuda/kernel.ptx \
 	$(BUILD)/obj/examples/cuda/train.o: $(CUDA_CHOICE)
 
 # As PTX, which the driver compiles for whichever GPU it has. A driver refuses PTX whose version is
