@@ -31,7 +31,10 @@ def test_the_rescue_of_a_save_that_was_due_is_kept_in_its_place(run, step, kind)
 
 
 def test_a_worker_without_micro_batches_can_rescue(run):
-    job = run.start(*(f"at=sync:{rank}:9:kill" for rank in range(4)), n=5)
+    kills = [f"at=sync:{rank}:9:kill" for rank in range(4)]
+    job = run.start("at=sync:*:9:hold", *kills, n=5)
+    run.await_hold(job, 9, *range(5))
+    run.release(9)
     run.ends_unbroken(job)
     assert run.commits()[0] == (8, "rescue")
 
@@ -55,7 +58,10 @@ def test_the_step_is_rescued_after_a_hang(run):
 
 
 def test_another_survivor_rescues_when_the_rescuer_dies(run):
-    job = run.start("at=compute:2:9:kill", "at=save:0:9:kill", "state=bytes", n=3)
+    kills = ["at=compute:2:9:kill", "at=save:0:9:kill"]
+    job = run.start("at=compute:*:9:hold", *kills, "state=bytes", n=3)
+    run.await_hold(job, 9, 0, 1, 2)
+    run.release(9)
     run.ends_unbroken(job, "state=bytes")
     assert (run.folder / "kill-0-9").exists()
     assert run.commits() == [(8, "rescue"), (26, "final")]
@@ -144,7 +150,11 @@ def test_a_kill_during_the_save_of_a_stop_still_leaves_that_step(run, rank):
 
 
 def test_state_that_was_changed_after_the_boundary_is_not_rescued(run):
-    job = run.start("at=compute:0:9:meddle", "at=sync:1:9:kill", checkpoint__every_steps=5)
+    """Rank 1 is held until rank 0 has meddled, since an earlier death leaves a state to rescue."""
+    script = ["at=compute:0:9:meddle", "at=sync:*:9:hold", "at=sync:1:9:kill"]
+    job = run.start(*script, checkpoint__every_steps=5)
+    run.await_hold(job, 9, 0, 1)
+    run.release(9)
     run.ends_unbroken(job)
     assert 'no rescue, because "weights" has changed since accel_next_step' in job.err
     assert resumes(job) == [5]
