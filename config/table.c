@@ -310,6 +310,22 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                              .fallback = "auto",
                              .help = "How many KiB of the gradient are exchanged at a time, which "
                                      "does not change the result."},
+    [TRAINING_SHARD] = {.name = "training.shard",
+                        .type = TYPE_WORD,
+                        .words = WORDS("off", "optimizer"),
+                        .fallback = "off",
+                        .help =
+                            "With `optimizer`, only a parameter's owners keep its optimizer state "
+                            "and update it. That saves memory, and does not change the result. "
+                            "See accel-sharding(7)."},
+    [TRAINING_SHARD_COPIES] = {.name = "training.shard_copies",
+                               .type = TYPE_INTEGER,
+                               .least = 1,
+                               .most = 8,
+                               .fallback = "2",
+                               .help =
+                                   "How many workers own each parameter under `shard`. With one, "
+                                   "a worker's death takes the job back to its last checkpoint."},
     [SCHEDULER_KIND] =
         {.name = "scheduler.kind",
          .type = TYPE_WORD,
@@ -419,6 +435,14 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                          .words = WORDS("all"),
                          .fallback = "3",
                          .help = "How many checkpoints to keep, not counting a rescue."},
+    [CHECKPOINT_KEEP_EVERY] = {.name = "checkpoint.keep_every",
+                               .type = TYPE_INTEGER,
+                               .least = 1,
+                               .most = 1e15,
+                               .words = OFF,
+                               .fallback = "off",
+                               .help = "Save after every so many steps, and keep those checkpoints "
+                                       "for good, besides the newest `keep`."},
     [CHECKPOINT_RESUME] = {.name = "checkpoint.resume",
                            .type = TYPE_WORD,
                            .words = WORDS("auto", "never", "require"),

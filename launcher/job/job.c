@@ -321,7 +321,8 @@ int job_run(const struct plan *plan) {
     struct job *job = allocate(1, sizeof *job);
     job->plan = plan;
     job->settings = &plan->request->settings;
-    job->folder.lock_fd = job->events_fd = job->timings_fd = job->status = -1;
+    job->folder = NO_RUN_FOLDER;
+    job->events_fd = job->timings_fd = job->status = -1;
     job->began_ns = job->timed_at_ns = clock_now_ns();
     job->seat = (struct seat){.world = plan->workers, .machines = 1, .places = 1, .log_number = -1};
     snprintf(job->master, sizeof job->master, "127.0.0.1");

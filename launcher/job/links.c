@@ -102,7 +102,8 @@ static bool welcome(struct connection *connection, const struct link_header *hel
                                  job->plan->workers,
                                  job->attempt_number,
                                  job->plan->request->hardware->cores,
-                                 signals_warning(job)};
+                                 signals_warning(job),
+                                 job->has_checkpoint ? (int64_t)job->saved_step : -1};
     struct buffer text = {0};
     buffer_append(&text, &facts, sizeof facts);
     buffer_append(&text, job->folder.path.text, strlen(job->folder.path.text) + 1);

@@ -49,13 +49,22 @@ void accel_keep_ranges(accel_run *run, const char *why);
  * error. */
 int64_t accel_hand_over(accel_run *run, uint64_t first, uint64_t count, const void *const *values,
                         const uint8_t *types, float factor);
-/* Gives where each trainable parameter starts in the mean, and then the mean's size, in floats; and
- * the array that answers accel_has_gradient. True if gradients can leave during the
- * backward pass. */
+#define ACCEL_NOT_IN_MEAN UINT64_MAX
+/* Gives where each trainable parameter starts in the mean, or ACCEL_NOT_IN_MEAN if this worker
+ * does not own it, and then the mean's size, in floats; and the array that answers
+ * accel_has_gradient. True if gradients can leave during the backward pass. */
 bool accel_describe_gradient(accel_run *run, uint64_t *offsets, const uint8_t **given);
 /* Before the first step, and at any time outside the micro-batches. The memory is the runtime's
  * from a step's first micro-batch to its sync, and holds the mean after that. */
 accel_result accel_lend_mean(accel_run *run, float *memory);
+/* The rank of a trained parameter's first owner, or -1 if every worker owns everything. */
+int accel_first_owner(accel_tensor *parameter);
+/* Between the sync and the next step of a sharded run, for a program that wants to see the whole
+ * mean gradient: fills in, for each trainable parameter that this worker does not own, the f32
+ * buffer of its size that `means` gives. The other entries are not read. Collective. */
+accel_result accel_share_means(accel_run *run, float *const *means);
+/* Before accel_start: every checkpoint gets this text as its config.json, for transformers. */
+accel_result accel_describe_model(accel_run *run, const char *config);
 /* Before the sync: replaces the loss that accel_add was given for this worker's `index`-th
  * micro-batch, so that the program need not wait for a GPU to finish each. */
 accel_result accel_set_loss(accel_run *run, uint64_t index, double loss);

@@ -117,7 +117,7 @@ accel_result accel_open(const accel_options *options, accel_run **opened) {
         return fail_memory(last_error());
     run->state = RUN_OPENED;
     run->link = (struct link){
-        .fd = -1, .arena_fd = -1, .workers = 1, .local_workers = 1, .folder.lock_fd = -1};
+        .fd = -1, .arena_fd = -1, .workers = 1, .local_workers = 1, .folder = NO_RUN_FOLDER};
     journal_init(&run->journal, &run->link);
     int result = read_options(run, options);
     return run_settle(run, result < 0 ? result : join_job(run));

@@ -62,7 +62,7 @@ typedef struct accel_options {
      * scheduler.kind. */
     double (*schedule)(void *context, uint64_t tick, uint64_t total);
     void *schedule_context;
-    /* ACCEL_OVERWRITES_GRADIENTS, ACCEL_ALLOWS_ROUNDS, both, or 0 */
+    /* Any of ACCEL_OVERWRITES_GRADIENTS, ACCEL_ALLOWS_ROUNDS and ACCEL_ALLOWS_SHARDING */
     uint64_t flags;
     /* The cudaStream_t on which the program uses its ACCEL_CUDA tensors; NULL for the default one.
      * Not cudaStreamPerThread.
@@ -81,6 +81,10 @@ typedef struct accel_options {
  * call among them except through this library. A large gradient then needs less memory, and is
  * exchanged while the program computes. The result is the same. */
 #define ACCEL_ALLOWS_ROUNDS UINT64_C(32)
+
+/* The optimizer treats each parameter apart, and the program uses accel_owns, accel_optimizer_state
+ * and accel_share_update. `training.shard = optimizer` is refused without this. */
+#define ACCEL_ALLOWS_SHARDING UINT64_C(64)
 
 #define ACCEL_OPTIONS(...) ACCEL_SIZED(accel_options, __VA_ARGS__)
 
@@ -195,6 +199,11 @@ accel_tensor *accel_parameter(accel_run *run, const accel_tensor_spec *spec);
 /* Saved only: an optimizer's moments, for example. With `adopt`, every rank may also register more
  * between accel_sync and accel_next_step. */
 accel_tensor *accel_state(accel_run *run, const accel_tensor_spec *spec);
+/* Whether this worker keeps the parameter's optimizer state, gets its mean gradient and updates it.
+ * Always true unless the run is sharded. Register every trained parameter before the first call. */
+bool accel_owns(accel_tensor *parameter);
+/* Like accel_state, for state that belongs to one parameter. Only its owners register it. */
+accel_tensor *accel_optimizer_state(accel_tensor *parameter, const accel_tensor_spec *spec);
 /* The tensor's data now lies elsewhere on its device. Between accel_sync and accel_next_step, once
  * this rank has asked to finish, or after the loop. */
 accel_result accel_move(accel_tensor *tensor, void *data);
@@ -295,8 +304,12 @@ accel_result accel_add(accel_run *run, double loss, double weight);
 bool accel_sync(accel_run *run);
 
 /* Valid until accel_next_step. A parameter's own buffer receives it too, in that buffer's type.
- * In a skipped step it is zero, or holds the overflow. */
+ * In a skipped step it is zero, or holds the overflow. Only a parameter's owners get it. */
 const float *accel_mean_gradient(accel_tensor *parameter);
+
+/* With ACCEL_ALLOWS_SHARDING, once this worker has updated the parameters that it owns: gives it
+ * the new values of the others. Not needed in a skipped step. Collective. */
+accel_result accel_share_update(accel_run *run);
 
 /* After accel_sync: whether any rank gave the parameter a gradient in this step. */
 bool accel_has_gradient(accel_tensor *parameter);

@@ -25,6 +25,9 @@ enum stage { STAGE_OPENED, STAGE_TRAINING, STAGE_ENDED };
  * can save, rescue and resume it. The others are for managed Python scripts. */
 enum service { SERVICE_FULL, SERVICE_SUMS, SERVICE_WATCH };
 
+/* A checkpoint's way to the disk or back, which may go on beside training. */
+enum disk_work { DISK_IDLE, DISK_SAVING, DISK_LOADING };
+
 struct status_page {
     _Alignas(128) _Atomic uint64_t step; /* the last one finished */
     _Atomic uint64_t steps_here;         /* how many this process has finished */
@@ -38,6 +41,8 @@ struct status_page {
     _Atomic int64_t caused_ns;             /* the mean worker's time in waiting for this one */
     _Atomic uint32_t has_own_state;        /* so the worker count cannot change */
     _Atomic uint32_t service;
+    _Atomic uint32_t disk_work;
+    _Atomic uint64_t disk_done, disk_total; /* this worker's bytes in that work */
     /* For the user, as of the last finished step: */
     _Atomic uint64_t total_steps, samples_here;
     _Atomic double loss, learning_rate;
@@ -69,6 +74,19 @@ struct board {
 #define page_get(field) atomic_load_explicit(&(field), memory_order_relaxed)
 #define page_set(field, value) atomic_store_explicit(&(field), value, memory_order_relaxed)
 #define page_add(field, amount) page_set(field, page_get(field) + (amount))
+
+static inline void page_begin_disk_work(struct status_page *page, enum disk_work work,
+                                        uint64_t bytes) {
+    page_set(page->disk_done, 0);
+    page_set(page->disk_total, bytes);
+    page_set(page->disk_work, work);
+}
+
+/* It counts as progress, so that a slow disk is no hang. */
+static inline void page_count_disk_bytes(struct status_page *page, uint64_t bytes) {
+    atomic_fetch_add_explicit(&page->disk_done, bytes, memory_order_relaxed);
+    atomic_fetch_add_explicit(&page->progress, 1, memory_order_relaxed);
+}
 
 /* Returns a descriptor, or -1 with errno set. */
 int board_create(int workers);

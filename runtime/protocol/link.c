@@ -34,10 +34,13 @@ static int greet_launcher(struct link *link, const char *address, struct setting
     link->local_workers = welcome.local_workers;
     link->attempt = (uint64_t)welcome.attempt;
     link->warning_signal = welcome.warning_signal;
+    link->saved_step = welcome.saved_step;
     link->cores = welcome.cores;
     const char *folder = reply.text + sizeof welcome;
     size_t used = min_u64(sizeof welcome + strlen(folder) + 1, reply.text_size);
     snprintf(link->folder.path.text, sizeof link->folder.path.text, "%.4095s", folder);
+    if (run_folder_hold(&link->folder, fault) < 0)
+        return ACCEL_ERROR_SYSTEM;
     if (settings_unpack(settings, reply.text + used, reply.text_size - used, fault))
         return ACCEL_ERROR_SETTINGS;
     return 0;
@@ -81,7 +84,8 @@ int link_open(struct link *link, struct settings *settings, struct fault *fault)
     *link = (struct link){.fd = -1,
                           .workers = 1,
                           .local_workers = 1,
-                          .folder.lock_fd = -1,
+                          .saved_step = -1,
+                          .folder = NO_RUN_FOLDER,
                           .phase_since_ns = clock_now_ns()};
     int fds[LINK_FD_COUNT] = {-1, -1};
     const char *address = getenv(LINK_VARIABLE);

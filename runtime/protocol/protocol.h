@@ -61,6 +61,7 @@ struct link_welcome {
     int32_t attempt;
     int32_t cores;          /* that its workers share, though each may be bound to some */
     int32_t warning_signal; /* which Slurm sends to the workers too; or 0 */
+    int64_t saved_step;     /* of the last checkpoint that this job has written or read; or -1 */
 };
 
 struct link_message {

@@ -66,14 +66,46 @@ static int lock(struct run_folder *folder, struct fault *warning, struct fault *
 }
 
 int run_folder_visit(struct run_folder *folder, const char *named, struct fault *fault) {
-    *folder = (struct run_folder){.lock_fd = -1};
+    *folder = NO_RUN_FOLDER;
     if (named)
         snprintf(folder->shown.text, sizeof folder->shown.text, "%s", named);
     if ((named ? folder_make(named) : make_new_folder(&folder->shown)) < 0 ||
         !realpath(folder->shown.text, folder->path.text))
         return fail(fault, "cannot make the run folder %.300s: %s", folder->shown.text,
                     strerror(errno));
-    return 0;
+    return run_folder_hold(folder, fault);
+}
+
+int run_folder_hold(struct run_folder *folder, struct fault *fault) {
+    folder->fd = open(folder->path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder->fd < 0 ? fail(fault, "cannot open the run folder %.300s: %s", folder->path.text,
+                                 strerror(errno))
+                          : 0;
+}
+
+static bool leads_to(const char *path, const struct stat *held) {
+    struct stat found;
+    return stat(path, &found) == 0 && found.st_dev == held->st_dev && found.st_ino == held->st_ino;
+}
+
+int run_folder_locate(const struct run_folder *folder, struct path *now, struct fault *fault) {
+    struct stat held;
+    *now = folder->path;
+    if (fstat(folder->fd, &held) < 0)
+        return fail(fault, "cannot reach the run folder %s: %s", folder->path.text,
+                    strerror(errno));
+    if (leads_to(now->text, &held))
+        return 0;
+    if (held.st_nlink == 0) {
+        fault_set(fault, "the run folder %s has been removed", folder->path.text);
+        return RUN_FOLDER_REMOVED;
+    }
+    char link[32];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", folder->fd);
+    *now = (struct path){""};
+    if (readlink(link, now->text, sizeof now->text - 1) > 0 && leads_to(now->text, &held))
+        return 0;
+    return fail(fault, "the run folder is no longer at %s, and cannot be found", folder->path.text);
 }
 
 int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
@@ -84,6 +116,7 @@ int run_folder_open(struct run_folder *folder, const char *named, struct fault *
 
 void run_folder_close(struct run_folder *folder) {
     close_fd(&folder->lock_fd);
+    close_fd(&folder->fd);
 }
 
 int move_aside(const char *path, const char *label, struct path *moved) {

@@ -12,8 +12,11 @@
 struct run_folder {
     struct path path;  /* absolute, since a program may change its directory */
     struct path shown; /* as the user would type it */
+    int fd;            /* of the folder itself, by which it is found again after a move */
     int lock_fd;
 };
+
+#define NO_RUN_FOLDER ((struct run_folder){.fd = -1, .lock_fd = -1})
 
 /* Makes and locks `named`, or with NULL a new folder under accel-runs/. `warning` is left empty
  * unless there is something to tell the user. */
@@ -21,7 +24,14 @@ int run_folder_open(struct run_folder *folder, const char *named, struct fault *
                     struct fault *fault);
 /* Without the lock, for the machines other than node 0. */
 int run_folder_visit(struct run_folder *folder, const char *named, struct fault *fault);
+/* For a worker, whose launcher has given it the `path`. */
+int run_folder_hold(struct run_folder *folder, struct fault *fault);
 void run_folder_close(struct run_folder *folder);
+
+enum { RUN_FOLDER_UNREACHABLE = -1, RUN_FOLDER_REMOVED = -2 };
+
+/* Where the folder is now, which is `path` unless somebody has moved it. Any thread may ask. */
+int run_folder_locate(const struct run_folder *folder, struct path *now, struct fault *fault);
 
 /* Renames `path` to the first free "PATH.LABEL-N". Returns -1 with errno set on failure. */
 int move_aside(const char *path, const char *label, struct path *moved);

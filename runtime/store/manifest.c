@@ -86,6 +86,8 @@ static json_t *to_json(const struct manifest *manifest) {
     root = with(root, "seconds_unsaved", count(manifest->seconds_unsaved));
     if (manifest->hooks_due)
         root = with(root, "hooks_due", json_incref(manifest->hooks_due));
+    if (manifest->forked_from)
+        root = with(root, "forked_from", json_incref(manifest->forked_from));
     root = with(root, "files", files);
     return with(root, "metrics",
                 json_pack("{so ss}", "length", count(manifest->metrics_length), "lines",
@@ -167,6 +169,7 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
     manifest->finished_early = json_is_true(json_object_get(root, "finished_early"));
     manifest->samples = ACCEL_STREAM;
     manifest->hooks_due = json_incref(json_object_get(root, "hooks_due"));
+    manifest->forked_from = json_incref(json_object_get(root, "forked_from"));
     return (json_is_null(json_object_get(root, "samples")) ||
             get_count(root, "samples", &manifest->samples)) &&
            get_hex(root, "run", &manifest->run_id) &&
@@ -209,6 +212,7 @@ void manifest_free(struct manifest *manifest) {
     json_decref(manifest->environment);
     json_decref(manifest->chosen);
     json_decref(manifest->hooks_due);
+    json_decref(manifest->forked_from);
     buffer_free(&manifest->metrics_lines);
     *manifest = (struct manifest){0};
 }
