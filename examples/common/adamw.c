@@ -21,33 +21,46 @@
 void weights_init(struct weights *weights, size_t rows, size_t columns, float bound,
                   uint64_t *random) {
     size_t count = columns > 0 ? rows * columns : rows;
-    *weights = (struct weights){.values = allocate(count, sizeof(float)),
-                                .mean = allocate(count, sizeof(float)),
-                                .variance = allocate(count, sizeof(float)),
-                                .rows = rows,
-                                .columns = columns,
-                                .count = count};
+    *weights = (struct weights){
+        .values = allocate(count, sizeof(float)), .rows = rows, .columns = columns, .count = count};
     random_fill(weights->values, count, bound, random);
 }
 
-void weights_register(struct weights *weights, accel_run *run, const char *name,
-                      accel_device device) {
-    accel_tensor_spec spec =
-        ACCEL_TENSOR(.name = name, .data = weights->values,
-                     .shape = {weights->rows, weights->columns}, .device = device);
-    weights->tensor = accel_parameter(run, &spec);
+static accel_tensor_spec describe(const struct weights *weights, const char *name, float *data) {
+    return ACCEL_TENSOR(.name = name, .data = data, .shape = {weights->rows, weights->columns},
+                        .device = weights->device);
+}
 
-    char state_name[128];
-    spec.name = state_name;
-    snprintf(state_name, sizeof state_name, "adam.m.%s", name);
-    spec.data = weights->mean;
-    accel_state(run, &spec);
-    snprintf(state_name, sizeof state_name, "adam.v.%s", name);
-    spec.data = weights->variance;
-    accel_state(run, &spec);
+void weights_register(struct weights *weights, accel_run *run, const char *name) {
+    accel_tensor_spec spec = describe(weights, name, weights->values);
+    weights->name = name;
+    weights->tensor = accel_parameter(run, &spec);
+}
+
+void weights_register_state(struct weights *weights, float *mean, float *variance) {
+    char name[128];
+    snprintf(name, sizeof name, "adam.m.%s", weights->name);
+    accel_tensor_spec spec = describe(weights, name, weights->mean = mean);
+    accel_optimizer_state(weights->tensor, &spec);
+    snprintf(name, sizeof name, "adam.v.%s", weights->name);
+    spec.data = weights->variance = variance;
+    accel_optimizer_state(weights->tensor, &spec);
+}
+
+void weights_register_all(struct weights *all, size_t count, accel_run *run,
+                          const char *const *names) {
+    for (size_t i = 0; i < count; i++)
+        weights_register(&all[i], run, names[i]);
+    /* Who owns a parameter depends on all their sizes, so the state comes second. */
+    for (size_t i = 0; i < count; i++)
+        if (accel_owns(all[i].tensor))
+            weights_register_state(&all[i], allocate(all[i].count, sizeof(float)),
+                                   allocate(all[i].count, sizeof(float)));
 }
 
 void weights_update(struct weights *weights, const accel_step *step) {
+    if (!accel_owns(weights->tensor))
+        return;
     const float *gradient = accel_mean_gradient(weights->tensor);
     float *values = weights->values, *means = weights->mean, *variances = weights->variance;
     float kept = (float)(1 - step->learning_rate * WEIGHT_DECAY);

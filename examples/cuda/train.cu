@@ -103,9 +103,11 @@ static void train(accel_run *run, model &m, const dataset &data) {
             continue;
         double rate = step->learning_rate, update = (double)step->update;
         for (weights &w : m.tensors)
-            launch(adamw, w.count, w.values, w.mean, w.variance, accel_mean_gradient(w.tensor),
-                   (float)(1 - rate * WEIGHT_DECAY), (float)(rate / (1 - pow(BETA1, update))),
-                   (float)(1 / sqrt(1 - pow(BETA2, update))));
+            if (accel_owns(w.tensor))
+                launch(adamw, w.count, w.values, w.mean, w.variance, accel_mean_gradient(w.tensor),
+                       (float)(1 - rate * WEIGHT_DECAY), (float)(rate / (1 - pow(BETA1, update))),
+                       (float)(1 / sqrt(1 - pow(BETA2, update))));
+        accel_share_update(run);
     }
 }
 
@@ -140,10 +142,12 @@ static model start_model(accel_run *run, const network &host) {
     for (int i = 0; i < TENSORS; i++) {
         weights &w = m.tensors[i] = host.tensors[i];
         w.values = on_gpu(w.count, w.values);
-        w.mean = on_gpu<float>(w.count);
-        w.variance = on_gpu<float>(w.count);
-        weights_register(&w, run, tensor_names[i], ACCEL_CUDA);
+        w.device = ACCEL_CUDA;
+        weights_register(&w, run, tensor_names[i]);
     }
+    for (weights &w : m.tensors)
+        if (accel_owns(w.tensor))
+            weights_register_state(&w, on_gpu<float>(w.count), on_gpu<float>(w.count));
     const char *micro_batch = accel_setting(run, "training.micro_batch");
     size_t count = micro_batch ? std::stoul(micro_batch) : 1;
     m.width = host.width;
@@ -166,7 +170,8 @@ int main(int argc, char **argv) {
     dataset test = load_onto_gpu(given.data, "t10k", 0);
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = training.count, .flags = ACCEL_OVERWRITES_GRADIENTS),
+    accel_open(&ACCEL_OPTIONS(.samples = training.count,
+                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
                &run);
     choose_defaults(run);
     network host;

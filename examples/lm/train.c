@@ -43,6 +43,7 @@ static void train(accel_run *run, struct model *model, const struct text *text) 
             continue;
         for (int i = 0; i < MODEL_TENSORS; i++)
             weights_update(&model->tensors[i], step);
+        accel_share_update(run);
         accel_log(run, "tokens", step->weight);
         if (step->number % 100 == 0 && accel_rank(run) == 0)
             printf("step %" PRIu64 ": %.3f bits per byte\n", step->number, step->loss / M_LN2);
@@ -80,12 +81,13 @@ int main(int argc, char **argv) {
     openblas_set_num_threads(1);
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = text.count, .flags = ACCEL_OVERWRITES_GRADIENTS), &run);
+    accel_open(&ACCEL_OPTIONS(.samples = text.count,
+                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
+               &run);
     choose_defaults(run);
     struct model model;
     model_init(&model, accel_seed(run));
-    for (int i = 0; i < MODEL_TENSORS; i++)
-        weights_register(&model.tensors[i], run, names[i], ACCEL_HOST);
+    weights_register_all(model.tensors, MODEL_TENSORS, run, names);
     accel_start(run);
 
     train(run, &model, &text);

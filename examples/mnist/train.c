@@ -25,10 +25,11 @@ static void train(accel_run *run, struct network *network, const struct dataset 
                 network_backward(network, data, batch, (float)step->loss_scale, gradients);
             accel_add(run, loss, (double)batch->count);
         }
-        if (!accel_sync(run)) /* now every worker has the same mean gradient */
+        if (!accel_sync(run)) /* forms the mean gradient over all workers */
             continue;
         for (int i = 0; i < TENSORS; i++)
             weights_update(&network->tensors[i], step);
+        accel_share_update(run); /* under training.shard, each has updated only what it owns */
         if (step->ends_epoch && accel_rank(run) == 0)
             printf("epoch %" PRIu64 ": step %" PRIu64 " of %" PRIu64 ", loss %.4f\n", step->epoch,
                    step->number, step->total_steps, step->loss);
@@ -54,13 +55,13 @@ int main(int argc, char **argv) {
     openblas_set_num_threads(1); /* the bits of a product depend on the threads that share it */
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = training.count, .flags = ACCEL_OVERWRITES_GRADIENTS),
+    accel_open(&ACCEL_OPTIONS(.samples = training.count,
+                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
                &run);
     choose_defaults(run); /* calls of accel_default, in recipe.c */
     struct network network;
     network_init(&network, arguments.hidden, accel_seed(run));
-    for (int i = 0; i < TENSORS; i++)
-        weights_register(&network.tensors[i], run, tensor_names[i], ACCEL_HOST);
+    weights_register_all(network.tensors, TENSORS, run, tensor_names);
     accel_start(run); /* loads the newest checkpoint, if there is one */
 
     train(run, &network, &training);

@@ -170,7 +170,7 @@ const accel_step *accel_next_step(accel_run *run) {
                    ending ? RUN_STARTED & ~RUN_IN_HOOKS
                           : RUN_BETWEEN_STEPS | RUN_UPDATING | RUN_ENDED,
                    __func__) < 0 ||
-        run->state == RUN_ENDED)
+        run->state == RUN_ENDED || run_expect_shared_update(run, __func__) < 0)
         return NULL;
     if (run->evaluation.active) {
         run_refuse(run, "%s was called where accel_eval_end was expected", __func__);

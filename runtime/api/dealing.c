@@ -93,7 +93,9 @@ int run_open_gradients(accel_run *run) {
         .on_gpu = device != &host_device,
         .overwrites = run->options.flags & (ACCEL_OVERWRITES_GRADIENTS | ACCEL_HANDS_OVER),
         .lends_mean = run->options.flags & ACCEL_HANDS_OVER,
-        .needs_leaf = needs_leaf(run)};
+        .needs_leaf = needs_leaf(run),
+        .copies = run->registry.copies,
+        .owned_floats = run->registry.owned_floats};
     return gradients_open(&run->group, &run->registry, device, &request, &run->fault);
 }
 

@@ -46,7 +46,11 @@ accel_result accel_gradient_ready(accel_tensor *parameter) {
 const float *accel_mean_gradient(accel_tensor *parameter) {
     if (!parameter_usable(parameter, RUN_UPDATING, __func__))
         return NULL;
-    return gradients_mean(parameter->run->group.gradients, parameter);
+    if (!parameter->is_others)
+        return gradients_mean(parameter->run->group.gradients, parameter);
+    run_refuse(parameter->run, "%s was called for \"%s\", which rank %d does not own", __func__,
+               parameter->name, parameter->run->link.rank);
+    return NULL;
 }
 
 bool accel_has_gradient(accel_tensor *parameter) {
@@ -75,8 +79,10 @@ bool accel_describe_gradient(accel_run *run, uint64_t *offsets, const uint8_t **
         return false;
     const struct registry *registry = &run->registry;
     for (size_t i = 0; i < registry->trainable_count; i++)
-        offsets[i] = registry->trainable[i]->gradient.offset;
-    offsets[registry->trainable_count] = registry->gradient_floats;
+        offsets[i] = registry->trainable[i]->is_others
+                         ? ACCEL_NOT_IN_MEAN
+                         : gradients_place_in_mean(run->group.gradients, registry->trainable[i]);
+    offsets[registry->trainable_count] = run->group.gradients->plan.mean_floats;
     *given = run->group.gradients->given;
     return plan_has_rounds(&run->group.gradients->plan);
 }

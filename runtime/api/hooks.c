@@ -70,6 +70,7 @@ int run_reopen_step(accel_run *run, json_t *described) {
 
 const accel_step *accel_hooks_begin(accel_run *run) {
     if (run_expect(run, RUN_BETWEEN_STEPS | RUN_UPDATING, __func__) < 0 ||
+        run_expect_shared_update(run, __func__) < 0 ||
         (run->state == RUN_BETWEEN_STEPS && !run->hooks_due))
         return NULL;
     run->cursor = run->step.next;

@@ -37,6 +37,11 @@ static bool can_rescue(const accel_run *run, struct fault *why_not) {
         run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
     if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
         return false;
+    if (run->step.owes_update) {
+        fault_set(why_not, "the failure came during the sharded update, when no worker has all of "
+                           "the new weights");
+        return false;
+    }
     if (run->state == RUN_UPDATING) {
         fault_set(why_not, "the failure came during a collective call between accel_sync and "
                            "accel_next_step, when an update may be half applied");

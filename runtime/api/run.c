@@ -61,8 +61,9 @@ static int read_options(accel_run *run, const accel_options *options) {
         return fail_as(ACCEL_ERROR_USAGE, fault,
                        "`samples` is %" PRIu64 ", but must be from 1 to 2^62, or ACCEL_STREAM",
                        samples);
-    if (run->options.flags & ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_ROUNDS | ACCEL_HANDS_OVER |
-                               ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
+    if (run->options.flags &
+        ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_ROUNDS | ACCEL_ALLOWS_SHARDING |
+          ACCEL_HANDS_OVER | ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
         return fail_as(ACCEL_ERROR_USAGE, fault, "accel_options has flags that this runtime lacks");
     return 0;
 }
@@ -173,6 +174,7 @@ static void free_run(accel_run *run, bool together) {
     buffer_free(&run->gathered_sizes);
     buffer_free(&run->user_metrics);
     free(run->group_factors);
+    free(run->model_config);
     free(run);
 }
 

@@ -48,6 +48,7 @@ struct accel_run {
     uint64_t run_id;
     uint64_t generation; /* one more than that of the checkpoint it resumed from */
     json_t *environment;
+    char *model_config;    /* from accel_describe_model, or NULL */
     json_t *ignored_parts; /* of saved names; used as a set */
     struct {
         size_t tensors;
@@ -109,6 +110,14 @@ int read_sized(void *out, size_t size, const void *in, const char *type, struct 
 int run_check_agreement(accel_run *run);
 /* A hash of as much of that as can change after the start. */
 uint64_t run_agreement_hash(accel_run *run);
+
+/* Gives each trained parameter its owners, unless that has been done. */
+int run_choose_owners(accel_run *run);
+/* Likewise for a call about `parameter`. False after an error, which has been recorded. */
+bool run_knows_owners(accel_tensor *parameter, const char *call);
+void run_announce_sharding(const accel_run *run);
+/* Refuses `call` while the ranks' weights differ, between the update and its sharing. */
+int run_expect_shared_update(accel_run *run, const char *call);
 
 /* Chooses the dealing, and makes the group's gradients. Collective. */
 int run_open_gradients(accel_run *run);

@@ -104,9 +104,11 @@ int run_save_alone(accel_run *run, struct fault *fault) {
 }
 
 static int check_ranks_have_one_name(accel_run *run, const char *name) {
-    buffer_append(collective_prepare(&run->group.collective,
-                                     (struct call){CALL_SAVE_AS, {run->registry.count}}),
-                  name, strlen(name) + 1);
+    buffer_append(
+        collective_prepare(
+            &run->group.collective,
+            (struct call){CALL_SAVE_AS, {run->registry.count - run->registry.sharded_count}}),
+        name, strlen(name) + 1);
     int result = collective_all_gather(&run->group.collective, &run->fault);
     for (int rank = 1; result == 0 && rank < run->link.workers; rank++) {
         const char *first = collective_part(&run->group.collective, 0, NULL);
@@ -120,7 +122,8 @@ static int check_ranks_have_one_name(accel_run *run, const char *name) {
 }
 
 bool accel_save_as(accel_run *run, const char *name) {
-    if (run_expect(run, RUN_STARTED & ~RUN_IN_BATCH, __func__) < 0)
+    if (run_expect(run, RUN_STARTED & ~RUN_IN_BATCH, __func__) < 0 ||
+        run_expect_shared_update(run, __func__) < 0)
         return false;
     if (!name || !is_checkpoint_name(name)) {
         run_refuse(run,

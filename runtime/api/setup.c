@@ -16,9 +16,16 @@ static int find_runtime_setting(accel_run *run, const char *name, const char *ca
     return id;
 }
 
+static int find_open_setting(accel_run *run, const char *name, const char *call) {
+    int result = run_expect(run, RUN_OPENED, call);
+    int id = result < 0 ? result : find_runtime_setting(run, name, call);
+    if ((id == TRAINING_SHARD || id == TRAINING_SHARD_COPIES) && run->registry.has_owners)
+        return run_refuse(run, "%s for %s must come before accel_owns", call, name);
+    return id;
+}
+
 accel_result accel_default(accel_run *run, const char *name, const char *value) {
-    int result = run_expect(run, RUN_OPENED, __func__);
-    int id = result < 0 ? result : find_runtime_setting(run, name, __func__);
+    int id = find_open_setting(run, name, __func__);
     if (id < 0)
         return id;
     if (settings_set(&run->settings, (enum setting_id)id, value ? value : "", LAYER_PROGRAM,
@@ -28,8 +35,7 @@ accel_result accel_default(accel_run *run, const char *name, const char *value) 
 }
 
 accel_result accel_pin(accel_run *run, const char *name, const char *value, const char *why) {
-    int result = run_expect(run, RUN_OPENED, __func__);
-    int found = result < 0 ? result : find_runtime_setting(run, name, __func__);
+    int found = find_open_setting(run, name, __func__);
     if (found < 0)
         return found;
     struct settings *settings = &run->settings;
@@ -117,6 +123,36 @@ accel_tensor *accel_parameter(accel_run *run, const accel_tensor_spec *spec) {
 
 accel_tensor *accel_state(accel_run *run, const accel_tensor_spec *spec) {
     return add_tensor(run, spec, false, __func__);
+}
+
+accel_tensor *accel_optimizer_state(accel_tensor *parameter, const accel_tensor_spec *spec) {
+    if (!run_knows_owners(parameter, __func__))
+        return NULL;
+    accel_run *run = parameter->run;
+    if (parameter->is_others) {
+        run_refuse(run, "%s was called for \"%s\", which rank %d does not own", __func__,
+                   parameter->name, run->link.rank);
+        return NULL;
+    }
+    accel_tensor *state = add_tensor(run, spec, false, __func__);
+    if (state && (state->per_worker || state->changes_in_forward)) {
+        run_refuse(
+            run, "\"%s\" is an optimizer's, so it must be replicated and change only in the update",
+            state->name);
+        return NULL;
+    }
+    if (state)
+        registry_attach(&run->registry, state, parameter);
+    return state;
+}
+
+accel_result accel_describe_model(accel_run *run, const char *config) {
+    int result = run_expect(run, RUN_OPENED, __func__);
+    if (result < 0)
+        return result;
+    free(run->model_config);
+    run->model_config = strdup(config);
+    return run->model_config ? ACCEL_OK : run_record(run, fail_memory(&run->fault));
 }
 
 accel_result accel_move(accel_tensor *tensor, void *data) {

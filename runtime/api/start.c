@@ -105,6 +105,11 @@ static int resolve_recipe(accel_run *run, struct start *start) {
     return agree(run, result);
 }
 
+static int choose_owners(accel_run *run, struct start *start) {
+    (void)start;
+    return agree(run, run_choose_owners(run));
+}
+
 static int check_ranks_agree(accel_run *run, struct start *start) {
     (void)start;
     return run_check_agreement(run);
@@ -193,6 +198,7 @@ static void announce_recipe(const accel_run *run) {
         buffer_free(&line);
     }
     run_announce_dealing(run);
+    run_announce_sharding(run);
     const struct schedule *schedule = &run->recipe.schedule;
     if (schedule->total > 0 && schedule->warmup > schedule->total)
         link_say(link, "%s is longer than the schedule's %" PRIu64 ", so the rate never peaks",
@@ -287,8 +293,8 @@ bool accel_recall(accel_run *run) {
 
 accel_result accel_start(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
-        find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree, resolve_recipe,
-        allocate,        compare_machines, load_state,        take_over_folder};
+        choose_owners,  find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree,
+        resolve_recipe, allocate,        compare_machines, load_state,        take_over_folder};
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)
         return result;

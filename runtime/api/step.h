@@ -20,6 +20,7 @@ struct step {
     struct leaf *leaves;      /* this worker's */
     double *losses, *weights; /* everyone's */
     uint64_t place;           /* for the logbook */
+    bool owes_update;         /* in a sharded run, from the sync until the new values are shared */
     struct buffer own_rates;  /* of double, if the program has set them */
     accel_batch batch, peeked;
     uint64_t *indices, *peeked_indices;

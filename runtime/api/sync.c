@@ -70,23 +70,38 @@ static int check_stream(accel_run *run, const struct stream_tally *tally) {
     return 0;
 }
 
-static const char *first_parameter_not_finite(const accel_run *run) {
+/* Among the trainable parameters that this worker owns; otherwise their count. */
+static size_t first_owned_not_finite(const accel_run *run) {
     struct device *device = run->group.gradients->reducer.device;
     struct fault ignored;
     for (size_t i = 0; i < run->registry.trainable_count; i++) {
         const accel_tensor *parameter = run->registry.trainable[i];
-        const float *mean = gradients_mean(run->group.gradients, parameter);
         float part[4096] = {0};
-        for (uint64_t at = 0; at < parameter->elements; at++) {
+        for (uint64_t at = 0; !parameter->is_others && at < parameter->elements; at++) {
             if (at % COUNT_OF(part) == 0)
-                device->ops->read(device, part, mean + at,
-                                  min_u64(COUNT_OF(part), parameter->elements - at) * sizeof *part,
-                                  &ignored);
+                device->ops->read(
+                    device, part, gradients_mean(run->group.gradients, parameter) + at,
+                    min_u64(COUNT_OF(part), parameter->elements - at) * sizeof *part, &ignored);
             if (!isfinite(part[at % COUNT_OF(part)]))
-                return parameter->name;
+                return i;
         }
     }
-    return "a parameter";
+    return run->registry.trainable_count;
+}
+
+/* Collective. */
+static int find_not_finite(accel_run *run, const char **name) {
+    struct collective *collective = &run->group.collective;
+    size_t first = first_owned_not_finite(run);
+    buffer_append(
+        collective_prepare(collective, (struct call){CALL_SYNC, {run->step.facts.number}}), &first,
+        sizeof first);
+    int result = collective_all_gather(collective, &run->fault);
+    for (int rank = 0; result == 0 && rank < run->link.workers; rank++)
+        first = min_u64(first, *(const size_t *)collective_part(collective, rank, NULL));
+    *name = first < run->registry.trainable_count ? run->registry.trainable[first]->name
+                                                  : "a parameter";
+    return result;
 }
 
 static void advise_to_skip(const accel_run *run, struct buffer *out) {
@@ -105,11 +120,15 @@ static int handle_non_finite(accel_run *run) {
     bool may_skip = scaled || run->recipe.skips_non_finite;
     bool skips = may_skip && run->step.next.overflows < MOST_OVERFLOWS_IN_A_ROW;
     /* Under a loss scale an overflow is routine. */
-    if (skips && (scaled || run->link.rank > 0 || ++run->skips_told > MOST_SKIPS_TOLD))
+    if (skips && (scaled || ++run->skips_told > MOST_SKIPS_TOLD))
         return 0;
+    const char *name = NULL;
+    int result = find_not_finite(run, &name);
+    if (result < 0 || (skips && run->link.rank > 0))
+        return result;
     struct buffer text = {0};
-    buffer_printf(&text, "the gradient of \"%s\" is not finite at step %" PRIu64 " (loss %g)",
-                  first_parameter_not_finite(run), step->number, step->loss);
+    buffer_printf(&text, "the gradient of \"%s\" is not finite at step %" PRIu64 " (loss %g)", name,
+                  step->number, step->loss);
     if (skips) {
         link_say(&run->link, "%s, so the step is skipped%s", buffer_text(&text),
                  run->skips_told < MOST_SKIPS_TOLD ? "" : "; from now on only the metrics say so");
@@ -136,6 +155,14 @@ static int form_mean(accel_run *run) {
         return result;
     if (!isfinite(step->gradient_norm))
         return handle_non_finite(run);
+    /* Nobody begins an update until all have their means, or a failure in the exchange would leave
+     * the shards at different steps. In one machine's memory the reducer has seen to that. */
+    if (registry_is_sharded(&run->registry) && (run->group.within || run->group.across))
+        result = collective_barrier(&run->group.collective,
+                                    (struct call){CALL_SYNC, {step->number}}, &run->fault);
+    if (result < 0)
+        return result;
+    run->step.owes_update = registry_is_sharded(&run->registry);
     step->skipped = false;
     run->step.next.updates++;
     run->step.next.samples_applied += run->step.window.samples;

@@ -46,6 +46,8 @@ static void describe(struct buffer *out, const struct gathered *all, int rank) {
         [CALL_HOOKS_BEGIN] = {"accel_hooks_begin", {"step"}},
         [CALL_HOOKS_END] = {"accel_hooks_end", {"step"}},
         [CALL_SAVE_AS] = {"accel_save_as", {"tensors"}},
+        [CALL_SHARE_UPDATE] = {"accel_share_update", {"step"}},
+        [CALL_SHARE_MEANS] = {"a request for the whole mean gradient", {"step"}},
     };
     const struct call *call = gathered_part(all, rank);
     const char *const *labels = calls[call->kind].arguments;

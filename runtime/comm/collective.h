@@ -19,6 +19,8 @@ enum call_kind {
     CALL_HOOKS_BEGIN,
     CALL_HOOKS_END,
     CALL_SAVE_AS,
+    CALL_SHARE_UPDATE,
+    CALL_SHARE_MEANS,
 };
 
 struct call {

@@ -21,6 +21,7 @@ struct device_ops {
     void (*release)(struct device *, void *memory);
     bool (*holds)(struct device *, const void *memory);
     void (*zero)(struct device *, void *memory, uint64_t bytes);
+    void (*copy)(struct device *, void *to, const void *from, uint64_t bytes);
     /* With `adding` it adds to `out`. The count is any for this and the next two. */
     void (*widen)(struct device *, float *out, const void *in, accel_type, uint64_t count,
                   bool adding);

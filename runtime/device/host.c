@@ -30,6 +30,11 @@ static void zero(struct device *host, void *memory, uint64_t bytes) {
     memset(memory, 0, bytes);
 }
 
+static void copy(struct device *host, void *to, const void *from, uint64_t bytes) {
+    if (bytes > 0)
+        memcpy(to, from, bytes);
+}
+
 static void widen(struct device *host, float *out, const void *in, accel_type type, uint64_t count,
                   bool adding) {
     (adding ? convert_and_add : convert_to_f32)(out, in, type, count);
@@ -67,10 +72,9 @@ static int wait(struct device *host, struct fault *fault) {
     return 0;
 }
 
-static int copy(struct device *host, void *to, const void *from, uint64_t bytes,
-                struct fault *fault) {
-    if (bytes > 0)
-        memcpy(to, from, bytes);
+static int copy_and_wait(struct device *host, void *to, const void *from, uint64_t bytes,
+                         struct fault *fault) {
+    copy(host, to, from, bytes);
     return 0;
 }
 
@@ -84,7 +88,8 @@ static void close_host(struct device *host) {
 
 /* NOLINTEND(misc-unused-parameters) */
 
-static const struct device_ops ops = {available, allocate, release, holds,       zero,      widen,
-                                      narrow,    scale,    add,     divide,      mark,      follow,
-                                      wait,      copy,     copy,    open_stream, close_host};
+static const struct device_ops ops = {available,     allocate,    release,   holds, zero,
+                                      copy,          widen,       narrow,    scale, add,
+                                      divide,        mark,        follow,    wait,  copy_and_wait,
+                                      copy_and_wait, open_stream, close_host};
 struct device host_device = {.ops = &ops};

@@ -50,7 +50,9 @@ void budget_explain(const struct budget *budget, struct fault *fault) {
                  "training.reduction = fast";
     else if (request->on_gpu)
         advice = "train fewer parameters";
-    fault_set(fault, "the gradient's buffers on this %s need %" PRIu64 " bytes (%s), but %s; %s",
+    bool could_shard = request->copies == 0 && topology_workers(request->topology) > 1;
+    fault_set(fault, "the gradient's buffers on this %s need %" PRIu64 " bytes (%s), but %s; %s%s",
               request->on_gpu ? "GPU" : "machine", budget->bytes,
-              number_format_bytes(budget->bytes).text, fault->text, advice);
+              number_format_bytes(budget->bytes).text, fault->text, advice,
+              could_shard ? "; training.shard = optimizer saves memory too" : "");
 }

@@ -11,6 +11,8 @@ static int allocate(struct gradients *gradients, struct fault *fault) {
     size_t count = gradients->registry->trainable_count;
     uint64_t leaf_floats = plan_footprint(&gradients->plan).leaf;
     int result = reducer_allocate(&gradients->reducer, fault);
+    if (result == 0 && registry_is_sharded(gradients->registry))
+        result = sharing_open(&gradients->sharing, &gradients->reducer, fault);
     if (result < 0)
         return result;
     gradients->given = calloc(count + 1, 1);
@@ -31,6 +33,7 @@ int gradients_open(struct group *group, const struct registry *registry, struct 
     gradients->registry = registry;
     gradients->accumulator.reducer = reducer;
     reducer->plan = &gradients->plan;
+    reducer->registry = registry;
     reducer->group = group;
     reducer->device = device;
     if (!plan_exchange(&gradients->plan, request))
@@ -64,6 +67,7 @@ void gradients_free(struct gradients *gradients) {
         return;
     rounds_free(gradients->rounds);
     gradients->reducer.device->ops->release(gradients->reducer.device, gradients->leaf);
+    sharing_free(&gradients->sharing);
     reducer_free(&gradients->reducer);
     free(gradients->given);
     free(gradients->parts);
@@ -160,7 +164,7 @@ static void fill_programs_buffers(const struct gradients *gradients) {
     struct device *device = gradients->reducer.device;
     for (size_t i = 0; i < gradients->registry->trainable_count; i++) {
         const accel_tensor *parameter = gradients->registry->trainable[i];
-        if (parameter->gradient.programs_own)
+        if (parameter->gradient.programs_own && !parameter->is_others)
             device->ops->narrow(device, parameter->gradient.apart,
                                 gradients_mean(gradients, parameter), parameter->gradient.type,
                                 parameter->elements);
@@ -184,7 +188,7 @@ int gradients_discard(struct gradients *gradients, struct fault *fault) {
     if (result < 0)
         return result;
     reducer->device->ops->zero(reducer->device, reducer->mean,
-                               gradients->plan.of.floats * sizeof(float));
+                               gradients->plan.mean_floats * sizeof(float));
     memset(gradients->given, 0, gradients->registry->trainable_count);
     fill_programs_buffers(gradients);
     return 0;

@@ -4,11 +4,13 @@
 
 #include "runtime/gradients/accumulator.h"
 #include "runtime/gradients/packer.h"
+#include "runtime/gradients/sharing.h"
 
 struct gradients {
     const struct registry *registry;
     struct exchange_plan plan;
     struct reducer reducer;
+    struct sharing sharing;         /* in a sharded run */
     struct accumulator accumulator; /* in ranges */
     struct packer packer;           /* in rounds, as are the next two */
     struct rounds *rounds;
@@ -58,7 +60,14 @@ int gradients_discard(struct gradients *gradients, struct fault *fault);
 /* Once all ranks are known to have left the step without a sync. */
 int gradients_give_up(struct gradients *gradients, struct fault *fault);
 
-static inline const float *gradients_mean(const struct gradients *gradients,
-                                          const accel_tensor *parameter) {
-    return gradients->reducer.mean + parameter->gradient.offset;
+/* For a parameter that this worker owns. */
+static inline uint64_t gradients_place_in_mean(const struct gradients *gradients,
+                                               const accel_tensor *parameter) {
+    return plan_has_partial_mean(&gradients->plan) ? parameter->gradient.owned_offset
+                                                   : parameter->gradient.offset;
+}
+
+static inline float *gradients_mean(const struct gradients *gradients,
+                                    const accel_tensor *parameter) {
+    return gradients->reducer.mean + gradients_place_in_mean(gradients, parameter);
 }

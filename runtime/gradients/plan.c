@@ -132,8 +132,19 @@ static void size_buffers(struct exchange_plan *plan) {
      * large kernels. */
     plan->within.tile = request->on_gpu ? plan->within.part : BLOCK_FLOATS;
     plan->across.tile = request->on_gpu ? plan->across.part : BLOCK_FLOATS;
-    if (plan_has_rounds(plan))
+    plan->slice_floats = range_size(slice_of(bucket, plan->worker, plan->workers_here));
+    plan->mean_floats = request->floats;
+    if (plan_has_partial_mean(plan))
+        plan->mean_floats =
+            max_u64(request->owned_floats, (plan->levels - 1) * plan->buckets * plan->slice_floats);
+    else if (plan_has_rounds(plan))
         plan->spare_floats = spare_floats_in(plan, plan->buckets - 1);
+    /* The chunks of all shards together are about one bucket. */
+    if (request->copies > 0)
+        plan->chunk_bytes =
+            sizeof(float) *
+            round_up(divide_up(bucket.end, (uint64_t)topology_workers(request->topology)),
+                     BLOCK_FLOATS);
 }
 
 bool plan_exchange(struct exchange_plan *plan, const struct plan_request *request) {
@@ -168,13 +179,19 @@ struct footprint plan_footprint(const struct exchange_plan *plan) {
     const struct plan_request *request = &plan->of;
     bool has_rounds = plan_has_rounds(plan);
     struct footprint floats = {.slots = plan->own_slots * plan->slot_stride,
-                               .mean = has_rounds || request->lends_mean ? request->floats : 0,
+                               .mean = has_rounds || request->lends_mean ? plan->mean_floats : 0,
                                .leaf = has_rounds && request->needs_leaf ? request->floats : 0,
                                .within = stage_floats(&plan->within),
                                .across = stage_floats(&plan->across),
                                .squares = divide_up(request->floats, BLOCK_FLOATS) *
                                           (sizeof(double) / sizeof(float))};
-    if (has_rounds)
+    /* On the host a machine's workers share two sets of chunks, which they use in turn. */
+    uint64_t chunks =
+        plan->chunk_bytes / sizeof(float) * (uint64_t)topology_workers(request->topology);
+    floats.sharing = request->on_gpu ? chunks : divide_up(2 * chunks, (uint64_t)plan->workers_here);
+    if (plan_has_partial_mean(plan))
+        floats.levels = plan->buckets * plan->slice_floats;
+    else if (has_rounds)
         floats.levels = (plan->buckets - 1) * plan->spare_floats + spare_floats_in(plan, 0);
     else if (!plan->reads_in_place || request->topology->machines > 1)
         floats.levels = plan->levels * plan->within.part;
@@ -184,7 +201,7 @@ struct footprint plan_footprint(const struct exchange_plan *plan) {
 uint64_t plan_bytes(const struct exchange_plan *plan) {
     struct footprint floats = plan_footprint(plan);
     return sizeof(float) * (floats.slots + floats.mean + floats.leaf + floats.levels +
-                            floats.within + floats.across + floats.squares);
+                            floats.within + floats.across + floats.squares + floats.sharing);
 }
 
 static double count_nodes(struct range leaves) {
@@ -204,10 +221,17 @@ struct traffic plan_traffic(const struct exchange_plan *plan) {
     const struct plan_request *request = &plan->of;
     struct range own = range_of(plan, request->window, plan->worker);
     double bytes = (double)request->floats * sizeof(float);
-    return (struct traffic){
+    struct traffic traffic = {
         sent_in_stage(plan_has_rounds(plan) ? (double)range_size(own) : count_nodes(own), bytes,
                       plan->workers_here),
         sent_in_stage(
             count_nodes(dealt_to_machine(request->topology, request->window, plan->machine)),
             bytes / plan->workers_here, request->topology->machines)};
+    /* The new values are taken to be f32. They go to each machine that has no owner. */
+    if (request->copies > 0)
+        traffic.within += sent_in_stage(0, bytes, plan->workers_here);
+    if (request->copies > 0 && request->topology->machines > request->copies)
+        traffic.across += bytes / topology_workers(request->topology) *
+                          (request->topology->machines - request->copies);
+    return traffic;
 }

@@ -19,9 +19,11 @@ struct plan_request {
     uint64_t window, last_window;
     bool any_window;
     bool exact, on_gpu;
-    bool overwrites; /* the program sets its buffers, rather than adding to them */
-    bool lends_mean; /* the program provides the mean's memory */
-    bool needs_leaf; /* the program asks the runtime for somewhere to write a gradient */
+    bool overwrites;       /* the program sets its buffers, rather than adding to them */
+    bool lends_mean;       /* the program provides the mean's memory */
+    bool needs_leaf;       /* the program asks the runtime for somewhere to write a gradient */
+    int copies;            /* of each shard; 0 unless the run is sharded */
+    uint64_t owned_floats; /* of the gradient, in a sharded run */
 };
 
 /* What one stage of the reducer needs. */
@@ -45,12 +47,15 @@ struct exchange_plan {
     uint64_t slot_floats, slot_stride;
     unsigned levels;       /* of an owner's stack */
     uint64_t spare_floats; /* in rounds, for each bucket's levels that do not fit in the mean */
+    uint64_t slice_floats; /* this worker's, of a full bucket */
+    uint64_t mean_floats;
+    uint64_t chunk_bytes; /* of each shard's new values that travel at a time */
     struct stage_plan within, across;
 };
 
 /* In floats, of the device's memory. */
 struct footprint {
-    uint64_t slots, mean, leaf, levels, within, across, squares;
+    uint64_t slots, mean, leaf, levels, within, across, squares, sharing;
 };
 
 /* The bytes that the worker sends in a whole step. */
@@ -66,6 +71,12 @@ struct traffic plan_traffic(const struct exchange_plan *plan);
 
 static inline bool plan_has_rounds(const struct exchange_plan *plan) {
     return plan->of.dealing == DEALT_IN_ROUNDS;
+}
+
+/* The mean then holds only the parameters that this worker owns, end to end. Until the sync its
+ * memory has the stack's upper levels. In ranges a slot holds a whole gradient in any case. */
+static inline bool plan_has_partial_mean(const struct exchange_plan *plan) {
+    return plan_has_rounds(plan) && plan->of.copies > 0;
 }
 
 /* Buckets are numbered in the order of their exchange. That is from the gradient's end to its

@@ -136,6 +136,12 @@ static float *level(const struct reducer *reducer, struct range bucket, unsigned
     struct range slice = own_slice(reducer, bucket);
     if (!plan_has_rounds(plan) || range_size(slice) == 0)
         return reducer->levels + index * range_size(slice);
+    if (plan_has_partial_mean(plan)) {
+        uint64_t place = bucket.first / plan->bucket_floats;
+        return index == 0
+                   ? reducer->levels + place * plan->slice_floats
+                   : reducer->mean + ((index - 1) * plan->buckets + place) * plan->slice_floats;
+    }
     unsigned in_mean = levels_in_mean(bucket, slice);
     if (index < in_mean)
         return reducer->mean + level_in_mean(bucket, slice, index);
@@ -222,23 +228,75 @@ int reducer_cross(struct reducer *reducer, uint64_t number, struct fault *fault)
     return result;
 }
 
-static int gather_by_transport(struct reducer *reducer, struct range bucket, struct fault *fault) {
+/* Leaves the whole bucket at `values`. */
+static int gather_by_transport(struct reducer *reducer, struct range bucket, float *values,
+                               struct fault *fault) {
     struct range slice = own_slice(reducer, bucket);
     cut_into_slices(reducer, bucket);
-    device_copy(reducer->within.device, reducer->mean + slice.first, level(reducer, bucket, 0),
-                range_size(slice));
-    return stage_all_gather(&reducer->within, reducer->mean + bucket.first, fault);
+    device_copy(reducer->within.device, values + (slice.first - bucket.first),
+                level(reducer, bucket, 0), range_size(slice));
+    return stage_all_gather(&reducer->within, values, fault);
+}
+
+/* The last parameter that starts at or before `position` in the gradient. */
+static size_t parameter_at(const struct registry *registry, uint64_t position) {
+    size_t low = 0, high = registry->trainable_count;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        *(registry->trainable[middle]->gradient.offset <= position ? &low : &high) = middle;
+    }
+    return low;
+}
+
+/* Copies into the mean as much as it is to hold of `values`, which are that part of the gradient.
+ */
+static void keep_in_mean(struct reducer *reducer, struct range part, const float *values) {
+    const struct registry *registry = reducer->registry;
+    struct device *device = reducer->within.device;
+    if (!plan_has_partial_mean(reducer->plan)) {
+        device_copy(device, reducer->mean + part.first, values, range_size(part));
+        return;
+    }
+    for (size_t i = parameter_at(registry, part.first); i < registry->trainable_count; i++) {
+        const accel_tensor *parameter = registry->trainable[i];
+        const struct gradient *gradient = &parameter->gradient;
+        uint64_t first = max_u64(part.first, gradient->offset),
+                 end = min_u64(part.end, gradient->offset + parameter->elements);
+        if (first >= part.end)
+            break;
+        if (first < end && !parameter->is_others)
+            device_copy(device, reducer->mean + gradient->owned_offset + (first - gradient->offset),
+                        values + (first - part.first), end - first);
+    }
+}
+
+/* A bucket is whole blocks, so dividing each by itself gives the same norm. The ring is free. */
+static int gather_owned(struct reducer *reducer, struct range bucket, float divisor,
+                        struct fault *fault) {
+    struct device *device = reducer->within.device;
+    float *values = reducer_slot(reducer, 0);
+    int result = gather_by_transport(reducer, bucket, values, fault);
+    if (result < 0)
+        return result;
+    device->ops->divide(device, values, values, divisor, range_size(bucket),
+                        reducer->squares + bucket.first / BLOCK_FLOATS);
+    keep_in_mean(reducer, bucket, values);
+    return device->ops->wait(device, fault);
 }
 
 /* On the host nothing would be gained, since the copying takes a processor in any case. Across
- * machines the stage would have to wait for the network, and later buckets with it. */
+ * machines the stage would have to wait for the network, and later buckets with it. A partial mean
+ * has no room until every bucket is summed. */
 static bool gathers_early(const struct reducer *reducer) {
-    return plan_has_rounds(reducer->plan) && reducer->plan->of.on_gpu && !reducer->across.transport;
+    const struct exchange_plan *plan = reducer->plan;
+    return plan_has_rounds(plan) && plan->of.on_gpu && !reducer->across.transport &&
+           !plan_has_partial_mean(plan);
 }
 
 int reducer_gather_early(struct reducer *reducer, uint64_t number, struct fault *fault) {
+    struct range bucket = plan_bucket(reducer->plan, number);
     return gathers_early(reducer)
-               ? gather_by_transport(reducer, plan_bucket(reducer->plan, number), fault)
+               ? gather_by_transport(reducer, bucket, reducer->mean + bucket.first, fault)
                : 0;
 }
 
@@ -251,9 +309,10 @@ static int gather_in_place(struct reducer *reducer, uint64_t number, bool is_sum
     struct reduce_stage *stage = &reducer->within;
     struct range bucket = plan_bucket(plan, number), slice = own_slice(reducer, bucket);
     uint64_t slot = plan_has_rounds(plan) ? number % RING_SLOTS : 0;
-    float *mean = reducer->mean + bucket.first;
-    float *out = (stage->members > 1 ? in_slot(reducer, stage->own, slot, bucket) : mean) +
-                 (slice.first - bucket.first);
+    bool is_alone = stage->members == 1 && !plan_has_partial_mean(plan);
+    float *out =
+        (is_alone ? reducer->mean + bucket.first : in_slot(reducer, stage->own, slot, bucket)) +
+        (slice.first - bucket.first);
     struct division division = {divisor, reducer->squares + slice.first / BLOCK_FLOATS};
     if (is_summed) {
         cut_into_slices(reducer, bucket);
@@ -265,11 +324,10 @@ static int gather_in_place(struct reducer *reducer, uint64_t number, bool is_sum
         stage_add(stage, &division);
     }
     int result = barrier_pass(&reducer->barrier, true, fault);
-    for (int i = 0; result == 0 && stage->members > 1 && i < stage->members; i++) {
+    for (int i = 0; result == 0 && !is_alone && i < stage->members; i++) {
         int owner = (stage->own + i) % stage->members;
-        struct range part = stage->parts[owner];
-        device_copy(&host_device, mean + part.first,
-                    in_slot(reducer, owner, slot, bucket) + part.first, range_size(part));
+        keep_in_mean(reducer, slice_of(bucket, owner, stage->members),
+                     in_slot(reducer, owner, slot, bucket) + stage->parts[owner].first);
     }
     return result;
 }
@@ -287,8 +345,12 @@ static int finish_bucket(struct reducer *reducer, uint64_t number, float divisor
     }
     if (result < 0 || gathers_early(reducer))
         return result;
-    return plan->reads_in_place ? gather_in_place(reducer, number, is_summed, divisor, fault)
-                                : gather_by_transport(reducer, plan_bucket(plan, number), fault);
+    struct range bucket = plan_bucket(plan, number);
+    if (plan->reads_in_place)
+        return gather_in_place(reducer, number, is_summed, divisor, fault);
+    return plan_has_partial_mean(plan)
+               ? gather_owned(reducer, bucket, divisor, fault)
+               : gather_by_transport(reducer, bucket, reducer->mean + bucket.first, fault);
 }
 
 static int all_reduce(struct reducer *reducer, uint64_t micro_batches, struct fault *fault) {
@@ -333,7 +395,7 @@ int reducer_finish(struct reducer *reducer, uint64_t micro_batches, float diviso
         result = finish_bucket(reducer, number, divisor, fault);
         link_progress(reducer->group->link);
     }
-    if (result == 0 && !plan->reads_in_place)
+    if (result == 0 && !plan->reads_in_place && !plan_has_partial_mean(plan))
         device->ops->divide(device, reducer->mean, is_native ? reducer->slots : reducer->mean,
                             divisor, plan->of.floats, reducer->squares);
     if (result == 0)
@@ -342,6 +404,7 @@ int reducer_finish(struct reducer *reducer, uint64_t micro_batches, float diviso
     if (result == 0 && plan->reads_in_place)
         result = barrier_pass(&reducer->barrier, true, fault);
     if (result == 0 && clip_factor(*norm, clip_norm) != 1)
-        device->ops->scale(device, reducer->mean, clip_factor(*norm, clip_norm), plan->of.floats);
+        device->ops->scale(device, reducer->mean, clip_factor(*norm, clip_norm),
+                           plan_has_partial_mean(plan) ? plan->of.owned_floats : plan->of.floats);
     return result;
 }

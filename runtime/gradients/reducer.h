@@ -2,7 +2,8 @@
  *
  *   scatter   each of the machine's workers adds its slice of the others' terms to its stack
  *   cross     the slice's owners on all machines finish the tree, and share the sum
- *   gather    the machine's workers give each other their slices
+ *   gather    the machine's workers give each other their slices; in a sharded run, each keeps
+ *             only what it owns
  *
  * In ranges, reducer_finish takes all three. In rounds, the threads of rounds.c have taken what
  * they can by then. The division comes last, since only the sync knows the divisor. */
@@ -10,9 +11,11 @@
 
 #include "runtime/comm/group.h"
 #include "runtime/gradients/stage.h"
+#include "runtime/state/registry.h"
 
 struct reducer {
     const struct exchange_plan *plan;
+    const struct registry *registry;
     struct group *group;
     struct device *device; /* the program's */
     struct reduce_stage within, across;

@@ -153,6 +153,11 @@ int registry_add_tensor(struct registry *registry, const accel_tensor_spec *spec
         read_layout(spec, &draft, fault) < 0 || check_options(spec, draft.trainable, fault) < 0 ||
         check_place(registry, spec, &draft, fault) < 0)
         return ACCEL_ERROR_USAGE;
+    if (draft.trainable && registry->has_owners)
+        return refuse(fault,
+                      "\"%s\" is registered after accel_owns or accel_optimizer_state; register "
+                      "every trained parameter first",
+                      spec->name);
     int result = append(registry, spec->name, &draft, added, fault);
     return result == 0 && draft.trainable ? place_gradient(registry, *added, spec, fault) : result;
 }
@@ -174,6 +179,46 @@ int registry_add_bytes(struct registry *registry, const accel_bytes_spec *spec,
     return append(registry, spec->name, &draft, added, fault);
 }
 
+static void take_shard(struct registry *registry, accel_tensor *parameter,
+                       const struct topology *topology, int rank) {
+    int owners[MOST_SHARD_COPIES];
+    shard_owners(topology, registry->copies, parameter->shard, owners);
+    parameter->is_others = true;
+    for (int copy = 0; copy < registry->copies; copy++)
+        parameter->is_others &= owners[copy] != rank;
+    parameter->gradient.owned_offset = registry->owned_floats;
+    registry->owned_floats += parameter->is_others ? 0 : round_up(parameter->elements, LANES);
+}
+
+int registry_choose_owners(struct registry *registry, const struct topology *topology, int rank,
+                           int copies, struct fault *fault) {
+    registry->has_owners = true;
+    size_t count = registry->trainable_count;
+    if (copies >= topology_workers(topology))
+        return 0;
+    registry->copies = copies;
+    uint64_t *sizes = calloc(count + 1, sizeof *sizes);
+    int *shards = calloc(count + 1, sizeof *shards);
+    for (size_t i = 0; sizes && i < count; i++)
+        sizes[i] = registry->trainable[i]->elements;
+    bool divided =
+        sizes && shards && shards_divide(sizes, count, topology_workers(topology), shards);
+    for (size_t i = 0; divided && i < count; i++) {
+        registry->trainable[i]->shard = shards[i];
+        take_shard(registry, registry->trainable[i], topology, rank);
+    }
+    free(sizes);
+    free(shards);
+    return divided ? 0 : fail_memory(fault);
+}
+
+void registry_attach(struct registry *registry, accel_tensor *state,
+                     const accel_tensor *parameter) {
+    state->shard = parameter->shard;
+    state->is_sharded = registry_is_sharded(registry);
+    registry->sharded_count += state->is_sharded;
+}
+
 void registry_free(struct registry *registry) {
     for (size_t i = 0; i < registry->count; i++) {
         accel_tensor *tensor = registry->tensors[i];
@@ -190,6 +235,8 @@ void registry_free(struct registry *registry) {
 void registry_describe(const struct registry *registry, struct buffer *out) {
     for (size_t i = 0; i < registry->count; i++) {
         const accel_tensor *tensor = registry->tensors[i];
+        if (tensor->is_sharded)
+            continue;
         buffer_printf(out, "%s%s%s%s%s %s %s\n", tensor_is_on_host(tensor) ? "" : "GPU ",
                       tensor->per_worker ? "per-worker " : "",
                       tensor->changes_in_forward ? "forward-changing " : "",

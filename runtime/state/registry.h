@@ -6,14 +6,16 @@
 #include "config/base/buffer.h"
 #include "config/base/fault.h"
 #include "runtime/device/device.h"
+#include "runtime/math/shards.h"
 #include "runtime/store/layout.h"
 
 enum { MOST_TENSORS = 200000, LONGEST_TENSOR_NAME = 255 };
 
 struct gradient {
     accel_type type;
-    size_t index;      /* among the trainable parameters */
-    size_t offset;     /* in the whole gradient, in floats */
+    size_t index;        /* among the trainable parameters */
+    size_t offset;       /* in the whole gradient, in floats */
+    size_t owned_offset; /* likewise among the gradients that this worker owns */
     void *apart;       /* the buffer that the program fills, if the runtime's f32 one will not do */
     bool programs_own; /* `apart` belongs to the program */
 };
@@ -27,6 +29,10 @@ struct accel_tensor {
     uint64_t elements, bytes;
     uint64_t mark; /* its probe at the last finished step */
     bool is_parameter, trainable, per_worker, changes_in_forward, optional;
+    /* In a sharded run, for trained parameters and their optimizer state: */
+    int shard;
+    bool is_others;  /* a parameter that this worker does not own */
+    bool is_sharded; /* state that only its shard's owners have registered */
     struct gradient gradient;
     accel_bytes_spec opaque; /* `save` is set if the program serialises this state itself */
 };
@@ -34,7 +40,10 @@ struct accel_tensor {
 struct registry {
     accel_tensor **tensors, **trainable;
     size_t count, trainable_count, capacity;
-    size_t gradient_floats;
+    size_t sharded_count; /* of the tensors; all ranks have the rest in common */
+    size_t gradient_floats, owned_floats;
+    bool has_owners;                /* so no more trained parameters may come */
+    int copies;                     /* of each shard; 0 if every worker owns everything */
     struct device *gradient_device; /* NULL while no parameter has elements to train */
     json_t *names;                  /* used as a set */
 };
@@ -44,10 +53,19 @@ int registry_add_tensor(struct registry *registry, const accel_tensor_spec *spec
                         struct fault *fault);
 int registry_add_bytes(struct registry *registry, const accel_bytes_spec *spec,
                        accel_tensor **added, struct fault *fault);
+/* Once all trained parameters are there. With as many `copies` as workers, nothing is sharded. */
+int registry_choose_owners(struct registry *registry, const struct topology *topology, int rank,
+                           int copies, struct fault *fault);
+/* Makes a state tensor part of its parameter's shard. */
+void registry_attach(struct registry *registry, accel_tensor *state, const accel_tensor *parameter);
 void registry_free(struct registry *registry);
 
 /* A line per tensor, with all that the ranks must agree on. */
 void registry_describe(const struct registry *registry, struct buffer *out);
+
+static inline bool registry_is_sharded(const struct registry *registry) {
+    return registry->copies > 0;
+}
 
 static inline bool tensor_is_on_host(const accel_tensor *tensor) {
     return tensor->device == &host_device;

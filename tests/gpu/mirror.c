@@ -136,7 +136,9 @@ static void train(accel_run *run, struct parameter *parameters, char **argv) {
             accel_add(run, loss, (double)batch->count);
         }
         for (int i = accel_sync(run) ? 0 : PARAMETERS; i < PARAMETERS; i++)
-            update(&parameters[i], step);
+            if (accel_owns(parameters[i].tensor))
+                update(&parameters[i], step);
+        accel_share_update(run);
     }
 }
 
@@ -152,7 +154,7 @@ int main(int argc, char **argv) {
     accel_run *run;
     accel_open(
         &ACCEL_OPTIONS(.samples = 45, .stream = stream,
-                       .flags = ACCEL_ALLOWS_ROUNDS |
+                       .flags = ACCEL_ALLOWS_ROUNDS | ACCEL_ALLOWS_SHARDING |
                                 (argument(argv, "overwrites", 0) ? ACCEL_OVERWRITES_GRADIENTS : 0)),
         &run);
     accel_default(run, "training.micro_batch", "1");

@@ -17,6 +17,7 @@
  *   handlers=1    has its own handler for INT, TERM and USR1
  *   log=1         logs a value in each micro-batch, and one after each update
  *   rounds=1      allows dealing in rounds
+ *   pieces=N      and the other arguments of pieces.h; it allows sharding
  *   trace=1       appends "KEEPER_PID STEP" to the file "trace" for each step that it finishes */
 #pragma once
 
@@ -24,12 +25,13 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "tests/workers/toy.h"
+#include "tests/workers/pieces.h"
 
 struct mishap {
     char **argv;
     accel_run *run;
     struct toy toy;
+    struct pieces pieces;
     uint64_t step;
     bool crawling;
     /* A history that feeds the weights, so that losing it shows in the digest. */
@@ -129,7 +131,7 @@ static inline void mishap_update(struct mishap *mishap, const accel_step *step) 
         accel_barrier(mishap->run) < 0)
         return;
     mishap->toy.weights[0] = first;
-    toy_update(&mishap->toy, step);
+    pieces_update(&mishap->pieces, step);
 }
 
 static inline void mishap_take(const struct mishap *mishap, const char *name) {
@@ -151,7 +153,7 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
             usleep(10000);
         if (logging)
             accel_log(run, "index", (double)batch->indices[0] / 7);
-        accel_add(run, toy_backward(&mishap->toy, batch), (double)batch->count);
+        accel_add(run, pieces_backward(&mishap->pieces, batch), (double)batch->count);
     }
     mishap_reach(mishap, "sync");
     if (argument(mishap->argv, "give_up", 0) == (int64_t)step->number || !accel_sync(run))
@@ -199,10 +201,11 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         sigaction(handled[i], &(struct sigaction){.sa_handler = mishap_on_signal}, NULL);
     mishap_reach(&mishap, "open");
     accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 100),
-                              .flags = argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0),
+                              .flags = (argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0) |
+                                       (argument(argv, "pieces", 0) ? ACCEL_ALLOWS_SHARDING : 0)),
                &mishap.run);
     accel_run *run = mishap.run;
-    mishap.toy = toy_register(run, (size_t)argument(argv, "size", 3000));
+    mishap.toy = pieces_register(&mishap.pieces, run, argv);
     const char *kind = text_argument(argv, "state", NULL);
     if (kind)
         mishap_register(&mishap, kind);
@@ -222,5 +225,6 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         printf("stopped at step %" PRIu64 "\n", accel_steps_done(run));
         fflush(stdout);
     }
+    pieces_free(&mishap.pieces);
     return toy_close(&mishap.toy, run);
 }

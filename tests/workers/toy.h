@@ -30,9 +30,8 @@ struct toy {
     accel_tensor *tensor;
 };
 
-/* Registers "weights" and "momentum", and gives defaults: micro-batch 2, global batch 8, 2 epochs.
- */
-static inline struct toy toy_register(accel_run *run, size_t count) {
+/* Gives defaults too: micro-batch 2, global batch 8, 2 epochs. */
+static inline struct toy toy_make(accel_run *run, size_t count) {
     struct toy toy = {count, calloc(count, sizeof(float)), calloc(count, sizeof(float)), NULL};
     if (!toy.weights || !toy.momentum)
         abort();
@@ -41,6 +40,12 @@ static inline struct toy toy_register(accel_run *run, size_t count) {
     accel_default(run, "training.epochs", "2");
     uint64_t random = accel_seed(run);
     random_fill(toy.weights, count, 1, &random);
+    return toy;
+}
+
+/* Makes one, and registers "weights" and "momentum". */
+static inline struct toy toy_register(accel_run *run, size_t count) {
+    struct toy toy = toy_make(run, count);
     toy.tensor = accel_parameter(
         run, &ACCEL_TENSOR(.name = "weights", .data = toy.weights, .shape = {count}));
     accel_state(run, &ACCEL_TENSOR(.name = "momentum", .data = toy.momentum, .shape = {count}));

@@ -219,10 +219,11 @@ static void follow(struct device *device, void *event) {
         cuda.cuEventDestroy(event);
 }
 
-static int copy(struct gpu *gpu, void *to, const void *from, uint64_t bytes, struct fault *fault) {
-    check(gpu, cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, gpu->stream),
-          "to copy");
-    return wait(&gpu->base, fault);
+static void copy(struct device *device, void *to, const void *from, uint64_t bytes) {
+    struct gpu *gpu = enter(device);
+    if (bytes > 0)
+        check(gpu, cuda.cuMemcpyAsync((CUdeviceptr)to, (CUdeviceptr)from, bytes, gpu->stream),
+              "to copy");
 }
 
 static int read_memory(struct device *device, void *host, const void *memory, uint64_t bytes,
@@ -230,7 +231,8 @@ static int read_memory(struct device *device, void *host, const void *memory, ui
     struct gpu *gpu = enter(device);
     for (uint64_t at = 0; at < bytes; at += PINNED_BYTES) {
         uint64_t size = min_u64(PINNED_BYTES, bytes - at);
-        if (copy(gpu, gpu->pinned, (const char *)memory + at, size, fault) < 0)
+        copy(device, gpu->pinned, (const char *)memory + at, size);
+        if (wait(device, fault) < 0)
             return ACCEL_ERROR_HARDWARE;
         memcpy((char *)host + at, gpu->pinned, size);
     }
@@ -243,7 +245,8 @@ static int write_memory(struct device *device, void *memory, const void *host, u
     for (uint64_t at = 0; at < bytes; at += PINNED_BYTES) {
         uint64_t size = min_u64(PINNED_BYTES, bytes - at);
         memcpy(gpu->pinned, (const char *)host + at, size);
-        if (copy(gpu, (char *)memory + at, gpu->pinned, size, fault) < 0)
+        copy(device, (char *)memory + at, gpu->pinned, size);
+        if (wait(device, fault) < 0)
             return ACCEL_ERROR_HARDWARE;
     }
     return 0;
@@ -306,9 +309,10 @@ int gpu_choose(struct fault *fault) {
 static int open_stream(struct device *device, struct device **other, struct fault *fault);
 
 static int open_handle(int index, void *stream, struct device **device, struct fault *fault) {
-    static const struct device_ops ops = {
-        available, allocate, release, holds, zero,        widen,        narrow,      scale,    add,
-        divide,    mark,     follow,  wait,  read_memory, write_memory, open_stream, close_gpu};
+    static const struct device_ops ops = {available,    allocate,    release,  holds, zero,
+                                          copy,         widen,       narrow,   scale, add,
+                                          divide,       mark,        follow,   wait,  read_memory,
+                                          write_memory, open_stream, close_gpu};
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fail_memory(fault);
