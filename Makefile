@@ -134,7 +134,7 @@ $(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/wizard/*.c)) $(LAU
 
 $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*.c) launcher/support.c \
 		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/store/layout.c \
-		$(addprefix runtime/store/,listing.c manifest.c reader.c safetensors.c))
+		$(addprefix runtime/store/,listing.c manifest.c parts.c reader.c safetensors.c))
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 

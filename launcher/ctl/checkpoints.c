@@ -15,17 +15,14 @@ static json_t *verify(const char *checkpoints, const char *name, uint64_t step_i
     struct path path = path_join(checkpoints, name);
     struct checkpoint checkpoint;
     struct fault fault;
-    _Atomic uint64_t progress = 0;
-    if (checkpoint_open(&checkpoint, path.text, &progress, &fault) < 0)
+    if (checkpoint_open_verified(&checkpoint, path.text, NULL, &fault) < 0)
         return access(path.text, F_OK) < 0
                    ? NULL
                    : json_pack("{ss sI sb so}", "name", name, "step", (json_int_t)step_in_name,
                                "sound", false, "problem",
                                json_text(fault.text, strlen(fault.text)));
     const struct manifest *manifest = &checkpoint.manifest;
-    uint64_t bytes = 0;
-    for (size_t file = 0; file < FILE_COUNT; file++)
-        bytes += manifest->files[file].bytes;
+    uint64_t bytes = files_bytes(manifest->files);
     json_t *row =
         json_pack("{ss sI sb ss sI sI}", "name", name, "step", (json_int_t)manifest->cursor.step,
                   "sound", true, "kind", checkpoint_kind_names[manifest->kind], "workers",

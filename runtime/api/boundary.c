@@ -7,7 +7,11 @@
 #include "runtime/api/signals.h"
 
 /* Beside the program's own requests. */
-enum { REQUEST_PAUSE = 1 << 16 };
+enum {
+    REQUEST_PAUSE = 1 << 16,
+    REQUEST_PREPARE = 1 << 17,  /* this rank has registered more state */
+    REQUEST_PATIENCE = 1 << 18, /* it is still writing its parts of a checkpoint */
+};
 
 /* Followed by the rank's logged values. */
 struct boundary_message {
@@ -135,6 +139,10 @@ static int cross_boundary(accel_run *run) {
         run_forecast_save(run);
     if (atomic_load(&run->link.board->pause))
         run->requests |= REQUEST_PAUSE;
+    if (run->saver.prepared_for != run->registry.count)
+        run->requests |= REQUEST_PREPARE;
+    if (saver_is_writing(&run->saver))
+        run->requests |= REQUEST_PATIENCE;
     int stop_signal = 0, met = pool_requests(run, CALL_NEXT_STEP, &stop_signal);
     if (met == 0 && gives_up)
         met = gradients_give_up(run->group.gradients, &run->fault);
@@ -147,11 +155,11 @@ static int cross_boundary(accel_run *run) {
         return recorded < 0 ? recorded : met;
     if (run_service(run) != SERVICE_FULL)
         return 0;
-    int prepared = run->saver.prepared_for == run->registry.count
-                       ? 0
-                       : saver_prepare(&run->saver, &run->fault);
-    if (prepared < 0)
-        return prepared;
+    int result = requests & REQUEST_PATIENCE ? 0 : saver_collect(&run->saver, &run->fault);
+    if (result == 0 && requests & REQUEST_PREPARE)
+        result = saver_prepare(&run->saver, &run->fault);
+    if (result < 0)
+        return result;
     page_set(page->long_work_until_ns, 0);
 
     bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);

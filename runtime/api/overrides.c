@@ -4,7 +4,7 @@
 
 static bool is_kept(enum setting_id id) {
     /* The recipe remembers the schedule's total by itself. */
-    return id == CHECKPOINT_KEEP ||
+    return id == CHECKPOINT_KEEP || id == CHECKPOINT_KEEP_EVERY ||
            (setting_table[id].on_resume == RESUME_ANNOUNCED && id != SCHEDULER_TOTAL);
 }
 

@@ -1,6 +1,7 @@
 /* A survivor's part when another worker has failed. It stops writing, offers the last step that it
  * finished, and waits: the launcher has one worker with the highest step write it, then lets all
- * go. State is offered only if it is certainly that of a finished step. */
+ * go. In a sharded run it writes its shards before it offers. State is offered only if it is
+ * certainly that of a finished step. */
 #include <inttypes.h>
 
 #include "runtime/api/run.h"
@@ -90,6 +91,12 @@ static void take_part_in_rescue(accel_run *run) {
         return;
     struct fault fault;
     bool able = can_rescue(run, &fault);
+    if (able && registry_is_sharded(&run->registry)) {
+        able = program_would_serialise(run);
+        if (!able)
+            fault_set(&fault, "the program could not serialise its state");
+        able = able && run_leave_shards(run, &fault) == 0;
+    }
     reword(&fault);
     if (run->link.fd < 0) {
         rescue_without_launcher(run, able, &fault);

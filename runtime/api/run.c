@@ -151,7 +151,7 @@ static bool close_together(accel_run *run) {
 
 static void free_run(accel_run *run, bool together) {
     run_forget_start(run);
-    saver_stop(&run->saver);
+    saver_free(&run->saver);
     journal_free(&run->journal);
     logbook_free(&run->logbook);
     evaluation_free(&run->evaluation);
@@ -228,8 +228,7 @@ int accel_gpu(void) {
 
 accel_result accel_verify(const char *path) {
     struct checkpoint checkpoint;
-    _Atomic uint64_t progress = 0;
-    if (checkpoint_open(&checkpoint, path ? path : "", &progress, last_error()) < 0)
+    if (checkpoint_open_verified(&checkpoint, path ? path : "", NULL, last_error()) < 0)
         return fail_as(ACCEL_ERROR_CHECKPOINT, last_error(), "%s: %s", path ? path : "",
                        last_error()->text);
     checkpoint_close(&checkpoint);

@@ -140,6 +140,8 @@ bool run_take_save_signal(accel_run *run);
 int run_save(accel_run *run, enum checkpoint_kind kind);
 /* Likewise, with no help from the others. */
 int run_save_alone(accel_run *run, struct fault *fault);
+/* In a sharded run every survivor does this first. */
+int run_leave_shards(accel_run *run, struct fault *fault);
 
 /* As a step is finished: notes the state, to tell later whether it is still that step's. */
 void run_mark_state(accel_run *run);

@@ -7,10 +7,15 @@
 #include "runtime/api/overrides.h"
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
-#include "runtime/store/listing.h"
+#include "runtime/recovery/rescuer.h"
 
 static bool has_open_step(const accel_run *run) {
     return run->state & (RUN_UPDATING | RUN_IN_HOOKS) || run->hooks_due;
+}
+
+static bool is_multiple_of(const accel_run *run, uint64_t step, enum setting_id id) {
+    uint64_t steps = settings_count(&run->settings, id);
+    return steps > 0 && step % steps == 0;
 }
 
 static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, bool writing) {
@@ -22,6 +27,8 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
                                 .supersedes = run->finishing,
                                 .cursor = has_open_step(run) ? run->step.next : run->cursor,
                                 .samples = run->options.samples};
+    manifest.is_kept = kind != KIND_RESCUE && kind != KIND_NAMED &&
+                       is_multiple_of(run, manifest.cursor.step, CHECKPOINT_KEEP_EVERY);
     if (writing) {
         manifest.settings = json_deep_copy(run->recipe.resolved);
         manifest.environment = json_deep_copy(run->environment);
@@ -35,8 +42,8 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
 }
 
 static bool step_is_due(const accel_run *run) {
-    uint64_t steps = settings_count(&run->settings, CHECKPOINT_EVERY_STEPS);
-    return steps > 0 && run->cursor.step % steps == 0;
+    return is_multiple_of(run, run->cursor.step, CHECKPOINT_EVERY_STEPS) ||
+           is_multiple_of(run, run->cursor.step, CHECKPOINT_KEEP_EVERY);
 }
 
 bool run_save_is_due(accel_run *run) {
@@ -49,6 +56,12 @@ bool run_save_is_due(accel_run *run) {
            !saver_is_busy(&run->saver);
 }
 
+/* Not counting the coming step, since this is the last chance to prepare for a save at its end. */
+static uint64_t steps_until_due(const accel_run *run, enum setting_id id) {
+    uint64_t steps = settings_count(&run->settings, id);
+    return steps > 0 ? steps - 1 - run->cursor.step % steps : UINT64_MAX;
+}
+
 void run_forecast_save(accel_run *run) {
     /* The time of the last change of phase will do, and spares a step a look at the clock. */
     int64_t now = run->link.phase_since_ns, wait = NEVER;
@@ -56,12 +69,11 @@ void run_forecast_save(accel_run *run) {
     run->last_boundary_ns = now;
     if (step_ns <= 0)
         return;
-    uint64_t steps = settings_count(&run->settings, CHECKPOINT_EVERY_STEPS);
+    uint64_t steps = min_u64(steps_until_due(run, CHECKPOINT_EVERY_STEPS),
+                             steps_until_due(run, CHECKPOINT_KEEP_EVERY));
     double seconds = settings_real(&run->settings, CHECKPOINT_EVERY_TIME);
-    /* This is the last chance to prepare for a save at the end of the coming step. */
-    if (steps > 0)
-        wait = ns_from_seconds(
-            fmin((double)(steps - 1 - run->cursor.step % steps) * seconds_from_ns(step_ns), 1e9));
+    if (steps < UINT64_MAX)
+        wait = ns_from_seconds(fmin((double)steps * seconds_from_ns(step_ns), 1e9));
     int64_t by_clock = run->last_save_ns + ns_from_seconds(seconds) - now - step_ns;
     saver_expect(&run->saver, now, seconds > 0 && by_clock < wait ? by_clock : wait);
 }
@@ -94,13 +106,21 @@ static enum checkpoint_kind kind_of_rescue(const accel_run *run) {
     return step_is_due(run) ? KIND_REGULAR : KIND_RESCUE;
 }
 
+int run_leave_shards(accel_run *run, struct fault *fault) {
+    link_enter(&run->link, PHASE_CHECKPOINT);
+    struct manifest manifest = make_manifest(run, kind_of_rescue(run), true);
+    int result = rescuer_leave_shards(&run->saver, &manifest, fault);
+    link_enter(&run->link, PHASE_WAITING);
+    return result;
+}
+
 int run_save_alone(accel_run *run, struct fault *fault) {
     link_enter(&run->link, PHASE_CHECKPOINT);
     struct manifest manifest = make_manifest(run, kind_of_rescue(run), true);
     if (manifest.kind == KIND_RESCUE)
         manifest.seconds_unsaved =
             divide_up((uint64_t)(clock_now_ns() - run->last_save_ns), NS_PER_S);
-    return saver_rescue(&run->saver, &manifest, fault);
+    return rescuer_save(&run->saver, &manifest, fault);
 }
 
 static int check_ranks_have_one_name(accel_run *run, const char *name) {

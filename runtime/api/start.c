@@ -12,15 +12,16 @@
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
 #include "runtime/recovery/environment.h"
+#include "runtime/recovery/matching.h"
 #include "runtime/recovery/restore.h"
 #include "runtime/store/aside.h"
+#include "runtime/store/cleanup.h"
 #include "runtime/store/resume_point.h"
-#include "runtime/store/store.h"
 
 struct start {
     struct resume_point point;    /* rank 0's */
-    struct manifest manifest;     /* everyone's copy */
-    const struct manifest *saved; /* that copy, or NULL for a fresh start */
+    struct checkpoint checkpoint; /* everyone's copy */
+    const struct manifest *saved; /* that copy's, or NULL for a fresh start */
     struct buffer changes, kept;
     bool has_looked; /* for a checkpoint */
 };
@@ -29,57 +30,62 @@ static int agree(accel_run *run, int result) {
     return collective_agree(&run->group.collective, CALL_START, result, &run->fault);
 }
 
+/* `result` is that of rank 0's choosing. */
+static int share_choice(accel_run *run, struct start *start, int result) {
+    checkpoint_close(&start->checkpoint);
+    result = agree(run, result);
+    if (result == 0)
+        result = restore_share(start->point.found ? &start->point.checkpoint : NULL,
+                               run->saver.store.checkpoints.text, &start->checkpoint,
+                               &run->group.collective, &run->fault);
+    start->saved =
+        result == 0 && start->checkpoint.manifest.files ? &start->checkpoint.manifest : NULL;
+    return result;
+}
+
+static const struct checkpoint *chosen(const struct start *start) {
+    return start->saved ? &start->checkpoint : NULL;
+}
+
 static int find_checkpoint(accel_run *run, struct start *start) {
     if (start->has_looked || run_service(run) != SERVICE_FULL)
         return 0;
     start->has_looked = true;
-    struct buffer text = {0};
-    int result = 0;
-    if (run->link.rank == 0) {
-        store_recover(&run->link);
-        aside_adopt(&run->link);
-        result = resume_point_make(&start->point, &run->link, &run->settings, &run->fault);
+    struct store *store = &run->saver.store;
+    store->link = &run->link;
+    int result = store_locate(store, 0, &run->fault) < 0 ? ACCEL_ERROR_SYSTEM : 0;
+    if (result == 0 && run->link.rank == 0) {
+        store_recover(store);
+        store_forget_shards(store);
+        aside_adopt(store);
+        result = resume_point_make(&start->point, store, &run->settings, &run->fault);
     }
-    if (result == 0 && start->point.found &&
-        manifest_encode(&start->point.checkpoint.manifest, &text, &run->fault) < 0)
-        result = ACCEL_ERROR_MEMORY;
-    result = agree(run, result);
-    if (result == 0)
-        result = collective_broadcast(&run->group.collective, &text, 0, &run->fault);
-    if (result == 0 && text.size > 0) {
-        start->saved = &start->manifest;
-        if (manifest_decode(&start->manifest, text.data, text.size, &run->fault) < 0)
-            result = ACCEL_ERROR_MEMORY;
-    }
-    buffer_free(&text);
-    return result;
+    return share_choice(run, start, result);
 }
 
 static int read_saved_names(accel_run *run, struct start *start) {
-    return agree(run, start->point.found ? restore_ignore_in_names(&start->point.checkpoint,
-                                                                   run->ignored_parts, &run->fault)
-                                         : 0);
+    return start->saved
+               ? matching_ignore_in_names(&start->checkpoint, run->ignored_parts, &run->fault)
+               : 0;
 }
 
 static int adopt_saved_state(accel_run *run, struct start *start) {
-    if (!run->options.adopt || !start->saved)
-        return 0;
-    struct buffer list = {0};
-    if (start->point.found)
-        restore_list_unknown(&start->point.checkpoint, &run->registry, &list);
-    int result = collective_broadcast(&run->group.collective, &list, 0, &run->fault);
-    const struct unknown_tensor *unknown = (const struct unknown_tensor *)list.data;
-    for (size_t i = 0; result == 0 && i < list.size / sizeof *unknown; i++) {
-        const struct layout *layout = &unknown[i].layout;
+    json_t *catalog = run->options.adopt ? start->checkpoint.catalogs[PART_STATE] : NULL,
+           *entry = NULL;
+    const char *name = NULL;
+    json_object_foreach (catalog, name, entry) {
+        struct stored_tensor stored;
+        if (run->result < 0 || registry_find(&run->registry, name) ||
+            !catalog_find(catalog, name, &stored))
+            continue;
+        const struct layout *layout = &stored.layout;
         accel_tensor_spec saved =
-            ACCEL_TENSOR(.name = unknown[i].name, .dimensions = layout->dimensions,
-                         .type = layout->type, .flags = layout->dimensions == 0 ? ACCEL_SCALAR : 0);
+            ACCEL_TENSOR(.name = name, .dimensions = layout->dimensions, .type = layout->type,
+                         .flags = layout->dimensions == 0 ? ACCEL_SCALAR : 0);
         memcpy(saved.shape, layout->shape, sizeof saved.shape);
         run->options.adopt(run->options.adopt_context, &saved);
-        result = run->result;
     }
-    buffer_free(&list);
-    return result;
+    return run->result;
 }
 
 static int resolve_recipe(accel_run *run, struct start *start) {
@@ -99,10 +105,19 @@ static int resolve_recipe(accel_run *run, struct start *start) {
             fault_set(&run->fault, "cannot resume in %s: %s", run->link.folder.path.text,
                       run->fault.text);
     }
-    if (result == 0 && start->point.found)
-        result =
-            restore_check(&start->point.checkpoint, &run->registry, run->link.workers, &run->fault);
     return agree(run, result);
+}
+
+static int check_tensors(accel_run *run, struct start *start) {
+    return restore_check(chosen(start), &run->registry, &run->group.collective, &run->fault);
+}
+
+/* Such a run is only looked at, so it may lie where nothing can be written. */
+static bool is_finished(const accel_run *run, const struct start *start) {
+    const struct manifest *saved = start->saved;
+    return saved && !saved->hooks_due &&
+           (cursor_at_end(&run->recipe.order, &saved->cursor) ||
+            (saved->finished_early && recipe_has_same_length(&run->recipe, saved)));
 }
 
 static int choose_owners(accel_run *run, struct start *start) {
@@ -116,7 +131,6 @@ static int check_ranks_agree(accel_run *run, struct start *start) {
 }
 
 static int allocate(accel_run *run, struct start *start) {
-    (void)start;
     const struct order *order = &run->recipe.order;
     json_t *declared = run->environment;
     run->environment = environment_record();
@@ -130,12 +144,11 @@ static int allocate(accel_run *run, struct start *start) {
     int result = run_open_gradients(run);
     if (result < 0 || run_service(run) != SERVICE_FULL)
         return result;
-    run->saver.machine = &run->group.machine;
-    run->saver.collective = &run->group.collective;
-    run->saver.registry = &run->registry;
-    run->saver.reads_gpu = run->gpu != NULL;
-    run->saver.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
-    return saver_prepare(&run->saver, &run->fault);
+    run->saver.snapshots = (struct snapshots){
+        .group = &run->group, .registry = &run->registry, .config = run->model_config};
+    run->saver.store.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
+    run->saver.store.keep_every = settings_count(&run->settings, CHECKPOINT_KEEP_EVERY);
+    return saver_open(&run->saver, is_finished(run, start), &run->fault);
 }
 
 /* Within a machine the workers are alike, so each machine's first speaks for it. */
@@ -163,17 +176,33 @@ static int compare_machines(accel_run *run, struct start *start) {
     return result;
 }
 
-static int load_state(accel_run *run, struct start *start) {
-    const struct manifest *saved = start->saved;
-    int result = restore_tensors(&start->point.checkpoint, saved != NULL, &run->registry,
-                                 &run->group.collective, &run->fault);
-    if (result < 0)
+static int fall_back(accel_run *run, struct start *start) {
+    int result = run->link.rank == 0
+                     ? resume_point_fall_back(&start->point, &run->saver.store, &run->fault)
+                     : 0;
+    result = share_choice(run, start, result);
+    if (result == 0)
+        result = read_saved_names(run, start);
+    return result < 0 ? result : check_tensors(run, start);
+}
+
+static int load_tensors(accel_run *run, struct start *start) {
+    int result = 0;
+    do
+        result = restore_tensors(chosen(start), &run->registry, &run->group,
+                                 run->saver.snapshots.shares_storage, &run->fault);
+    while (result == RESTORE_DAMAGED && (result = fall_back(run, start)) == 0);
+    if (result < 0 || run_service(run) != SERVICE_FULL)
         return result;
+    return saver_start(&run->saver, start->saved, is_finished(run, start), &run->fault);
+}
+
+static int take_place(accel_run *run, struct start *start) {
+    const struct manifest *saved = start->saved;
     if (saved) {
         run->cursor = saved->cursor;
         cursor_pass_dropped_window(&run->recipe.order, &run->cursor);
         run->run_id = saved->run_id;
-        run->saver.last_commit = saved->commit;
         run->generation = saved->attempt + 1;
         run->finished_early = saved->finished_early && recipe_has_same_length(&run->recipe, saved);
         return agree(run, saved->hooks_due ? run_reopen_step(run, saved->hooks_due) : 0);
@@ -235,7 +264,7 @@ static int take_over_folder(accel_run *run, struct start *start) {
     if (run->link.rank == 0) {
         if (run->link.attempt == 0 && run_service(run) == SERVICE_FULL)
             announce_recipe(run);
-        result = resume_point_apply(&start->point, &run->link, &run->fault);
+        result = resume_point_apply(&start->point, &run->saver.store, &run->fault);
         if (result == 0)
             result = journal_start(&run->journal, start->saved,
                                    settings_word(&run->settings, METRICS_TENSORBOARD) == WORD_ON,
@@ -261,7 +290,7 @@ void run_forget_start(accel_run *run) {
     if (!start)
         return;
     resume_point_free(&start->point);
-    manifest_free(&start->manifest);
+    checkpoint_close(&start->checkpoint);
     buffer_free(&start->changes);
     buffer_free(&start->kept);
     free(start);
@@ -293,8 +322,9 @@ bool accel_recall(accel_run *run) {
 
 accel_result accel_start(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
-        choose_owners,  find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree,
-        resolve_recipe, allocate,        compare_machines, load_state,        take_over_folder};
+        choose_owners,     find_checkpoint, read_saved_names, adopt_saved_state,
+        check_ranks_agree, resolve_recipe,  check_tensors,    allocate,
+        compare_machines,  load_tensors,    take_place,       take_over_folder};
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)
         return result;
@@ -303,7 +333,7 @@ accel_result accel_start(accel_run *run) {
         result = stages[i](run, run->start);
     /* A rescue does not put the next regular save off, or frequent crashes would leave none. */
     uint64_t seconds_unsaved =
-        result < 0 ? 0 : min_u64(run->start->manifest.seconds_unsaved, INT32_MAX);
+        result < 0 ? 0 : min_u64(run->start->checkpoint.manifest.seconds_unsaved, INT32_MAX);
     run_forget_start(run);
     if (result < 0)
         return run_settle(run, result);

@@ -62,3 +62,9 @@ void shard_owners(const struct topology *topology, int copies, int shard, int *o
         owners[copy] = rank;
     }
 }
+
+bool shard_is_owned_by(const struct topology *topology, int copies, int shard, int rank) {
+    int owners[MOST_SHARD_COPIES];
+    shard_owners(topology, copies, shard, owners);
+    return is_among(owners, copies, (struct range){(uint64_t)rank, (uint64_t)rank + 1});
+}

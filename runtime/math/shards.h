@@ -14,3 +14,4 @@ bool shards_divide(const uint64_t *sizes, size_t count, int shards, int *shard_o
 /* Fills in `copies` different ranks, which are on different machines while there are any left.
  * There must be at least that many workers. */
 void shard_owners(const struct topology *topology, int copies, int shard, int *owners);
+bool shard_is_owned_by(const struct topology *topology, int copies, int shard, int rank);

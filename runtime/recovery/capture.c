@@ -6,10 +6,10 @@
 
 #include "runtime/protocol/result.h"
 
-enum tensor_file file_of(const accel_tensor *tensor) {
+enum part_kind kind_of(const accel_tensor *tensor) {
     if (tensor->per_worker)
-        return FILE_WORKERS;
-    return tensor->is_parameter ? FILE_MODEL : FILE_STATE;
+        return PART_WORKERS;
+    return tensor->is_parameter ? PART_MODEL : PART_STATE;
 }
 
 struct stored_name stored_name_of(const accel_tensor *tensor, int rank) {
@@ -21,24 +21,48 @@ struct stored_name stored_name_of(const accel_tensor *tensor, int rank) {
     return name;
 }
 
-int snapshot_refer(struct snapshot *snapshot, const accel_tensor *tensor, int rank,
-                   const void *data, uint64_t bytes, struct fault *fault) {
-    struct stored_tensor stored = {
-        .name = tensor->name, .layout = tensor->layout, .bytes = bytes, .data = data};
-    if (tensor_is_opaque(tensor))
-        stored.layout.shape[0] = bytes;
-    if (tensor->per_worker) {
-        char *name = strdup(stored_name_of(tensor, rank).text);
-        if (snapshot_own(snapshot, name, fault) < 0)
-            return ACCEL_ERROR_MEMORY;
-        stored.name = name;
-    }
-    struct buffer *list = &snapshot->tensors[file_of(tensor)];
-    buffer_append(list, &stored, sizeof stored);
-    return list->failed ? fail_memory(fault) : 0;
+static int read_gpu(void *gpu, void *to, const void *from, uint64_t bytes, struct fault *fault) {
+    return ((struct device *)gpu)->ops->read(gpu, to, from, bytes, fault);
 }
 
-int snapshot_copy(struct snapshot *snapshot, const accel_tensor *tensor, struct fault *fault) {
+static int write_gpu(void *gpu, void *to, const void *from, uint64_t bytes, struct fault *fault) {
+    return ((struct device *)gpu)->ops->write(gpu, to, from, bytes, fault);
+}
+
+struct place source_of(const accel_tensor *tensor) {
+    return (struct place){tensor->data, tensor_is_on_host(tensor) ? NULL : read_gpu,
+                          tensor->device};
+}
+
+struct place target_of(const accel_tensor *tensor) {
+    return (struct place){tensor->data, tensor_is_on_host(tensor) ? NULL : write_gpu,
+                          tensor->device};
+}
+
+struct stored_tensor stored_as(const accel_tensor *tensor, struct place place, uint64_t bytes) {
+    struct stored_tensor stored = {tensor->name, tensor->layout, bytes, .place = place};
+    if (tensor_is_opaque(tensor))
+        stored.layout.shape[0] = bytes;
+    return stored;
+}
+
+int part_refer(struct part *part, struct stored_tensor stored, struct fault *fault) {
+    buffer_append(&part->tensors, &stored, sizeof stored);
+    return part->tensors.failed ? fail_memory(fault) : 0;
+}
+
+int part_refer_as(struct snapshot *snapshot, struct part *part, const char *name,
+                  struct stored_tensor stored, struct fault *fault) {
+    char *copy = strdup(name);
+    stored.name = copy;
+    return snapshot_own(snapshot, copy, fault) < 0 ? ACCEL_ERROR_MEMORY
+                                                   : part_refer(part, stored, fault);
+}
+
+int part_capture(struct snapshot *snapshot, struct part *part, const accel_tensor *tensor,
+                 bool copies, struct fault *fault) {
+    if (!copies && !tensor_is_opaque(tensor))
+        return part_refer(part, stored_as(tensor, source_of(tensor), tensor->bytes), fault);
     struct buffer copy = {0};
     int result = tensor_append_bytes(tensor, &copy, fault);
     if (result < 0) {
@@ -46,5 +70,8 @@ int snapshot_copy(struct snapshot *snapshot, const accel_tensor *tensor, struct 
         return result;
     }
     result = snapshot_own(snapshot, copy.data, fault);
-    return result < 0 ? result : snapshot_refer(snapshot, tensor, 0, copy.data, copy.size, fault);
+    return result < 0
+               ? result
+               : part_refer(part, stored_as(tensor, (struct place){.data = copy.data}, copy.size),
+                            fault);
 }

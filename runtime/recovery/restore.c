@@ -1,182 +1,283 @@
 #include "runtime/recovery/restore.h"
 
-#include <inttypes.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "runtime/protocol/result.h"
 #include "runtime/recovery/capture.h"
+#include "runtime/recovery/matching.h"
+#include "runtime/recovery/transfer.h"
+#include "runtime/store/resume_point.h"
 
-#define refuse(...) fail_as(ACCEL_ERROR_CHECKPOINT, __VA_ARGS__)
+/* A worker that reads at all reads at least this much, so a small checkpoint has one reader. */
+#define LEAST_BYTES_TO_READ (UINT64_C(8) << 20)
 
-/* The stored name is not kept. */
-static bool find(const struct checkpoint *checkpoint, const accel_tensor *tensor, int rank,
-                 struct stored_tensor *stored) {
-    bool found = catalog_find(&checkpoint->catalogs[file_of(tensor)],
-                              stored_name_of(tensor, rank).text, stored);
-    stored->name = NULL;
-    return found;
+static json_t *pack_checkpoint(const struct checkpoint *checkpoint) {
+    struct buffer manifest = {0};
+    struct fault ignored;
+    json_t *packed =
+        manifest_encode(&checkpoint->manifest, &manifest, &ignored) < 0
+            ? NULL
+            : json_pack("[ssOOO]", path_last_part(checkpoint->path.text), manifest.data,
+                        checkpoint->catalogs[PART_MODEL], checkpoint->catalogs[PART_STATE],
+                        checkpoint->catalogs[PART_WORKERS]);
+    buffer_free(&manifest);
+    return packed;
 }
 
-static bool is_left_as_it_is(const struct checkpoint *checkpoint, const accel_tensor *tensor) {
-    return tensor->optional && !find(checkpoint, tensor, 0, &(struct stored_tensor){0});
+static int unpack_checkpoint(json_t *packed, const char *checkpoints, struct checkpoint *checkpoint,
+                             struct fault *fault) {
+    const char *name = NULL, *manifest = NULL;
+    if (json_unpack(packed, "[ssOOO]", &name, &manifest, &checkpoint->catalogs[PART_MODEL],
+                    &checkpoint->catalogs[PART_STATE], &checkpoint->catalogs[PART_WORKERS]) < 0 ||
+        manifest_decode(&checkpoint->manifest, manifest, strlen(manifest), fault) < 0)
+        return fail_memory(fault);
+    checkpoint->path = path_join(checkpoints, name);
+    return 0;
 }
 
-static void append_without_parts(struct buffer *out, const char *name, const json_t *parts) {
-    for (const char *dot = ""; name;) {
-        size_t size = strcspn(name, ".");
-        char part[sizeof(struct stored_name)];
-        snprintf(part, sizeof part, "%.*s", (int)size, name);
-        if (!json_object_get(parts, part)) {
-            buffer_printf(out, "%s%.*s", dot, (int)size, name);
-            dot = ".";
-        }
-        name = name[size] ? name + size + 1 : NULL;
-    }
-}
-
-int restore_ignore_in_names(struct checkpoint *checkpoint, const json_t *parts,
-                            struct fault *fault) {
-    struct buffer plain = {0};
-    int result = 0;
-    for (size_t file = 0; parts && result == 0 && file < FILE_COUNT; file++) {
-        json_t *saved = checkpoint->catalogs[file].entries, *renamed = json_object(), *entry = NULL;
-        const char *name = NULL;
-        json_object_foreach (saved, name, entry) {
-            buffer_truncate(&plain, 0);
-            append_without_parts(&plain, name, parts);
-            if (json_object_get(renamed, buffer_text(&plain)))
-                result =
-                    refuse(fault, "cannot resume from %s: two of its tensors would be \"%.280s\"",
-                           checkpoint->path.text, buffer_text(&plain));
-            else if (plain.failed || json_object_set(renamed, buffer_text(&plain), entry) < 0)
-                result = fail_memory(fault);
-        }
-        checkpoint->catalogs[file].entries = renamed;
-        json_decref(saved);
-    }
-    buffer_free(&plain);
+int restore_share(const struct checkpoint *own, const char *checkpoints, struct checkpoint *shared,
+                  struct collective *collective, struct fault *fault) {
+    json_t *packed = own ? pack_checkpoint(own) : NULL;
+    struct buffer text = {.data = json_dumps(packed, JSON_COMPACT)};
+    text.size = text.capacity = text.data ? strlen(text.data) : 0;
+    int result =
+        own && !text.data ? fail_memory(fault) : collective_broadcast(collective, &text, 0, fault);
+    if (!own && result == 0 && text.size > 0)
+        packed = json_loadb(text.data, text.size, 0, NULL);
+    if (result == 0 && text.size > 0)
+        result = unpack_checkpoint(packed, checkpoints, shared, fault);
+    json_decref(packed);
+    buffer_free(&text);
     return result;
 }
 
-static int check_tensor(const struct checkpoint *checkpoint, const accel_tensor *tensor, int rank,
-                        struct fault *fault) {
-    if (is_left_as_it_is(checkpoint, tensor))
-        return 0;
-    struct stored_tensor stored;
-    bool opaque = tensor_is_opaque(tensor);
-    struct layout_text registered = layout_describe(&tensor->layout);
-    if (!find(checkpoint, tensor, rank, &stored))
-        return refuse(fault, "the program registers \"%s\" as %s, but %s has no such tensor",
-                      tensor->name, opaque ? "bytes" : registered.text,
-                      tensor_file_names[file_of(tensor)]);
-    if (opaque ? stored.layout.type != ACCEL_U8 : !layout_equal(&stored.layout, &tensor->layout))
-        return refuse(fault, "\"%s\" was saved as %s, but the program registers it as %s",
-                      tensor->name, layout_describe(&stored.layout).text,
-                      opaque ? "bytes" : registered.text);
-    return 0;
-}
-
-/* Dropping saved state, such as an optimizer's, would change the result without a sign. */
-static int check_nothing_is_left(const struct checkpoint *checkpoint,
-                                 const struct registry *registry, struct fault *fault) {
-    for (size_t file = 0; file < FILE_COUNT; file++) {
-        const char *name = NULL;
-        json_t *entry = NULL;
-        json_object_foreach (checkpoint->catalogs[file].entries, name, entry) {
-            const char *slash = file == FILE_WORKERS ? strchr(name, '/') : NULL;
-            if (!json_object_get(registry->names, slash ? slash + 1 : name))
-                return refuse(fault, "it holds \"%.280s\", which the program does not register",
-                              name);
-        }
+/* Makes an object from the name of each tensor in a shard to that shard's first owner. */
+static int gather_sharded(const struct registry *registry, struct collective *collective,
+                          json_t *owners, struct fault *fault) {
+    const struct link *link = collective->channel->link;
+    struct buffer *message = collective_prepare(collective, (struct call){.kind = CALL_START});
+    for (size_t i = 0; i < registry->count; i++) {
+        const accel_tensor *tensor = registry->tensors[i];
+        if (tensor->is_sharded && tensor->shard == link->rank)
+            buffer_append(message, tensor->name, strlen(tensor->name) + 1);
     }
-    return 0;
+    int result = collective_all_gather(collective, fault);
+    for (int rank = 0; result == 0 && rank < link->workers; rank++) {
+        uint64_t size = 0;
+        const char *names = collective_part(collective, rank, &size);
+        for (const char *name = names; result == 0 && name < names + size; name += strlen(name) + 1)
+            if (json_object_get(owners, name))
+                result = fail_as(ACCEL_ERROR_USAGE, fault, "\"%s\" is registered twice", name);
+            else if (json_object_set_new(owners, name, json_integer(rank)) < 0)
+                result = fail_memory(fault);
+    }
+    return result;
 }
 
-void restore_list_unknown(const struct checkpoint *checkpoint, const struct registry *registry,
-                          struct buffer *list) {
-    const struct catalog *catalog = &checkpoint->catalogs[FILE_STATE];
+/* A second owner that lacked a tensor would go on with state of its own. */
+static int check_shards_are_whole(const struct checkpoint *checkpoint,
+                                  const struct registry *registry, json_t *owners, int rank,
+                                  struct fault *fault) {
+    const char *name = NULL;
+    json_t *owner = NULL;
+    for (size_t i = 0; i < registry->count; i++)
+        if (registry->tensors[i]->is_sharded &&
+            !json_object_get(owners, registry->tensors[i]->name))
+            name = registry->tensors[i]->name;
+    if (name)
+        return fail_as(ACCEL_ERROR_MISMATCH, fault,
+                       "rank %d registers \"%s\", but its first owner does not", rank, name);
+    json_object_foreach (owners, name, owner) {
+        if (registry_owns_shard(registry, (int)json_integer_value(owner)) &&
+            !registry_find(registry, name))
+            return fail_as(ACCEL_ERROR_MISMATCH, fault,
+                           "rank %d does not register \"%s\", but its first owner does", rank,
+                           name);
+    }
+    return checkpoint ? matching_check_nothing_is_left(checkpoint, registry, owners, fault) : 0;
+}
+
+int restore_check(const struct checkpoint *checkpoint, const struct registry *registry,
+                  struct collective *collective, struct fault *fault) {
+    const struct link *link = collective->channel->link;
+    json_t *owners = json_object();
+    int result = gather_sharded(registry, collective, owners, fault);
+    if (result == 0 && checkpoint)
+        result = matching_check(checkpoint, registry, link->workers, fault);
+    if (result == 0)
+        result = check_shards_are_whole(checkpoint, registry, owners, link->rank, fault);
+    json_decref(owners);
+    return collective_agree(collective, CALL_START, result, fault);
+}
+
+/* One tensor's way. Every rank has the same list, but for what it wants itself. */
+struct load {
+    struct stored_tensor stored; /* with no `file`, the source's present value is sent */
+    int source;
+    bool is_sent;
+    accel_tensor *tensor; /* NULL if this worker does not want it */
+    struct buffer held;   /* opaque bytes, until all is known to be sound */
+};
+
+struct loading {
+    const struct checkpoint *checkpoint;
+    struct group *group;
+    int readers; /* the ranks below this can reach the checkpoint */
+    struct buffer loads;
+    int verdict; /* on the first tensor that could not be read */
+    struct fault problem;
+};
+
+static size_t count_of(const struct loading *loading) {
+    return loading->loads.size / sizeof(struct load);
+}
+
+static struct load *load_at(const struct loading *loading, size_t index) {
+    return (struct load *)loading->loads.data + index;
+}
+
+static void add_load(struct loading *loading, struct load load) {
+    buffer_append(&loading->loads, &load, sizeof load);
+}
+
+static void list_common(struct loading *loading, const struct registry *registry) {
+    const struct link *link = loading->group->link;
+    uint64_t bytes = 0, before = 0;
+    for (size_t i = 0; i < registry->count; i++)
+        bytes += registry->tensors[i]->is_sharded ? 0 : registry->tensors[i]->bytes;
+    uint64_t each = max_u64(bytes / (uint64_t)loading->readers + 1, LEAST_BYTES_TO_READ);
+    for (size_t i = 0; i < registry->count; i++) {
+        accel_tensor *tensor = registry->tensors[i];
+        if (tensor->is_sharded || (tensor->per_worker && !loading->checkpoint))
+            continue;
+        for (int rank = 0; rank < (tensor->per_worker ? link->workers : 1); rank++) {
+            struct load load = {.is_sent = true,
+                                .tensor = tensor->per_worker && rank != link->rank ? NULL : tensor};
+            if (loading->checkpoint &&
+                matching_find(loading->checkpoint, tensor, rank, &load.stored))
+                load.source = tensor->per_worker ? rank % loading->readers : (int)(before / each);
+            else
+                load.stored = (struct stored_tensor){.bytes = tensor->bytes};
+            add_load(loading, load);
+        }
+        before += tensor->bytes;
+    }
+}
+
+/* Where there is nothing to load, each owner keeps what it has. */
+static void list_sharded(struct loading *loading, const struct registry *registry, json_t *owners) {
     const char *name = NULL;
     json_t *entry = NULL;
-    json_object_foreach (catalog->entries, name, entry) {
-        struct stored_tensor stored;
-        if (json_object_get(registry->names, name) || !catalog_find(catalog, name, &stored))
+    json_object_foreach (owners, name, entry) {
+        int owner = (int)json_integer_value(entry);
+        struct load load = {.source = owner % loading->readers,
+                            .tensor = registry_find(registry, name)};
+        load.is_sent = registry->copies > 1 || load.source != owner;
+        if (catalog_find(loading->checkpoint->catalogs[PART_STATE], name, &load.stored))
+            add_load(loading, load);
+    }
+}
+
+static void read_into(struct loading *loading, const struct load *load, struct place place) {
+    if (loading->verdict == 0)
+        loading->verdict = checkpoint_read(loading->checkpoint, &load->stored, place,
+                                           loading->group->link->page, &loading->problem);
+}
+
+/* Opaque bytes are held in memory, and so is a tensor that its reader only passes on. */
+static int find_place(struct load *load, bool is_source, bool sends, struct place *place,
+                      struct fault *fault) {
+    *place = (struct place){0};
+    if (load->tensor && !tensor_is_opaque(load->tensor))
+        *place = sends ? source_of(load->tensor) : target_of(load->tensor);
+    else if (load->tensor || is_source)
+        place->data =
+            load->held.data ? load->held.data : buffer_extend(&load->held, load->stored.bytes);
+    return load->held.failed ? fail_memory(fault) : 0;
+}
+
+static int read_own(struct loading *loading, struct fault *fault) {
+    const struct link *link = loading->group->link;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count_of(loading); i++)
+        if (load_at(loading, i)->source == link->rank && load_at(loading, i)->stored.file)
+            bytes += load_at(loading, i)->stored.bytes;
+    page_begin_disk_work(link->page, loading->checkpoint ? DISK_LOADING : DISK_IDLE, bytes);
+    for (size_t i = 0; i < count_of(loading); i++) {
+        struct load *load = load_at(loading, i);
+        struct place place;
+        if (load->source != link->rank || !load->stored.file || !load->tensor)
             continue;
-        struct unknown_tensor unknown = {.layout = stored.layout};
-        snprintf(unknown.name, sizeof unknown.name, "%s", name);
-        buffer_append(list, &unknown, sizeof unknown);
+        if (find_place(load, true, false, &place, fault) < 0)
+            return ACCEL_ERROR_MEMORY;
+        read_into(loading, load, place);
     }
+    return 0;
 }
 
-int restore_check(const struct checkpoint *checkpoint, const struct registry *registry, int workers,
-                  struct fault *fault) {
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < registry->count; i++) {
-        const accel_tensor *tensor = registry->tensors[i];
-        if (tensor->per_worker && checkpoint->manifest.workers != (uint64_t)workers)
-            result = refuse(fault,
-                            "\"%s\" is per worker, and it was saved by %" PRIu64
-                            " workers but this job has %d",
-                            tensor->name, checkpoint->manifest.workers, workers);
-        for (int rank = 0; result == 0 && rank < (tensor->per_worker ? workers : 1); rank++)
-            result = check_tensor(checkpoint, tensor, rank, fault);
+static int pass_on(struct loading *loading, struct load *load, struct fault *fault) {
+    struct group *group = loading->group;
+    bool is_source = load->source == group->link->rank;
+    if (!load->stored.file && tensor_is_opaque(load->tensor)) {
+        int result = is_source ? tensor_append_bytes(load->tensor, &load->held, fault) : 0;
+        return result < 0 ? result
+                          : collective_broadcast(&group->collective, &load->held, 0, fault);
     }
+    struct place place;
+    int result = find_place(load, is_source, is_source, &place, fault);
+    if (result == 0 && is_source && !load->tensor)
+        read_into(loading, load, place);
     if (result == 0)
-        result = check_nothing_is_left(checkpoint, registry, fault);
-    if (result < 0)
-        fault_set(fault, "cannot resume from %s: %s", checkpoint->path.text, fault->text);
+        result = transfer_tensor(group->channel, load->source, place, load->stored.bytes, fault);
+    if (!load->tensor)
+        buffer_free(&load->held);
     return result;
 }
 
-/* Into `bytes`, or with NULL straight into the tensor. */
-static int read_tensor(const struct checkpoint *checkpoint, accel_tensor *tensor, int rank,
-                       struct buffer *bytes, struct fault *fault) {
-    struct stored_tensor stored;
-    find(checkpoint, tensor, rank, &stored);
-    void *data = bytes ? buffer_extend(bytes, stored.bytes) : tensor->data;
-    if (bytes && !data)
-        return fail_memory(fault);
-    return checkpoint_read(checkpoint, file_of(tensor), &stored, data, fault) < 0
-               ? ACCEL_ERROR_CHECKPOINT
-               : 0;
+static int agree_on_verdict(struct loading *loading, struct fault *fault) {
+    enum { DAMAGE = -100 }; /* only an error travels, and this is none of accel.h's */
+    int result = loading->verdict == CHECKPOINT_DAMAGED ? DAMAGE : 0;
+    if (loading->verdict < 0)
+        *fault = loading->problem;
+    if (loading->verdict == CHECKPOINT_UNREADABLE)
+        result = fail_unreadable(loading->checkpoint->path.text, fault);
+    result = collective_agree(&loading->group->collective, CALL_START, result, fault);
+    return result == DAMAGE ? RESTORE_DAMAGED : result;
 }
 
-/* `owner` matters only for per-worker state. */
-static int restore_through_copy(const struct checkpoint *checkpoint, bool resuming,
-                                accel_tensor *tensor, int owner, struct collective *collective,
-                                struct fault *fault) {
-    int rank = collective->channel->link->rank, result = 0;
-    struct buffer bytes = {0};
-    if (rank == 0)
-        result = resuming && !is_left_as_it_is(checkpoint, tensor)
-                     ? read_tensor(checkpoint, tensor, owner, &bytes, fault)
-                     : tensor_append_bytes(tensor, &bytes, fault);
+static int carry_out(struct loading *loading, struct fault *fault) {
+    const struct link *link = loading->group->link;
+    int result = loading->loads.failed ? fail_memory(fault) : read_own(loading, fault);
+    for (size_t i = 0; result == 0 && i < count_of(loading); i++)
+        if (load_at(loading, i)->is_sent)
+            result = pass_on(loading, load_at(loading, i), fault);
+    page_set(link->page->disk_work, DISK_IDLE);
     if (result == 0)
-        result = collective_broadcast(collective, &bytes, 0, fault);
-    if (result == 0 && (tensor->per_worker ? rank == owner : resuming || rank > 0))
-        result = tensor_load_bytes(tensor, &bytes, fault);
-    buffer_free(&bytes);
+        result = agree_on_verdict(loading, fault);
+    for (size_t i = 0; i < count_of(loading); i++) {
+        struct load *load = load_at(loading, i);
+        if (result == 0 && load->tensor && tensor_is_opaque(load->tensor) &&
+            (loading->checkpoint || link->rank > 0))
+            result = tensor_load_bytes(load->tensor, &load->held, fault);
+        buffer_free(&load->held);
+    }
     return result;
 }
 
-int restore_tensors(const struct checkpoint *checkpoint, bool resuming, struct registry *registry,
-                    struct collective *collective, struct fault *fault) {
-    struct channel *channel = collective->channel;
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < registry->count; i++) {
-        accel_tensor *tensor = registry->tensors[i];
-        if (tensor->per_worker) {
-            for (int owner = 0; result == 0 && resuming && owner < channel->link->workers; owner++)
-                result = restore_through_copy(checkpoint, true, tensor, owner, collective, fault);
-        } else if (tensor_is_opaque(tensor) || !tensor_is_on_host(tensor)) {
-            result = restore_through_copy(checkpoint, resuming, tensor, 0, collective, fault);
-        } else {
-            if (resuming && channel->link->rank == 0 && !is_left_as_it_is(checkpoint, tensor))
-                result = read_tensor(checkpoint, tensor, 0, NULL, fault);
-            if (result == 0)
-                result = channel->ops->broadcast(channel, tensor->data, tensor->bytes, 0, fault);
-        }
-        link_progress(channel->link);
-    }
+int restore_tensors(const struct checkpoint *checkpoint, const struct registry *registry,
+                    struct group *group, bool shares_storage, struct fault *fault) {
+    struct loading loading = {.checkpoint = checkpoint,
+                              .group = group,
+                              .readers = shares_storage ? group->link->workers
+                                                        : group->topology.firsts[1]};
+    json_t *owners = json_object();
+    int result = checkpoint ? gather_sharded(registry, &group->collective, owners, fault) : 0;
+    list_common(&loading, registry);
+    list_sharded(&loading, registry, owners);
+    if (result == 0)
+        result = carry_out(&loading, fault);
+    json_decref(owners);
+    buffer_free(&loading.loads);
     return result;
 }

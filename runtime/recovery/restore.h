@@ -1,28 +1,26 @@
-/* Gives every worker its starting state. Only rank 0 reads files, so only it passes
- * a checkpoint. */
+/* Gives every worker its starting state. All of these are collective.
+ *
+ * One worker reads each tensor, checks it, and sends it to the others that need it. The workers
+ * that can reach the run folder all read their share at the same time. */
 #pragma once
 
-#include "runtime/comm/collective.h"
+#include "runtime/comm/group.h"
 #include "runtime/state/registry.h"
 #include "runtime/store/reader.h"
 
-struct unknown_tensor {
-    struct layout layout;
-    char name[LONGEST_TENSOR_NAME + 1];
-};
+/* Gives the other ranks, in `*shared`, what rank 0 has found: `own`, or NULL for no checkpoint.
+ * `checkpoints` is the path of that folder on this machine. Close `*shared` even if it fails. */
+int restore_share(const struct checkpoint *own, const char *checkpoints, struct checkpoint *shared,
+                  struct collective *collective, struct fault *fault);
 
-/* Takes the dotted parts that are keys of `parts` out of the checkpoint's names. */
-int restore_ignore_in_names(struct checkpoint *checkpoint, const json_t *parts,
-                            struct fault *fault);
+/* Refuses unless the checkpoint holds exactly what the workers together have registered. */
+int restore_check(const struct checkpoint *checkpoint, const struct registry *registry,
+                  struct collective *collective, struct fault *fault);
 
-/* Appends one for each saved state tensor that is not registered. */
-void restore_list_unknown(const struct checkpoint *checkpoint, const struct registry *registry,
-                          struct buffer *list);
+enum { RESTORE_DAMAGED = 1 };
 
-/* Refuses unless the checkpoint holds exactly the registered tensors. */
-int restore_check(const struct checkpoint *checkpoint, const struct registry *registry, int workers,
-                  struct fault *fault);
-
-/* Collective. When not `resuming`, it copies rank 0's replicated state instead. */
-int restore_tensors(const struct checkpoint *checkpoint, bool resuming, struct registry *registry,
-                    struct collective *collective, struct fault *fault);
+/* With no checkpoint, it copies rank 0's replicated state instead. After RESTORE_DAMAGED the
+ * tensors hold nothing of use, but no `load` function has been called, and another checkpoint may
+ * follow. */
+int restore_tensors(const struct checkpoint *checkpoint, const struct registry *registry,
+                    struct group *group, bool shares_storage, struct fault *fault);

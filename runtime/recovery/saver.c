@@ -1,257 +1,293 @@
 #include "runtime/recovery/saver.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "config/base/clock.h"
-#include "config/base/memory.h"
-#include "config/base/number.h"
 #include "config/base/thread.h"
 #include "runtime/protocol/result.h"
-#include "runtime/store/aside.h"
-#include "runtime/store/store.h"
+#include "runtime/recovery/preflight.h"
+#include "runtime/store/cleanup.h"
 
 /* Long enough to fault a large state in. Memory is also kept this long after a save, since a
  * program that asks for one often asks again. */
 #define NEAR_NS (10 * NS_PER_S)
 
-int saver_prepare(struct saver *saver, struct fault *fault) {
-    const struct link *link = saver->machine->link;
-    saver_stop(saver);
-    void *outgrown = saver->staging.bytes;
-    saver->staging = (struct staging){0};
-    saver->prepared_for = saver->registry->count;
-    uint64_t size = staging_size(saver->registry);
-    int result = staging_allocate(&saver->staging, saver->machine, saver->registry, fault);
-    /* Half, since the program and the gradient buffers have yet to touch much of theirs. */
-    if (result == 0 && link->rank == 0 && size > memory_available() / 2)
-        result = fail_as(ACCEL_ERROR_MEMORY, fault, "that is over half of the free memory");
-    result = collective_agree(saver->collective, CALL_START, result, fault);
-    if (result != ACCEL_ERROR_PEER) /* every rank has finished with it */
-        machine_release(saver->machine, outgrown);
-    if (result == ACCEL_ERROR_MEMORY) {
-        machine_release(saver->machine, saver->staging.bytes);
-        saver->staging.bytes = NULL;
-        if (link->rank == 0 && link->attempt == 0)
-            link_say(link,
-                     "saving in the background needs %s, but %s; training will wait for saves",
-                     number_format_bytes(size).text, fault->text);
-        return 0;
-    }
-    return result;
+static struct collective *collective_of(const struct saver *saver) {
+    return &saver->snapshots.group->collective;
 }
 
-static bool has_room_to_stage(const struct saver *saver) {
-    return saver->staging.is_resident || saver->staging.size < memory_available();
+static bool is_committer(const struct saver *saver) {
+    return saver->store.link->rank == 0;
 }
 
-void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) {
-    struct staging *staging = &saver->staging;
-    bool is_near = next_save_in_ns <= NEAR_NS;
-    if (is_near && staging->bytes && !staging->is_resident && has_room_to_stage(saver)) {
-        staging_warm_up(staging);
-        saver->staged_at_ns = now_ns;
-    }
-    /* A rescue from a GPU needs it too, and must not find the memory taken by then. */
-    if (!is_near && staging->is_resident && !saver->reads_gpu &&
-        now_ns - saver->staged_at_ns > NEAR_NS && !saver_is_busy(saver))
-        staging_give_back(staging, saver->machine->link->rank == 0);
+static void await_thread(struct saver *saver) {
+    if (saver->working)
+        pthread_join(saver->thread, NULL);
+    saver->working = false;
 }
 
-static void await_writer(struct saver *saver) {
-    if (saver->writing)
-        pthread_join(saver->writer, NULL);
-    saver->writing = false;
+bool saver_is_writing(struct saver *saver) {
+    if (saver->working && atomic_load(&saver->has_finished))
+        await_thread(saver);
+    return saver->working;
 }
 
 void saver_stop(struct saver *saver) {
-    staging_stop(&saver->staging);
-    await_writer(saver);
+    staging_stop(&saver->snapshots.common);
+    staging_stop(&saver->snapshots.own);
+    await_thread(saver);
 }
 
-bool saver_is_busy(struct saver *saver) {
-    if (saver->writing && atomic_load(&saver->written))
-        await_writer(saver);
-    return saver->writing;
+void saver_free(struct saver *saver) {
+    saver_stop(saver);
+    snapshots_free(&saver->snapshots);
+    manifest_free(&saver->manifest);
 }
 
-static int commit(struct saver *saver, bool dispensable, struct fault *fault) {
-    const struct link *link = saver->machine->link;
-    const struct manifest *manifest = &saver->snapshot.manifest;
-    int result = 0;
-    if ((link_is_on_first_node(link) ? store_commit(link, &saver->snapshot, saver->keep, fault)
-                                     : aside_write(link, &saver->snapshot, fault)) < 0)
-        result = fail_as(ACCEL_ERROR_CHECKPOINT, fault, "step %" PRIu64 " was not saved: %s",
-                         manifest->cursor.step, fault->text);
-    if (result < 0 && dispensable) {
-        link_say(link, "%s; earlier checkpoints stay, and training goes on", fault->text);
-        result = 0;
+void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) {
+    struct snapshots *snapshots = &saver->snapshots;
+    const struct link *link = saver->store.link;
+    bool is_near = next_save_in_ns <= NEAR_NS;
+    if (is_near && !snapshots->common.is_resident && snapshots_have_room(snapshots)) {
+        staging_warm_up(&snapshots->common);
+        staging_warm_up(&snapshots->own);
+        saver->staged_at_ns = now_ns;
     }
+    if (!is_near && snapshots->common.is_resident && now_ns - saver->staged_at_ns > NEAR_NS &&
+        !saver_is_busy(saver)) {
+        staging_give_back(&snapshots->common, link->rank == link->first_local);
+        staging_give_back(&snapshots->own, true);
+    }
+}
+
+static void write_parts(struct saver *saver) {
+    struct status_page *page = saver->store.link->page;
+    page_begin_disk_work(page, DISK_SAVING, snapshot_bytes(&saver->snapshot));
+    if (saver->result == 0 && (is_committer(saver) || snapshot_count(&saver->snapshot) > 0))
+        saver->result = store_write(&saver->store, &saver->snapshot, saver->manifest.kind,
+                                    saver->manifest.files, &saver->fault);
     snapshot_free(&saver->snapshot);
-    return result;
+    page_set(page->disk_work, DISK_IDLE);
+}
+
+/* A regular save that has failed leaves no error behind. */
+static void report_failure(struct saver *saver) {
+    struct fault *fault = &saver->fault;
+    if (saver->name)
+        fault_set(fault, "the checkpoint \"%s\" was not written: %s", saver->name, fault->text);
+    else
+        fault_set(fault, "step %" PRIu64 " was not saved: %s", saver->manifest.cursor.step,
+                  fault->text);
+    saver->result = saver->manifest.kind == KIND_REGULAR ? 0 : ACCEL_ERROR_CHECKPOINT;
+    if (saver->result == 0)
+        link_say(saver->store.link, "%s; earlier checkpoints stay, and training goes on",
+                 fault->text);
+}
+
+static void commit(struct saver *saver) {
+    struct store *store = &saver->store;
+    page_set(store->link->page->disk_work, DISK_SAVING);
+    if (saver->result == 0)
+        saver->result =
+            saver->name ? store_commit_named(store, &saver->manifest, saver->name, &saver->fault)
+                        : store_commit(store, &saver->manifest, &saver->fault);
+    if (saver->result < 0) {
+        store_remove(store, store->hidden.text);
+        report_failure(saver);
+    }
+    page_set(store->link->page->disk_work, DISK_IDLE);
+}
+
+static void *write_in_background(void *argument) {
+    struct saver *saver = argument;
+    write_parts(saver);
+    atomic_store(&saver->has_finished, true);
+    return NULL;
 }
 
 static void *commit_in_background(void *argument) {
     struct saver *saver = argument;
-    struct fault fault;
-    commit(saver, true, &fault);
-    atomic_store(&saver->written, true);
+    commit(saver);
+    atomic_store(&saver->has_finished, true);
     return NULL;
 }
 
-/* Also the barrier after which the staging area is free. It clears `*staged` on all ranks if the
- * memory for that has been taken by something else since the start. */
-static int compare_replicas(struct saver *saver, bool *equal, bool *staged, struct fault *fault) {
-    const struct link *link = saver->machine->link;
-    const struct registry *registry = saver->registry;
+static void *do_both_in_background(void *saver) {
+    write_parts(saver);
+    return commit_in_background(saver);
+}
+
+/* Where there is no thread to be had, training waits. */
+static void set_to_work(struct saver *saver, void *(*work)(void *)) {
+    atomic_store(&saver->has_finished, false);
+    saver->working = thread_start(&saver->thread, work, saver) == 0;
+    if (!saver->working)
+        work(saver);
+}
+
+/* A receipt is the writer's records as a JSON object, or why it has failed as plain text. */
+static void take_receipt(struct saver *saver, int rank) {
+    const char *text = collective_part(collective_of(saver), rank, NULL);
+    json_t *files = json_loads(text, 0, NULL);
+    if (saver->result == 0 && json_object_update(saver->manifest.files, files) < 0)
+        saver->result = fail(&saver->fault, "rank %d: %s", rank, text);
+    json_decref(files);
+}
+
+static int gather_receipts(struct saver *saver, struct fault *fault) {
+    await_thread(saver);
+    saver->awaits_receipts = false;
     struct buffer *message =
-        collective_prepare(saver->collective, (struct call){.kind = CALL_SAVE});
-    for (size_t i = 0; i < registry->count; i++)
-        buffer_append(message, &(uint64_t){tensor_probe(registry->tensors[i])}, sizeof(uint64_t));
-    buffer_append(message, &(uint64_t){*staged && (link->rank > 0 || has_room_to_stage(saver))},
-                  sizeof(uint64_t));
-    int result = collective_all_gather(saver->collective, fault);
-    *staged = result == 0 &&
-              ((const uint64_t *)collective_part(saver->collective, 0, NULL))[registry->count];
-    *equal = true;
-    for (int rank = 1; result == 0 && *equal && rank < link->workers; rank++) {
-        const uint64_t *first = collective_part(saver->collective, 0, NULL);
-        const uint64_t *other = collective_part(saver->collective, rank, NULL);
-        size_t i = 0;
-        while (i < registry->count && first[i] == other[i])
-            i++;
-        *equal = i == registry->count;
-        if (!*equal && link->rank == 0 && !saver->warned_of_divergence)
-            link_say(
-                link,
-                "\"%s\" is registered as replicated, but ranks 0 and %d hold different values; "
-                "rank 0's are saved, and the result will depend on the workers",
-                registry->tensors[i]->name, rank);
-        saver->warned_of_divergence |= !*equal;
-    }
+        collective_prepare(collective_of(saver), (struct call){.kind = CALL_SAVE});
+    char *files = saver->result == 0 ? json_dumps(saver->manifest.files, JSON_COMPACT) : NULL;
+    const char *receipt = files ? files : saver->result < 0 ? saver->fault.text : "out of memory";
+    buffer_append(message, receipt, strlen(receipt) + 1);
+    free(files);
+    int result = collective_all_gather(collective_of(saver), fault);
+    for (int rank = 1; result == 0 && is_committer(saver) && rank < saver->store.link->workers;
+         rank++)
+        take_receipt(saver, rank);
     return result;
 }
 
-static int collect_from_workers(struct saver *saver, const accel_tensor *tensor,
-                                struct fault *fault) {
-    struct channel *channel = saver->collective->channel;
-    bool collecting = channel->link->rank == 0;
-    struct buffer own = {0};
-    struct gathered all = {0};
-    int result = tensor_append_bytes(tensor, &own, fault);
-    if (result == 0 && collecting && !gathered_init(&all, channel->link->workers))
-        result = fail_memory(fault);
+int saver_collect(struct saver *saver, struct fault *fault) {
+    if (!saver->awaits_receipts)
+        return 0;
+    int result = gather_receipts(saver, fault);
+    if (result == 0 && is_committer(saver))
+        set_to_work(saver, commit_in_background);
+    return result;
+}
+
+/* Collective: waits until the save before is on disk, or has failed. */
+static int settle(struct saver *saver, struct fault *fault) {
+    int result = saver_collect(saver, fault);
+    await_thread(saver);
+    return result;
+}
+
+int saver_open(struct saver *saver, bool is_finished, struct fault *fault) {
+    int result = preflight_storage(saver->snapshots.group, &saver->store, &saver->token,
+                                   &saver->snapshots.shares_storage, fault);
+    return result == ACCEL_ERROR_CHECKPOINT && is_finished ? 0 : result;
+}
+
+int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
+                struct fault *fault) {
+    const struct registry *registry = saver->snapshots.registry;
+    for (size_t i = 0; i < registry->count; i++) {
+        accel_tensor *tensor = registry->tensors[i];
+        tensor->is_constant =
+            tensor->is_parameter && !tensor->trainable && tensor_is_alike_everywhere(tensor);
+        tensor->first_probe = tensor->is_constant ? tensor_probe(tensor) : 0;
+    }
+    saver->last_commit = resumed ? resumed->commit : 0;
+    saver->last_step = resumed ? resumed->cursor.step : UINT64_MAX;
+    saver->prepared_for = registry->count;
+    int result = snapshots_prepare(&saver->snapshots, fault);
+    if (result == 0 && is_committer(saver) && !is_finished)
+        result = preflight_room(&saver->snapshots, &saver->store, resumed != NULL, fault);
+    return collective_agree(collective_of(saver), CALL_START, result, fault);
+}
+
+/* An optimizer's state is often made only in the first step, and most of a checkpoint. */
+int saver_prepare(struct saver *saver, struct fault *fault) {
+    int result = settle(saver, fault);
+    saver->prepared_for = saver->snapshots.registry->count;
     if (result == 0)
-        result = channel->ops->gather(channel, own.data, own.size, collecting ? &all : NULL, fault);
-    if (result == 0 && collecting) {
-        for (int rank = 0; result == 0 && rank < channel->link->workers; rank++)
-            result = snapshot_refer(&saver->snapshot, tensor, rank, gathered_part(&all, rank),
-                                    all.sizes[rank], fault);
-        if (result == 0) {
-            result = snapshot_own(&saver->snapshot, all.bytes.data, fault);
-            all.bytes = (struct buffer){0};
-        }
-    }
-    buffer_free(&own);
-    gathered_free(&all);
+        result = snapshots_prepare(&saver->snapshots, fault);
+    if (result == 0 && is_committer(saver) &&
+        preflight_room(&saver->snapshots, &saver->store, saver->last_commit > 0, fault) < 0)
+        link_say(saver->store.link, "%s", fault->text);
     return result;
 }
 
-/* With `staged` the snapshot does not depend on the program's memory. */
-static int list_replicated(struct saver *saver, bool staged, struct fault *fault) {
-    uint64_t offset = 0;
-    int result = 0;
-    for (size_t i = 0; result == 0 && i < saver->registry->count; i++) {
-        const accel_tensor *tensor = saver->registry->tensors[i];
-        if (tensor_is_staged(tensor) && (staged || tensor_is_on_host(tensor))) {
-            const void *data = staged ? saver->staging.bytes + offset : tensor->data;
-            result = snapshot_refer(&saver->snapshot, tensor, 0, data, tensor->bytes, fault);
-            offset += tensor->bytes;
-        } else if (!tensor->per_worker) {
-            result = snapshot_copy(&saver->snapshot, tensor, fault);
-        }
-    }
-    return result;
-}
+enum { ALREADY_SAVED = 1 };
 
-static int take_snapshot(struct saver *saver, bool *staged, struct fault *fault) {
-    bool leading = saver->machine->link->rank == 0, equal = true;
-    int result = compare_replicas(saver, &equal, staged, fault);
-    if (*staged) {
-        saver->staging.is_resident = true;
-        saver->staged_at_ns = clock_now_ns();
-    }
-    if (*staged && (equal || leading))
-        result = staging_fill(&saver->staging, saver->registry,
-                              equal ? saver->staging.share : (struct range){0, UINT64_MAX}, fault);
-    for (size_t i = 0; result == 0 && i < saver->registry->count; i++)
-        if (saver->registry->tensors[i]->per_worker)
-            result = collect_from_workers(saver, saver->registry->tensors[i], fault);
-    if (result == 0 && leading)
-        result = list_replicated(saver, *staged, fault);
-    if (result == 0)
-        result = collective_barrier(saver->collective, (struct call){.kind = CALL_SAVE}, fault);
-    return result;
-}
-
-/* A GPU's tensors have to be copied in any case, and the staging area is there already. */
-static bool stages_always(const struct saver *saver) {
-    return saver->staging.bytes && saver->reads_gpu &&
-           saver->prepared_for == saver->registry->count;
-}
-
-static void adopt(struct saver *saver, struct manifest *manifest) {
-    await_writer(saver);
-    saver->snapshot.manifest = *manifest;
-    saver->snapshot.manifest.commit = ++saver->last_commit;
+/* Collective. A folder that cannot be reached just now fails this save, and one that has been
+ * removed fails the run, since nothing could ever be saved again. */
+static int begin_save(struct saver *saver, struct manifest *manifest, const char *name,
+                      struct fault *fault) {
+    int result = settle(saver, fault);
+    manifest_free(&saver->manifest);
+    saver->manifest = *manifest;
     *manifest = (struct manifest){0};
+    if (result < 0)
+        return result;
+    saver->manifest.commit = ++saver->last_commit;
+    saver->manifest.files = json_object();
+    saver->name = name;
+    saver->result = store_locate(&saver->store, saver->token + saver->last_commit, &saver->fault);
+    int verdict = 0;
+    if (saver->result == RUN_FOLDER_REMOVED)
+        verdict = ACCEL_ERROR_CHECKPOINT;
+    else if (is_committer(saver) && saver->result == 0 && !name &&
+             saver->manifest.cursor.step == saver->last_step &&
+             store_has(&saver->store, &saver->manifest))
+        verdict = ALREADY_SAVED;
+    saver->last_step = name ? saver->last_step : saver->manifest.cursor.step;
+    buffer_append(collective_prepare(collective_of(saver), (struct call){.kind = CALL_SAVE}),
+                  &verdict, sizeof verdict);
+    result = collective_all_gather(collective_of(saver), fault);
+    verdict = result < 0 ? result : *(const int *)collective_part(collective_of(saver), 0, NULL);
+    if (result == 0 && verdict < 0)
+        fault_set(fault, "the run folder %s has been removed, so the run cannot be saved",
+                  saver->store.link->folder.path.text);
+    return verdict;
+}
+
+/* Returns SAVER_NOT_WRITTEN on all ranks if rank 0 has been left with an error. */
+static int share_outcome(struct saver *saver, struct fault *fault) {
+    int result = is_committer(saver) ? saver->result : 0;
+    if (result < 0)
+        *fault = saver->fault;
+    result = collective_agree(collective_of(saver), CALL_SAVE, result, fault);
+    return result == ACCEL_ERROR_CHECKPOINT ? SAVER_NOT_WRITTEN : result;
+}
+
+static int save(struct saver *saver, struct manifest *manifest, const char *name,
+                struct fault *fault) {
+    bool in_background = manifest->kind == KIND_REGULAR, has_other_writers = false;
+    enum checkpoint_kind kind = manifest->kind;
+    int result = begin_save(saver, manifest, name, fault);
+    if (result == ALREADY_SAVED) {
+        if (is_committer(saver) &&
+            store_confirm(&saver->store, &saver->manifest, &saver->fault) < 0) {
+            saver->manifest.kind = kind;
+            report_failure(saver);
+        }
+        return share_outcome(saver, fault);
+    }
+    if (result == 0)
+        result = snapshots_take(&saver->snapshots, &saver->snapshot, &in_background,
+                                &has_other_writers, fault);
+    if (result < 0) {
+        snapshot_free(&saver->snapshot);
+        return result;
+    }
+    if (in_background) {
+        saver->staged_at_ns = clock_now_ns();
+        saver->awaits_receipts = has_other_writers;
+        if (has_other_writers || is_committer(saver))
+            set_to_work(saver, has_other_writers ? write_in_background : do_both_in_background);
+        return 0;
+    }
+    write_parts(saver);
+    if (has_other_writers && (result = gather_receipts(saver, fault)) < 0)
+        return result;
+    if (is_committer(saver))
+        commit(saver);
+    return share_outcome(saver, fault);
 }
 
 int saver_save(struct saver *saver, struct manifest *manifest, struct fault *fault) {
-    bool leading = saver->machine->link->rank == 0;
-    bool background = manifest->kind == KIND_REGULAR && saver->staging.bytes;
-    adopt(saver, manifest);
-    bool staged = background || stages_always(saver);
-    int result = take_snapshot(saver, &staged, fault);
-    background &= staged;
-    if (result < 0 || !leading)
-        snapshot_free(&saver->snapshot);
-    if (result < 0)
-        return result;
-    if (leading && background) {
-        atomic_store(&saver->written, false);
-        saver->writing = thread_start(&saver->writer, commit_in_background, saver) == 0;
-    }
-    if (leading && !saver->writing)
-        result = commit(saver, saver->snapshot.manifest.kind == KIND_REGULAR, fault);
-    return background ? result : collective_agree(saver->collective, CALL_SAVE, result, fault);
+    int result = save(saver, manifest, NULL, fault);
+    return result == SAVER_NOT_WRITTEN ? ACCEL_ERROR_CHECKPOINT : result;
 }
 
 int saver_save_named(struct saver *saver, struct manifest *manifest, const char *name,
                      struct fault *fault) {
-    const struct link *link = saver->machine->link;
-    adopt(saver, manifest);
-    int result = take_snapshot(saver, &(bool){stages_always(saver)}, fault), written = 0;
-    if (result == 0 && link->rank == 0 &&
-        store_commit_named(link, &saver->snapshot, name, fault) < 0)
-        written = fail_as(ACCEL_ERROR_CHECKPOINT, fault,
-                          "the checkpoint \"%s\" was not written: %s", name, fault->text);
-    snapshot_free(&saver->snapshot);
-    if (result < 0)
-        return result;
-    result = collective_agree(saver->collective, CALL_SAVE, written, fault);
-    return result == ACCEL_ERROR_CHECKPOINT ? SAVER_NOT_WRITTEN : result;
-}
-
-int saver_rescue(struct saver *saver, struct manifest *manifest, struct fault *fault) {
-    adopt(saver, manifest);
-    int result = stages_always(saver) ? staging_fill(&saver->staging, saver->registry,
-                                                     (struct range){0, UINT64_MAX}, fault)
-                                      : 0;
-    if (result == 0)
-        result = list_replicated(saver, stages_always(saver), fault);
-    if (result == 0)
-        return commit(saver, false, fault);
-    snapshot_free(&saver->snapshot);
-    return result;
+    return save(saver, manifest, name, fault);
 }

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "config/base/thread.h"
-#include "runtime/protocol/result.h"
 
 #ifndef MADV_POPULATE_WRITE
 #define MADV_POPULATE_WRITE 23
@@ -13,26 +12,13 @@
 
 enum { TOUCH_BYTES = 1024 * 1024 };
 
-bool tensor_is_staged(const accel_tensor *tensor) {
-    return !tensor->per_worker && !tensor->changes_in_forward && !tensor_is_opaque(tensor);
-}
-
-uint64_t staging_size(const struct registry *registry) {
-    uint64_t size = 0;
-    for (size_t i = 0; i < registry->count; i++)
-        size += tensor_is_staged(registry->tensors[i]) ? registry->tensors[i]->bytes : 0;
-    return size;
-}
-
-int staging_allocate(struct staging *staging, struct machine *machine,
-                     const struct registry *registry, struct fault *fault) {
-    uint64_t size = staging_size(registry);
-    const struct link *link = machine->link;
-    if (link_is_on_first_node(link))
-        staging->share = share_of(size, link->rank, link->local_workers);
+void staging_expect(struct staging *staging, uint64_t size, int worker, int workers) {
+    struct range share = worker < workers ? share_of(size, worker, workers) : (struct range){0, 0};
+    if (memcmp(&share, &staging->share, sizeof share) != 0) {
+        staging_stop(staging);
+        staging->share = share;
+    }
     staging->size = size;
-    staging->bytes = machine_allocate(machine, size, fault);
-    return staging->bytes ? 0 : ACCEL_ERROR_MEMORY;
 }
 
 /* Changes no byte, so it may run beside a copy. Kernels before 5.14 refuse, and the first save then
@@ -59,8 +45,8 @@ void staging_warm_up(struct staging *staging) {
 
 void staging_give_back(struct staging *staging, bool removes) {
     staging_stop(staging);
-    if (removes)
-        madvise(staging->bytes, staging->size, MADV_REMOVE);
+    if (removes && staging->bytes)
+        madvise(staging->bytes, staging->capacity, MADV_REMOVE);
     staging->is_resident = false;
 }
 
@@ -71,20 +57,12 @@ void staging_stop(struct staging *staging) {
     staging->touching = false;
 }
 
-int staging_fill(struct staging *staging, const struct registry *registry, struct range part,
+int staging_fill(struct staging *staging, const accel_tensor *tensor, uint64_t offset,
                  struct fault *fault) {
-    uint64_t offset = 0;
-    for (size_t i = 0; i < registry->count; i++) {
-        const accel_tensor *tensor = registry->tensors[i];
-        if (!tensor_is_staged(tensor))
-            continue;
-        uint64_t first = max_u64(offset, part.first),
-                 end = min_u64(offset + tensor->bytes, part.end);
-        if (first < end && tensor->device->ops->read(tensor->device, staging->bytes + first,
-                                                     (const char *)tensor->data + (first - offset),
-                                                     end - first, fault) < 0)
-            return ACCEL_ERROR_HARDWARE;
-        offset += tensor->bytes;
-    }
-    return 0;
+    uint64_t first = max_u64(offset, staging->share.first),
+             end = min_u64(offset + tensor->bytes, staging->share.end);
+    return first < end ? tensor->device->ops->read(tensor->device, staging->bytes + first,
+                                                   (const char *)tensor->data + (first - offset),
+                                                   end - first, fault)
+                       : 0;
 }

@@ -1,35 +1,36 @@
-/* Shared memory into which the workers copy the replicated tensors for a background save. Each
- * copies an equal share of the bytes, so training stalls for 1/N of one memory copy. Its pages
- * take memory only from shortly before a save until shortly after. */
+/* Memory into which tensors are copied for a background save. Its pages take memory only from
+ * shortly before a save until shortly after.
+ *
+ * A machine's workers have one area in common, for the replicated tensors that the machine writes.
+ * Each copies an equal share of those bytes, so training stalls for 1/N of one memory copy. A
+ * worker that writes a shard has another area for that. */
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 
-#include "runtime/comm/machine.h"
 #include "runtime/math/cursor.h"
 #include "runtime/state/registry.h"
 
 struct staging {
-    char *bytes; /* the staged tensors end to end; NULL if there is no room for them */
-    uint64_t size;
-    struct range share;
-    bool is_resident; /* as far as this worker knows */
+    char *bytes;        /* NULL if there is no room */
+    uint64_t capacity;  /* of the mapping */
+    uint64_t size;      /* of the next save's tensors, which lie end to end */
+    struct range share; /* of those, which this worker copies */
+    bool is_resident;   /* as far as this worker knows */
     pthread_t toucher;
     bool touching;
     atomic_bool cancelled;
 };
 
-bool tensor_is_staged(const accel_tensor *tensor);
-uint64_t staging_size(const struct registry *registry);
-
-int staging_allocate(struct staging *staging, struct machine *machine,
-                     const struct registry *registry, struct fault *fault);
+/* For an area that `workers` have in common, or for 1 this worker's own. */
+void staging_expect(struct staging *staging, uint64_t size, int worker, int workers);
 /* Has a thread fault this worker's share in, which takes several times as long as the copy. */
 void staging_warm_up(struct staging *staging);
 /* One worker `removes` the pages for all, when nobody is using them. */
 void staging_give_back(struct staging *staging, bool removes);
 void staging_stop(struct staging *staging);
 
-/* Copies the part of the staged bytes that lies in `part`. */
-int staging_fill(struct staging *staging, const struct registry *registry, struct range part,
+/* Copies as much of a tensor that is to lie at `offset` as falls in this worker's share. */
+int staging_fill(struct staging *staging, const accel_tensor *tensor, uint64_t offset,
                  struct fault *fault);

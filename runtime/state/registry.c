@@ -50,7 +50,8 @@ static int append(struct registry *registry, const char *name, const accel_tenso
     *tensor = *draft;
     tensor->name = strdup(name);
     *added = registry->tensors[registry->count++] = tensor;
-    if (!tensor->name || json_object_set_new(registry->names, name, json_true()) < 0)
+    if (!tensor->name || json_object_set_new(registry->names, name,
+                                             json_integer((json_int_t)registry->count - 1)) < 0)
         return fail_memory(fault);
     return 0;
 }
@@ -179,13 +180,12 @@ int registry_add_bytes(struct registry *registry, const accel_bytes_spec *spec,
     return append(registry, spec->name, &draft, added, fault);
 }
 
-static void take_shard(struct registry *registry, accel_tensor *parameter,
-                       const struct topology *topology, int rank) {
-    int owners[MOST_SHARD_COPIES];
-    shard_owners(topology, registry->copies, parameter->shard, owners);
-    parameter->is_others = true;
-    for (int copy = 0; copy < registry->copies; copy++)
-        parameter->is_others &= owners[copy] != rank;
+bool registry_owns_shard(const struct registry *registry, int shard) {
+    return shard_is_owned_by(registry->topology, registry->copies, shard, registry->rank);
+}
+
+static void take_shard(struct registry *registry, accel_tensor *parameter) {
+    parameter->is_others = !registry_owns_shard(registry, parameter->shard);
     parameter->gradient.owned_offset = registry->owned_floats;
     registry->owned_floats += parameter->is_others ? 0 : round_up(parameter->elements, LANES);
 }
@@ -197,6 +197,8 @@ int registry_choose_owners(struct registry *registry, const struct topology *top
     if (copies >= topology_workers(topology))
         return 0;
     registry->copies = copies;
+    registry->topology = topology;
+    registry->rank = rank;
     uint64_t *sizes = calloc(count + 1, sizeof *sizes);
     int *shards = calloc(count + 1, sizeof *shards);
     for (size_t i = 0; sizes && i < count; i++)
@@ -205,7 +207,7 @@ int registry_choose_owners(struct registry *registry, const struct topology *top
         sizes && shards && shards_divide(sizes, count, topology_workers(topology), shards);
     for (size_t i = 0; divided && i < count; i++) {
         registry->trainable[i]->shard = shards[i];
-        take_shard(registry, registry->trainable[i], topology, rank);
+        take_shard(registry, registry->trainable[i]);
     }
     free(sizes);
     free(shards);
@@ -230,6 +232,11 @@ void registry_free(struct registry *registry) {
     free((void *)registry->tensors);
     free((void *)registry->trainable);
     json_decref(registry->names);
+}
+
+accel_tensor *registry_find(const struct registry *registry, const char *name) {
+    const json_t *index = json_object_get(registry->names, name);
+    return index ? registry->tensors[json_integer_value(index)] : NULL;
 }
 
 void registry_describe(const struct registry *registry, struct buffer *out) {

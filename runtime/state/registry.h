@@ -27,7 +27,9 @@ struct accel_tensor {
     struct device *device;
     struct layout layout;
     uint64_t elements, bytes;
-    uint64_t mark; /* its probe at the last finished step */
+    uint64_t mark;        /* its probe at the last finished step */
+    uint64_t first_probe; /* of a frozen parameter, at the start */
+    bool is_constant;     /* a frozen parameter whose probe has been that at every save */
     bool is_parameter, trainable, per_worker, changes_in_forward, optional;
     /* In a sharded run, for trained parameters and their optimizer state: */
     int shard;
@@ -42,10 +44,12 @@ struct registry {
     size_t count, trainable_count, capacity;
     size_t sharded_count; /* of the tensors; all ranks have the rest in common */
     size_t gradient_floats, owned_floats;
-    bool has_owners;                /* so no more trained parameters may come */
-    int copies;                     /* of each shard; 0 if every worker owns everything */
+    bool has_owners;                 /* so no more trained parameters may come */
+    int copies;                      /* of each shard; 0 if every worker owns everything */
+    const struct topology *topology; /* with `rank`, for which the owners were chosen */
+    int rank;
     struct device *gradient_device; /* NULL while no parameter has elements to train */
-    json_t *names;                  /* used as a set */
+    json_t *names;                  /* name -> index in `tensors` */
 };
 
 int registry_add_tensor(struct registry *registry, const accel_tensor_spec *spec,
@@ -56,9 +60,13 @@ int registry_add_bytes(struct registry *registry, const accel_bytes_spec *spec,
 /* Once all trained parameters are there. With as many `copies` as workers, nothing is sharded. */
 int registry_choose_owners(struct registry *registry, const struct topology *topology, int rank,
                            int copies, struct fault *fault);
+bool registry_owns_shard(const struct registry *registry, int shard);
 /* Makes a state tensor part of its parameter's shard. */
 void registry_attach(struct registry *registry, accel_tensor *state, const accel_tensor *parameter);
 void registry_free(struct registry *registry);
+
+/* NULL if this worker has not registered it. */
+accel_tensor *registry_find(const struct registry *registry, const char *name);
 
 /* A line per tensor, with all that the ranks must agree on. */
 void registry_describe(const struct registry *registry, struct buffer *out);

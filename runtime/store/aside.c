@@ -11,33 +11,26 @@
 #include <unistd.h>
 
 #include "config/base/words.h"
+#include "runtime/store/cleanup.h"
 #include "runtime/store/reader.h"
-#include "runtime/store/store.h"
-#include "runtime/store/writer.h"
 
 #define PREFIX "aside-attempt-"
 
-int aside_write(const struct link *link, struct snapshot *snapshot, struct fault *fault) {
-    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
+int aside_commit(struct store *store, const struct manifest *manifest, struct fault *fault) {
     char name[96];
-    snprintf(name, sizeof name, "." PREFIX "%" PRIu64 "-step-%" PRIu64 "-rank-%d",
-             snapshot->manifest.attempt, snapshot->manifest.cursor.step, link->rank);
-    struct path hidden = path_join(checkpoints.text, name),
-                path = path_join(checkpoints.text, name + 1);
-    store_remove(link, hidden.text);
-    if (folder_make(hidden.text) < 0)
-        return fail(fault, "cannot make %s: %s", hidden.text, strerror(errno));
-    int result = write_snapshot(snapshot, hidden.text, &link->page->progress, fault);
-    if (result == 0 && (folder_sync(hidden.text) < 0 || rename(hidden.text, path.text) < 0 ||
-                        folder_sync(checkpoints.text) < 0))
-        result = fail(fault, "cannot write %s: %s", path.text, strerror(errno));
-    if (result < 0)
-        store_remove(link, hidden.text);
-    return result;
+    snprintf(name, sizeof name, PREFIX "%" PRIu64 "-step-%" PRIu64 "-rank-%d", manifest->attempt,
+             manifest->cursor.step, store->link->rank);
+    struct path path = path_join(store->checkpoints.text, name);
+    if (store_seal(store, manifest, fault) < 0)
+        return -1;
+    if (rename(store->hidden.text, path.text) < 0 || folder_sync(store->checkpoints.text) < 0)
+        return fail(fault, "cannot write %s: %s", path.text, strerror(errno));
+    return 0;
 }
 
+/* One that has been found damaged has a dot in its name. */
 static int is_aside(const struct dirent *entry) {
-    return starts_with(entry->d_name, PREFIX);
+    return starts_with(entry->d_name, PREFIX) && !strchr(entry->d_name, '.');
 }
 
 /* Gives it the next commit number, and only then the name that makes it count. */
@@ -74,33 +67,46 @@ static void read_newest(const char *checkpoints, struct manifest *newest) {
     listing_free(&listing);
 }
 
-static void consider(const struct link *link, const char *checkpoints, const char *path,
-                     struct manifest *newest) {
+/* An earlier release removed one without hiding it first, and began with its manifest. */
+static void set_apart(const struct store *store, const char *path, const char *problem) {
+    struct path moved;
+    if (access(path_join(path, MANIFEST_NAME).text, F_OK) < 0 && errno == ENOENT)
+        store_discard(store, path);
+    else if (move_aside(path, "damaged", &moved) == 0)
+        link_say(store->link, "the rescue %s is damaged: %s; it is kept as %s", path, problem,
+                 path_last_part(moved.text));
+}
+
+static void consider(const struct store *store, const char *path, struct manifest *newest) {
+    const struct link *link = store->link;
+    const char *checkpoints = store->checkpoints.text;
     struct checkpoint aside;
     struct fault fault;
-    if (checkpoint_open(&aside, path, &link->page->progress, &fault) < 0) {
-        link_say(link, "the rescue %s is damaged: %s", path, fault.text);
-        return;
-    }
+    int result = checkpoint_open(&aside, path, &fault);
     const struct manifest *manifest = &aside.manifest;
     bool any = newest->commit > 0, ours = !any || manifest->run_id == newest->run_id;
     bool overtaken = any && (manifest->attempt < newest->attempt ||
                              manifest->cursor.step <= newest->cursor.step);
-    if (ours && !overtaken) {
-        if (publish(checkpoints, &aside, newest->commit + 1, &fault) == 0)
-            link_say(link, "adopted step %" PRIu64 ", which another machine had rescued",
-                     manifest->cursor.step);
-        else
-            link_say(link, "cannot adopt the rescue %s: %s", path, fault.text);
-        read_newest(checkpoints, newest);
+    bool adopts = ours && !overtaken;
+    if (result == 0 && adopts)
+        result = checkpoint_verify(&aside, true, link->page, &fault);
+    if (result == CHECKPOINT_DAMAGED) {
+        set_apart(store, path, fault.text);
+    } else if (result < 0 ||
+               (adopts && publish(checkpoints, &aside, newest->commit + 1, &fault) < 0)) {
+        link_say(link, "cannot adopt the rescue %s: %s", path, fault.text);
+    } else if (adopts) {
+        link_say(link, "adopted step %" PRIu64 ", which another machine had rescued",
+                 manifest->cursor.step);
+    } else if (ours) {
+        store_discard(store, path);
     }
     checkpoint_close(&aside);
-    if (ours && overtaken)
-        store_remove(link, path);
+    read_newest(checkpoints, newest);
 }
 
-void aside_adopt(const struct link *link) {
-    struct path checkpoints = path_join(link->folder.path.text, CHECKPOINTS_FOLDER);
+void aside_adopt(const struct store *store) {
+    const struct path checkpoints = store->checkpoints;
     struct dirent **names = NULL;
     int count = scandir(checkpoints.text, &names, is_aside, versionsort);
     struct manifest newest = {0};
@@ -108,8 +114,7 @@ void aside_adopt(const struct link *link) {
         read_newest(checkpoints.text, &newest);
     /* The latest attempt's furthest step comes first, and overtakes the rest. */
     for (int i = count - 1; i >= 0; i--) {
-        consider(link, checkpoints.text, path_join(checkpoints.text, names[i]->d_name).text,
-                 &newest);
+        consider(store, path_join(checkpoints.text, names[i]->d_name).text, &newest);
         free(names[i]);
     }
     free((void *)names);

@@ -3,11 +3,11 @@
  * resumes from, and the lock's next holder decides. */
 #pragma once
 
-#include "runtime/protocol/link.h"
-#include "runtime/store/snapshot.h"
+#include "runtime/store/store.h"
 
-int aside_write(const struct link *link, struct snapshot *snapshot, struct fault *fault);
+/* In place of store_commit. */
+int aside_commit(struct store *store, const struct manifest *manifest, struct fault *fault);
 
 /* Rank 0, before it chooses a checkpoint. Publishes the furthest one that verifies and that no
  * later attempt has overtaken, and removes those that have been. What goes wrong is only said. */
-void aside_adopt(const struct link *link);
+void aside_adopt(const struct store *store);

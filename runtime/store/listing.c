@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/base/number.h"
 #include "config/base/words.h"
@@ -56,6 +57,7 @@ static bool examine(const char *checkpoints, const char *name, struct entry *ent
         entry->run_id = manifest.run_id;
         entry->kind = manifest.kind;
         entry->hooks_due = manifest.hooks_due != NULL;
+        entry->is_kept = manifest.is_kept;
         entry->renamed = manifest.cursor.step != entry->step;
     }
     manifest_free(&manifest);
@@ -75,9 +77,16 @@ int listing_read(struct listing *listing, const char *checkpoints, struct fault 
     *listing = (struct listing){0};
     struct dirent **names = NULL;
     int count = scandir(checkpoints, &names, NULL, NULL);
+    if (count < 0 && errno != ENOENT)
+        return fail(fault, "cannot list %s: %s", checkpoints, strerror(errno));
+    struct path target = {""};
+    if (count < 0 && readlink(checkpoints, target.text, sizeof target.text - 1) > 0)
+        return fail(fault,
+                    "%s is a link to %s, which does not exist; mount that, or remove the link to "
+                    "begin again",
+                    checkpoints, target.text);
     if (count < 0)
-        return errno == ENOENT ? 0
-                               : fail(fault, "cannot list %s: %s", checkpoints, strerror(errno));
+        return 0;
     listing->entries = calloc((size_t)count + 1, sizeof *listing->entries);
     for (int i = 0; i < count; i++) {
         if (listing->entries)

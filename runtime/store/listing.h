@@ -22,8 +22,9 @@ struct entry {
     enum entry_state state;
     uint64_t commit, run_id;
     enum checkpoint_kind kind;
-    bool hooks_due;
-    bool renamed; /* the name is not its step's, so somebody else put it here */
+    bool hooks_due, is_kept;
+    bool renamed;        /* the name is not its step's, so somebody else put it here */
+    bool is_passed_over; /* for the listing's owner to set */
 };
 
 /* The newest commit first, and those with no known commit last. */
@@ -32,7 +33,8 @@ struct listing {
     size_t count;
 };
 
-/* A folder that does not exist is empty. Call listing_free even if it fails. */
+/* A folder that does not exist is empty, but a link to one is an error. Call listing_free even if
+ * it fails. */
 int listing_read(struct listing *listing, const char *checkpoints, struct fault *fault);
 void listing_free(struct listing *listing);
 

@@ -6,11 +6,10 @@
 #include <string.h>
 
 #include "runtime/store/checksum.h"
+#include "runtime/store/parts.h"
 
 const char *const checkpoint_kind_names[KIND_COUNT] = {"regular", "stop", "final", "rescue",
                                                        "named"};
-const char *const tensor_file_names[FILE_COUNT] = {"model.safetensors", "state.safetensors",
-                                                   "workers.safetensors"};
 
 static const struct {
     const char *name;
@@ -59,16 +58,11 @@ static json_t *with(json_t *object, const char *key, json_t *value) {
 }
 
 static json_t *to_json(const struct manifest *manifest) {
-    json_t *cursor = json_object(), *files = json_object();
+    json_t *cursor = json_object();
     for (size_t i = 0; i < COUNT_OF(cursor_counts); i++) {
         const char *field = (const char *)&manifest->cursor + cursor_counts[i].offset;
         cursor = with(cursor, cursor_counts[i].name, count(*(const uint64_t *)field));
     }
-    for (size_t i = 0; i < FILE_COUNT; i++)
-        if (manifest->files[i].bytes > 0)
-            files = with(files, tensor_file_names[i],
-                         json_pack("{so so}", "bytes", count(manifest->files[i].bytes), "checksum",
-                                   hex(manifest->files[i].checksum)));
 
     json_t *root = json_pack("{si ss}", "format", FORMAT_VERSION, "written_by", ACCEL_RELEASE);
     root = with(root, "run", hex(manifest->run_id));
@@ -84,11 +78,13 @@ static json_t *to_json(const struct manifest *manifest) {
     root = with(root, "environment", json_incref(manifest->environment));
     root = with(root, "chosen", manifest->chosen ? json_incref(manifest->chosen) : json_object());
     root = with(root, "seconds_unsaved", count(manifest->seconds_unsaved));
+    if (manifest->is_kept)
+        root = with(root, "kept", json_true());
     if (manifest->hooks_due)
         root = with(root, "hooks_due", json_incref(manifest->hooks_due));
     if (manifest->forked_from)
         root = with(root, "forked_from", json_incref(manifest->forked_from));
-    root = with(root, "files", files);
+    root = with(root, "files", manifest->files ? json_incref(manifest->files) : json_object());
     return with(root, "metrics",
                 json_pack("{so ss}", "length", count(manifest->metrics_length), "lines",
                           buffer_text(&manifest->metrics_lines)));
@@ -115,12 +111,49 @@ static bool get_count(const json_t *object, const char *key, uint64_t *value) {
     return json_is_integer(field) && json_integer_value(field) >= 0;
 }
 
+static bool is_hex(const char *text) {
+    return text && text[strspn(text, "0123456789abcdef")] == '\0';
+}
+
 static bool get_hex(const json_t *object, const char *key, uint64_t *value) {
     const char *text = json_string_value(json_object_get(object, key));
-    if (!text || strlen(text) != 16 || strspn(text, "0123456789abcdef") != 16)
+    if (!is_hex(text) || strlen(text) != CHECKSUM_DIGITS)
         return false;
     *value = strtoull(text, NULL, 16);
     return true;
+}
+
+json_t *file_record_pack(struct file_record record) {
+    return json_pack("{so so ss*}", "bytes", count(record.bytes), "checksum", hex(record.checksum),
+                     "pieces", record.pieces);
+}
+
+bool file_record_unpack(const json_t *packed, struct file_record *record) {
+    const json_t *pieces = json_object_get(packed, "pieces");
+    *record = (struct file_record){.pieces = json_string_value(pieces),
+                                   .piece_count = json_string_length(pieces) / CHECKSUM_DIGITS};
+    return get_count(packed, "bytes", &record->bytes) &&
+           get_hex(packed, "checksum", &record->checksum) &&
+           (!pieces || (is_hex(record->pieces) && strlen(record->pieces) % CHECKSUM_DIGITS == 0));
+}
+
+bool file_record_piece(const struct file_record *record, size_t piece, uint64_t *checksum) {
+    char digits[CHECKSUM_DIGITS + 1] = "";
+    if (piece >= record->piece_count)
+        return false;
+    memcpy(digits, record->pieces + piece * CHECKSUM_DIGITS, CHECKSUM_DIGITS);
+    *checksum = strtoull(digits, NULL, 16);
+    return true;
+}
+
+uint64_t files_bytes(json_t *files) {
+    uint64_t bytes = 0;
+    const char *name = NULL;
+    json_t *packed = NULL;
+    json_object_foreach (files, name, packed) {
+        bytes += (uint64_t)json_integer_value(json_object_get(packed, "bytes"));
+    }
+    return bytes;
 }
 
 static bool get_texts(const json_t *object, const char *key, json_t **texts) {
@@ -144,14 +177,16 @@ static bool get_cursor(const json_t *object, struct manifest *manifest) {
     return cursor->loss_scale > 0 && cursor->position < manifest->samples;
 }
 
-static bool get_files(const json_t *files, struct manifest *manifest) {
-    size_t known = 0;
-    for (size_t i = 0; i < FILE_COUNT; i++) {
-        const json_t *file = json_object_get(files, tensor_file_names[i]);
-        known += file && get_count(file, "bytes", &manifest->files[i].bytes) &&
-                 get_hex(file, "checksum", &manifest->files[i].checksum);
+static bool get_files(json_t *files, struct manifest *manifest) {
+    manifest->files = json_incref(files);
+    const char *name = NULL;
+    json_t *packed = NULL;
+    json_object_foreach (files, name, packed) {
+        if (part_kind_of(name) == PART_UNKNOWN ||
+            !file_record_unpack(packed, &(struct file_record){0}))
+            return false;
     }
-    return json_is_object(files) && known == json_object_size(files);
+    return json_is_object(files);
 }
 
 static bool get_kind(const json_t *root, enum checkpoint_kind *kind) {
@@ -167,6 +202,7 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
     const json_t *lines = json_object_get(metrics, "lines");
     buffer_append(&manifest->metrics_lines, json_string_value(lines), json_string_length(lines));
     manifest->finished_early = json_is_true(json_object_get(root, "finished_early"));
+    manifest->is_kept = json_is_true(json_object_get(root, "kept"));
     manifest->samples = ACCEL_STREAM;
     manifest->hooks_due = json_incref(json_object_get(root, "hooks_due"));
     manifest->forked_from = json_incref(json_object_get(root, "forked_from"));
@@ -200,7 +236,7 @@ int manifest_decode(struct manifest *manifest, const char *text, size_t size, st
         fault_set(fault, "it has format %" PRIu64 ", and accel " ACCEL_RELEASE " reads up to %d",
                   format, FORMAT_VERSION);
         result = MANIFEST_TOO_NEW;
-    } else if (format != FORMAT_VERSION || !from_json(root, manifest)) {
+    } else if (format < 1 || format > FORMAT_VERSION || !from_json(root, manifest)) {
         result = fail(fault, MANIFEST_NAME " is malformed");
     }
     json_decref(root);
@@ -212,6 +248,7 @@ void manifest_free(struct manifest *manifest) {
     json_decref(manifest->environment);
     json_decref(manifest->chosen);
     json_decref(manifest->hooks_due);
+    json_decref(manifest->files);
     json_decref(manifest->forked_from);
     buffer_free(&manifest->metrics_lines);
     *manifest = (struct manifest){0};

@@ -9,13 +9,21 @@
 
 #define MANIFEST_NAME "manifest.json"
 
-enum { FORMAT_VERSION = 1, LARGEST_MANIFEST = 512 * 1024 * 1024 };
+enum { FORMAT_VERSION = 2, LARGEST_MANIFEST = 512 * 1024 * 1024 };
 
 enum checkpoint_kind { KIND_REGULAR, KIND_STOP, KIND_FINAL, KIND_RESCUE, KIND_NAMED, KIND_COUNT };
 extern const char *const checkpoint_kind_names[KIND_COUNT];
 
-enum tensor_file { FILE_MODEL, FILE_STATE, FILE_WORKERS, FILE_COUNT };
-extern const char *const tensor_file_names[FILE_COUNT];
+enum { CHECKSUM_DIGITS = 16 };
+
+/* What a manifest knows of one file. */
+struct file_record {
+    uint64_t bytes, checksum;
+    /* The checksums of a part's header and then of each tensor, end to end, so that a reader can
+     * check what it needs as it loads that. NULL for a part that was written in format 1. */
+    const char *pieces;
+    size_t piece_count;
+};
 
 struct manifest {
     uint64_t run_id;
@@ -24,6 +32,7 @@ struct manifest {
     uint64_t workers;
     uint64_t attempt;
     bool finished_early; /* at the program's request */
+    bool is_kept;        /* for good, by checkpoint.keep_every */
     bool supersedes;     /* an earlier checkpoint of its step; not part of the file */
     struct cursor cursor;
     uint64_t samples;
@@ -36,10 +45,7 @@ struct manifest {
     /* metrics.jsonl as of this step is its first `metrics_length` bytes, then `metrics_lines`. */
     uint64_t metrics_length;
     struct buffer metrics_lines;
-    struct {
-        uint64_t bytes; /* 0 if there is no such file */
-        uint64_t checksum;
-    } files[FILE_COUNT];
+    json_t *files; /* name -> record */
 };
 
 /* The last step that has its line in the metrics. */
@@ -53,6 +59,15 @@ int manifest_encode(const struct manifest *manifest, struct buffer *text, struct
 /* Call manifest_free even if it fails. */
 int manifest_decode(struct manifest *manifest, const char *text, size_t size, struct fault *fault);
 void manifest_free(struct manifest *manifest);
+
+/* NULL if memory runs out. */
+json_t *file_record_pack(struct file_record record);
+/* False if it is malformed. The record refers to `packed`. */
+bool file_record_unpack(const json_t *packed, struct file_record *record);
+/* False if the record has no such piece. The header is piece 0. */
+bool file_record_piece(const struct file_record *record, size_t piece, uint64_t *checksum);
+/* The bytes of all these files together. */
+uint64_t files_bytes(json_t *files);
 
 /* Appends the first line, which holds the checksum of all the rest, and then `rest`. */
 void manifest_seal(const char *rest, size_t size, struct buffer *text);

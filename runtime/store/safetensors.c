@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/base/files.h"
+#include "runtime/store/checksum.h"
 
 enum { LARGEST_HEADER = 100000000 }; /* the reference reader's limit */
 
@@ -72,50 +73,83 @@ static bool parse_entry(json_t *entry, struct stored_tensor *tensor) {
            tensor->bytes == (uint64_t)(end - begin);
 }
 
-static int check_entries(struct catalog *catalog, uint64_t data_size, struct fault *fault) {
-    json_object_del(catalog->entries, "__metadata__");
+/* The checksum is kept as a signed number, since JSON's integers are. */
+static int add_entry(json_t *catalog, const char *name, json_t *entry, const char *file,
+                     uint64_t start, const uint64_t *checksum) {
+    json_t *place = checksum ? json_pack("[sII]", file, (json_int_t)start, (json_int_t)*checksum)
+                             : json_pack("[sI]", file, (json_int_t)start);
+    return json_object_set_new(entry, "place", place) < 0 ? -1
+                                                          : json_object_set(catalog, name, entry);
+}
+
+static int add_entries(json_t *catalog, json_t *entries, const char *file, uint64_t start,
+                       const struct file_record *record, struct fault *fault) {
+    json_object_del(entries, "__metadata__");
     const char *name = NULL;
     json_t *entry = NULL;
-    json_object_foreach (catalog->entries, name, entry) {
+    size_t piece = 0;
+    json_object_foreach (entries, name, entry) {
         struct stored_tensor tensor;
-        if (!parse_entry(entry, &tensor) || tensor.offset + tensor.bytes > data_size)
+        if (!parse_entry(entry, &tensor) || tensor.offset + tensor.bytes > record->bytes - start ||
+            (record->pieces && !file_record_piece(record, ++piece, &tensor.checksum)))
             return fail(fault, "its entry for \"%.255s\" is malformed", name);
+        if (json_object_get(catalog, name))
+            return fail(fault, "another part holds \"%.255s\" too", name);
+        if (add_entry(catalog, name, entry, file, start, record->pieces ? &tensor.checksum : NULL) <
+            0) {
+            errno = ENOMEM;
+            return fail(fault, "out of memory");
+        }
     }
     return 0;
 }
 
-int catalog_read(struct catalog *catalog, int fd, uint64_t file_size, struct fault *fault) {
-    *catalog = (struct catalog){0};
-    uint64_t size = 0;
+/* With the length that precedes it. */
+static int read_header(int fd, const struct file_record *record, struct buffer *header,
+                       struct fault *fault) {
+    uint64_t size = 0, checksum = 0;
     if (file_read_at(fd, &size, sizeof size, 0) < 0)
         return fail(fault, "cannot read its header: %s", strerror(errno));
-    if (size > LARGEST_HEADER || size + sizeof size > file_size)
+    errno = 0;
+    if (size > LARGEST_HEADER || size + sizeof size > record->bytes)
         return fail(fault, "its header's length is impossible");
-    catalog->data_offset = size + sizeof size;
-
-    char *text = malloc(size + 1);
-    if (!text || file_read_at(fd, text, size, sizeof size) < 0) {
-        fault_set(fault, "cannot read its header: %s", strerror(errno));
-        free(text);
-        return -1;
-    }
-    catalog->entries = json_loadb(text, size, JSON_REJECT_DUPLICATES, NULL);
-    free(text);
-    if (!json_is_object(catalog->entries))
-        return fail(fault, "its header is not a JSON object");
-    return check_entries(catalog, file_size - catalog->data_offset, fault);
+    buffer_append(header, &size, sizeof size);
+    char *text = buffer_extend(header, size);
+    if (!text || file_read_at(fd, text, size, sizeof size) < 0)
+        return fail(fault, "cannot read its header: %s", strerror(errno));
+    errno = 0;
+    if (record->pieces && (!file_record_piece(record, 0, &checksum) ||
+                           checksum != XXH3_64bits(header->data, header->size)))
+        return fail(fault, "its header does not match its checksum");
+    return 0;
 }
 
-bool catalog_find(const struct catalog *catalog, const char *name, struct stored_tensor *tensor) {
+int catalog_add(json_t *catalog, const char *file, int fd, const struct file_record *record,
+                struct fault *fault) {
+    struct buffer header = {0};
+    int result = read_header(fd, record, &header, fault);
+    if (result == 0) {
+        json_t *entries = json_loadb(header.data + sizeof(uint64_t), header.size - sizeof(uint64_t),
+                                     JSON_REJECT_DUPLICATES, NULL);
+        errno = 0;
+        result = json_is_object(entries)
+                     ? add_entries(catalog, entries, file, header.size, record, fault)
+                     : fail(fault, "its header is not a JSON object");
+        json_decref(entries);
+    }
+    buffer_free(&header);
+    return result;
+}
+
+bool catalog_find(const json_t *catalog, const char *name, struct stored_tensor *tensor) {
     *tensor = (struct stored_tensor){.name = name};
-    json_t *entry = json_object_get(catalog->entries, name);
+    json_t *entry = json_object_get(catalog, name);
     if (!entry || !parse_entry(entry, tensor))
         return false;
-    tensor->offset += catalog->data_offset;
+    const json_t *place = json_object_get(entry, "place");
+    tensor->file = json_string_value(json_array_get(place, 0));
+    tensor->offset += (uint64_t)json_integer_value(json_array_get(place, 1));
+    tensor->checksum = (uint64_t)json_integer_value(json_array_get(place, 2));
+    tensor->has_checksum = json_array_size(place) > 2;
     return true;
-}
-
-void catalog_free(struct catalog *catalog) {
-    json_decref(catalog->entries);
-    catalog->entries = NULL;
 }

@@ -1,28 +1,50 @@
-/* Publishing and pruning. One process at a time may do this, on behalf of the lock's holder.
+/* A run folder's checkpoints, as one worker sees them.
  *
- * The order is: write into a hidden folder, sync its files and itself, rename it, sync the parent,
- * move `latest`, and only then prune. Whenever the writer dies, the checkpoints that are visible
- * are whole, and the newest from before is among them unless a newer one is. */
+ * Any number of workers write their parts into one hidden folder, and sync them. One process at a
+ * time, on behalf of the lock's holder, then commits: it writes the manifest, syncs the folder,
+ * renames it, syncs the parent, moves `latest`, and only then prunes. Whenever any of them dies,
+ * the checkpoints that are visible are whole, and the newest from before is among them unless a
+ * newer one is. */
 #pragma once
 
 #include "runtime/protocol/link.h"
+#include "runtime/store/listing.h"
 #include "runtime/store/snapshot.h"
 
-/* `keep` is 0 to keep all. Does nothing if the run's newest checkpoint is of the same step,
- * unless the manifest supersedes it or has done its hooks. The manifest's `commit` is raised if the
- * folder holds one as high. */
-int store_commit(const struct link *link, struct snapshot *snapshot, uint64_t keep,
-                 struct fault *fault);
+/* It serves one thread at a time. */
+struct store {
+    const struct link *link;
+    uint64_t keep, keep_every; /* 0 to keep all, and for none */
+    struct path checkpoints;
+    struct path hidden; /* into which the present save writes */
+    bool told_of_link;
+};
 
+/* Finds the run folder, which may have been moved, and names the hidden folder after `token`. A
+ * save's writers share that, and no other save has it, so a writer that was cut off from the job
+ * cannot spoil a later one. It fails as run_folder_locate does. */
+int store_locate(struct store *store, uint64_t token, struct fault *fault);
+
+/* Makes the hidden folder, unless another writer has. */
+int store_begin(struct store *store, struct fault *fault);
+/* That, and then this worker's parts, whose records it adds to `files`. */
+int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
+                json_t *files, struct fault *fault);
+/* Adds the manifest and syncs the hidden folder, once all the parts are there. */
+int store_seal(const struct store *store, const struct manifest *manifest, struct fault *fault);
+
+/* Whether the run's newest checkpoint makes this one needless. If so, the manifest gets its kind.
+ */
+bool store_has(const struct store *store, struct manifest *manifest);
+/* For such a one: all of a commit but the publishing. */
+int store_confirm(struct store *store, const struct manifest *manifest, struct fault *fault);
+
+/* Seals, publishes and prunes. The manifest's `commit` is raised if the folder holds one as high.
+ */
+int store_commit(struct store *store, struct manifest *manifest, struct fault *fault);
 /* Publishes checkpoints/NAME in place of the one before. It moves no link, and prunes nothing. */
-int store_commit_named(const struct link *link, struct snapshot *snapshot, const char *name,
+int store_commit_named(struct store *store, const struct manifest *manifest, const char *name,
                        struct fault *fault);
 
 /* Points `latest` at the checkpoint `name`, or warns. */
-void store_mark_latest(const struct link *link, const char *name);
-
-/* Removes only files that we write, and the folder if that empties it. */
-void store_remove(const struct link *link, const char *folder);
-/* If a writer died between moving a checkpoint aside and publishing its replacement, puts
- * it back. */
-void store_recover(const struct link *link);
+void store_mark_latest(struct store *store, const char *name);

@@ -77,7 +77,7 @@ def test_nothing_is_published_until_a_slow_rank_has_given_its_part(run):
     job = run.start(*script, n=3, checkpoint__every_steps=5, checkpoint__keep="all")
     run.await_hold(job, 5, 2)
     job.until(lambda: 5 in run.steps_in_metrics(), "rank 0 to have had time")
-    assert not run.checkpoints.exists()
+    assert run.names() == []
     run.release(5)
     job.finish()
     assert run.tensors(5) == run.unbroken(script[0], n=3, training__steps=5).tensors(5)
@@ -161,7 +161,7 @@ def test_a_tensor_above_4_gib_is_saved_and_resumed(run):
     options = {"program": worker("huge_state"), "n": 1, "checkpoint__every_time": "off"}
     try:
         first = run.start(**options).finish()
-        assert (run.checkpoints / "step-2/state.safetensors").stat().st_size > 2**32 + 4096
+        assert (run.checkpoints / "step-2/state-00002.safetensors").stat().st_size > 2**32 + 4096
         second = run.start(**options).finish()
     finally:
         shutil.rmtree(run.checkpoints, ignore_errors=True)

@@ -72,9 +72,9 @@ def test_a_run_whose_checkpoints_are_all_damaged_does_not_begin_again(run, name)
 
 def test_a_newer_format_is_refused_and_not_passed_over(run):
     run.stop_at(10, checkpoint__every_steps=4)
-    reseal(run.checkpoints / "step-10/manifest.json", format=2)
+    reseal(run.checkpoints / "step-10/manifest.json", format=3)
     words = refusal(run, 1)
-    assert "it has format 2" in words
+    assert "it has format 3" in words
     assert "use a newer accel" in words
 
 
@@ -90,7 +90,7 @@ def test_a_checkpoint_of_format_1_still_resumes_to_the_same_weights(run, count):
 @pytest.mark.parametrize(
     ("saved", "registered", "expected"),
     [
-        ([], ["state=forward"], 'registers "extra" as U8 [1, 8], but state.safetensors has no'),
+        ([], ["state=forward"], 'registers "extra" as U8 [1, 8], but its state has no'),
         (["state=forward"], [], 'holds "extra", which the program does not register'),
         (
             ["state=forward"],

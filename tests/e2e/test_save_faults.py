@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 
 import pytest
@@ -13,12 +14,20 @@ RECIPE = {"training__steps": 5, "checkpoint__every_steps": 2, "checkpoint__keep"
 FUNCTIONS = {"mkdir", "open", "write", "fsync", "close", "rename", "symlink", "unlink", "rmdir"}
 
 
+def without_tokens(text):
+    return re.sub(r"(\.accel-\w+)-[0-9a-f]{16}", r"\1", text)
+
+
+def names(run):
+    return [without_tokens(name) for name in run.names()]
+
+
 def operations(run):
     """What the faulty disk has been asked to do, with paths from the checkpoints' folder."""
     path = run.folder / "operations"
     text = path.read_text() if path.exists() else ""
     folder = str(run.checkpoints.resolve())
-    return text.replace(f"{folder}/", "").replace(folder, ".").splitlines()
+    return without_tokens(text).replace(f"{folder}/", "").replace(folder, ".").splitlines()
 
 
 class Trials:
@@ -89,7 +98,6 @@ def test_a_save_writes_syncs_renames_syncs_the_folder_and_only_then_prunes(run):
         "unlink .accel-removing/manifest.json",
         "unlink .accel-removing/model.safetensors",
         "unlink .accel-removing/state.safetensors",
-        "unlink .accel-removing/workers.safetensors",
     ]
 
 
@@ -140,7 +148,7 @@ def test_a_whole_checkpoint_remains_whichever_operation_fails(run, error):
         if is_vital(operation):
             assert os.strerror(getattr(errno, error)) in job.err
             assert str(run.checkpoints.resolve()) in job.err
-        assert ".accel-writing" not in run.names()
+        assert ".accel-writing" not in names(run)
         for name in run.names():
             assert "left" not in name or name in job.err, "files were left without a word"
         newest = 4 if fails and number <= trials.publication(5) else 5
@@ -190,7 +198,7 @@ def test_training_goes_on_while_a_save_is_written_and_does_not_change_it(run):
     job = run.start(*script, program=FAULTY_DISK, training__steps=5, checkpoint__every_steps=3)
     run.await_hold(job, 5, 0, 1)
     job.until(lambda: "write .accel-writing/model.safetensors" in operations(run), "the write")
-    assert run.names() == [".accel-writing"]
+    assert names(run) == [".accel-writing"]
     (run.folder / "faulty").unlink()
     run.release(5)
     job.finish()
@@ -215,7 +223,7 @@ def test_a_rescue_waits_for_the_save_that_is_being_written(run):
     script = ["fault=hold", "on=write", "at=compute:1:18:kill"]
     job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__every_steps=15)
     job.says("rank 1 .* has failed; waiting")
-    assert run.names() == [".accel-writing"]
+    assert names(run) == [".accel-writing"]
     (run.folder / "faulty").unlink()
     run.ends_unbroken(job)
     assert run.commits() == [(15, "regular"), (17, "rescue"), (26, "final")]

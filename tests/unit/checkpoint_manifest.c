@@ -31,7 +31,12 @@ static void begin(void) {
         .settings = json_pack("{ss}", "training.seed", "9"),
         .environment = json_pack("{ss}", "processor", "caf\u00E9"),
         .metrics_length = 5000000000,
-        .files = {[FILE_MODEL] = {6000000000, 0x8000000000000001}, [FILE_WORKERS] = {80, 0}}};
+        .is_kept = true,
+        .files = json_pack(
+            "{so so}", "model.safetensors",
+            file_record_pack((struct file_record){
+                .bytes = 6000000000, .checksum = 0x8000000000000001, .pieces = "00000000000000ab"}),
+            "workers.safetensors", file_record_pack((struct file_record){.bytes = 80}))};
     buffer_puts(&written.metrics_lines, "{\"step\":1}\n{\"step\":2}\n");
     encode();
 }
@@ -69,7 +74,7 @@ Test(manifest, every_field_reads_back) {
     cr_expect(loaded.workers == 3 && loaded.attempt == 2 && loaded.finished_early);
     cr_expect(loaded.samples == 100 && loaded.metrics_length == 5000000000);
     cr_expect_arr_eq(&loaded.cursor, &written.cursor, sizeof loaded.cursor);
-    cr_expect_arr_eq(loaded.files, written.files, sizeof loaded.files);
+    cr_expect(json_equal(loaded.files, written.files) && loaded.is_kept);
     cr_expect(json_equal(loaded.settings, written.settings));
     cr_expect(json_equal(loaded.environment, written.environment));
     cr_expect_str_eq(loaded.metrics_lines.data, written.metrics_lines.data);
@@ -101,7 +106,7 @@ Test(manifest, any_other_length_is_noticed) {
 
 Test(manifest, impossible_values_are_refused_despite_a_right_checksum) {
     static const char *const edits[][2] = {
-        {"\"format\": 1", "\"format\": 0"},
+        {"\"format\": 2", "\"format\": 0"},
         {"\"commit\": 11", "\"commit\": -1"},
         {"\"commit\": 11", "\"commit\": 11, \"commit\": 12"},
         {"\"epoch\": 4,", ""},
@@ -111,6 +116,8 @@ Test(manifest, impossible_values_are_refused_despite_a_right_checksum) {
         {"rescue", "other"},
         {"\"9\"", "9"},
         {"model.safetensors", "../model.safetensors"},
+        {"model.safetensors", "model-/../a.safetensors"},
+        {"00000000000000ab", "0000000000000ab"},
         {"8000000000000001", "800000000000000g"},
     };
     for (size_t i = 0; i < COUNT_OF(edits); i++) {
@@ -124,6 +131,6 @@ Test(manifest, unknown_fields_are_passed_over) {
 }
 
 Test(manifest, a_newer_format_is_not_mistaken_for_damage) {
-    cr_expect_eq(decode_edited("\"format\": 1", "\"format\": 99"), MANIFEST_TOO_NEW);
+    cr_expect_eq(decode_edited("\"format\": 2", "\"format\": 99"), MANIFEST_TOO_NEW);
     expect_mention(&fault, "format 99");
 }

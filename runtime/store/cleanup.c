@@ -1,0 +1,172 @@
+#include "runtime/store/cleanup.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "config/base/words.h"
+
+#define BEING_REMOVED ".accel-removing"
+/* The name under which format 1's writer put together a rescue that it left aside. */
+#define HIDDEN_ASIDE ".aside-attempt-"
+
+struct names {
+    struct dirent **list;
+    int count;
+};
+
+static int is_entry(const struct dirent *entry) {
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+static struct names names_in(const char *folder) {
+    struct names names = {0};
+    names.count = scandir(folder, &names.list, is_entry, alphasort);
+    return names;
+}
+
+static void names_free(struct names names) {
+    for (int i = 0; i < names.count; i++)
+        free(names.list[i]);
+    free((void *)names.list);
+}
+
+static bool is_folder(const char *path) {
+    struct stat status;
+    return lstat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+void store_remove(const struct store *store, const char *folder) {
+    if (!is_folder(folder))
+        return;
+    struct names names = names_in(folder);
+    for (int i = 0; i < names.count; i++) {
+        const char *name = names.list[i]->d_name;
+        if (strcmp(name, MANIFEST_NAME) == 0 || part_kind_of(name) != PART_UNKNOWN ||
+            ends_with(name, RECEIPT_SUFFIX))
+            unlink(path_join(folder, name).text);
+        link_progress(store->link);
+    }
+    names_free(names);
+    /* NFS keeps a deleted file that is still open under another name: the folder must not block
+     * the next removal. */
+    struct path moved;
+    if (rmdir(folder) < 0 && errno == ENOTEMPTY && move_aside(folder, "left", &moved) == 0)
+        link_say(store->link, "cannot empty %s, which is of no further use; remove it by hand",
+                 moved.text);
+}
+
+/* Without a manifest to go by, as in one that is damaged, the names must do. */
+bool holds_only_our_files(const char *folder) {
+    if (!is_folder(folder))
+        return false;
+    struct manifest manifest;
+    struct fault ignored;
+    bool is_listed = entry_read_manifest(folder, &manifest, &ignored) == ENTRY_READABLE;
+    struct names names = names_in(folder);
+    bool is_ours = names.count >= 0;
+    for (int i = 0; i < names.count; i++) {
+        const char *name = names.list[i]->d_name;
+        is_ours &= strcmp(name, MANIFEST_NAME) == 0 ||
+                   (is_listed ? json_object_get(manifest.files, name) != NULL
+                              : part_kind_of(name) < PART_KINDS);
+    }
+    names_free(names);
+    manifest_free(&manifest);
+    return is_ours;
+}
+
+void store_discard(const struct store *store, const char *path) {
+    struct path hidden = path_join(store->checkpoints.text, BEING_REMOVED);
+    if (!holds_only_our_files(path))
+        return;
+    if (rename(path, hidden.text) == 0)
+        store_remove(store, hidden.text);
+    else
+        link_say(store->link, "cannot remove the old checkpoint %s: %s", path, strerror(errno));
+}
+
+/* A rescue never counts against `keep`, and is of no use once anything newer exists. */
+void store_prune(const struct store *store, const struct listing *older,
+                 const struct manifest *newest) {
+    uint64_t kept = newest->kind != KIND_RESCUE;
+    for (size_t i = 0; i < older->count; i++) {
+        const struct entry *entry = &older->entries[i];
+        if (entry->state != ENTRY_READABLE || entry->renamed || entry->run_id != newest->run_id ||
+            entry->step == newest->cursor.step)
+            continue;
+        bool is_for_good =
+            entry->is_kept || (store->keep_every > 0 && entry->step % store->keep_every == 0);
+        if (entry->kind == KIND_RESCUE || (store->keep > 0 && ++kept > store->keep && !is_for_good))
+            store_discard(store, path_join(store->checkpoints.text, entry->name).text);
+    }
+}
+
+/* A step that has merely been pruned is older than the rest. */
+static bool is_newest(const struct store *store, const char *path) {
+    struct manifest manifest;
+    struct listing listing;
+    struct fault ignored;
+    bool is_readable = entry_read_manifest(path, &manifest, &ignored) == ENTRY_READABLE;
+    bool newest = listing_read(&listing, store->checkpoints.text, &ignored) == 0 && is_readable &&
+                  (listing.count == 0 || listing.entries[0].commit < manifest.commit);
+    listing_free(&listing);
+    manifest_free(&manifest);
+    return newest;
+}
+
+/* If `name` is missing, gives it back to the checkpoint that was last moved out of its way. */
+static void put_back(const struct store *store, const char *name) {
+    struct path path = path_join(store->checkpoints.text, name), last = {""}, next;
+    if (access(path.text, F_OK) == 0)
+        return;
+    for (int serial = 1;; serial++) {
+        snprintf(next.text, sizeof next.text, "%.4000s.old-%d", path.text, serial);
+        if (access(next.text, F_OK) < 0)
+            break;
+        last = next;
+    }
+    bool was_replaced =
+        starts_with(name, "step-") ? is_newest(store, last.text) : is_checkpoint_name(name);
+    if (was_replaced && rename(last.text, path.text) == 0)
+        link_say(store->link, "the replacing of %s was cut short, so it is back in its place",
+                 path.text);
+}
+
+static bool is_leftover(const struct store *store, const char *name) {
+    return (starts_with(name, BEING_WRITTEN) || starts_with(name, BEING_REMOVED) ||
+            starts_with(name, HIDDEN_ASIDE)) &&
+           !strstr(name, ".left-") && strcmp(name, path_last_part(store->hidden.text)) != 0;
+}
+
+void store_forget_shards(const struct store *store) {
+    struct names names = names_in(store->checkpoints.text);
+    for (int i = 0; i < names.count; i++)
+        if (starts_with(names.list[i]->d_name, LEFT_SHARDS) &&
+            !strstr(names.list[i]->d_name, ".left-"))
+            store_remove(store, path_join(store->checkpoints.text, names.list[i]->d_name).text);
+    names_free(names);
+}
+
+void store_recover(const struct store *store) {
+    struct names names = names_in(store->checkpoints.text);
+    bool was_cut_short = false;
+    for (int i = 0; i < names.count; i++)
+        was_cut_short |= starts_with(names.list[i]->d_name, BEING_WRITTEN) &&
+                         is_leftover(store, names.list[i]->d_name);
+    for (int i = 0; was_cut_short && i < names.count; i++) {
+        char *name = names.list[i]->d_name;
+        if (ends_with(name, ".old-1")) {
+            *strrchr(name, '.') = '\0';
+            put_back(store, name);
+        }
+    }
+    for (int i = 0; i < names.count; i++)
+        if (is_leftover(store, names.list[i]->d_name))
+            store_remove(store, path_join(store->checkpoints.text, names.list[i]->d_name).text);
+    names_free(names);
+}

@@ -1,0 +1,55 @@
+#include "runtime/store/probe.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+
+#include "config/base/number.h"
+#include "runtime/store/cleanup.h"
+#include "runtime/store/writer.h"
+
+static int write_sample(const struct store *store, struct fault *fault) {
+    char text[] = "{}";
+    return text_write(
+        path_join(store->hidden.text, part_name_of_shard(store->link->rank).text).text,
+        &(struct buffer){.data = text, .size = strlen(text)}, fault);
+}
+
+int probe_begin(struct store *store, struct fault *fault) {
+    if (folder_make(store->checkpoints.text) < 0)
+        return fail(fault, "cannot make %s: %s", store->checkpoints.text, strerror(errno));
+    return store_begin(store, fault) < 0 ? -1 : write_sample(store, fault);
+}
+
+bool probe_join(const struct store *store) {
+    struct fault ignored;
+    return write_sample(store, &ignored) == 0;
+}
+
+int probe_end(const struct store *store, struct fault *fault) {
+    struct path renamed;
+    int result =
+        move_aside(store->hidden.text, "probe", &renamed) < 0
+            ? fail(fault, "cannot rename the folder %s: %s", store->hidden.text, strerror(errno))
+            : 0;
+    store_remove(store, result < 0 ? store->hidden.text : renamed.text);
+    return result;
+}
+
+int probe_room(const struct store *store, uint64_t bytes, uint64_t largest, struct fault *fault) {
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && largest > limit.rlim_cur)
+        return fail(fault, "a checkpoint has a file of %s, but the limit (ulimit -f) is %s",
+                    number_format_bytes(largest).text, number_format_bytes(limit.rlim_cur).text);
+    /* Some file systems in user space give no figures. */
+    struct statvfs disk;
+    if (statvfs(store->checkpoints.text, &disk) < 0 || disk.f_blocks == 0)
+        return 0;
+    uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
+    return bytes > available ? fail(fault, "a checkpoint needs %s, but %s has %s free",
+                                    number_format_bytes(bytes).text, store->checkpoints.text,
+                                    number_format_bytes(available).text)
+                             : 0;
+}
