@@ -4,6 +4,7 @@ import sys
 
 from bench.gradients import memory, overlap, tensors, traffic
 from bench.growth import growth
+from bench.sharding import kills, shard, writers
 from bench.supervising import idle, launch, recover
 from bench.training import checkpoint, exact, exchange, managed, step, torch, train
 
@@ -14,6 +15,9 @@ ROWS = {
         idle,
         exchange,
         memory,
+        shard,
+        kills,
+        writers,
         traffic,
         overlap,
         tensors,

@@ -27,12 +27,25 @@ NODES = "n1", "n2"
 PORTS = itertools.count(5000)
 
 
-def memory():
-    def measure(kind, workers, each):
-        command = ["env", "SAMPLE_MEMORY=1", *accel(workers), LOOPS, kind, 24, 1448, 8, each, 5]
-        found = figures(command)
-        return {"step": found["step"], "bytes": max(found[f"memory{r}"] for r in range(workers))}
+def measure(kind, workers, each, **values):
+    """A step's time, and the largest worker's bytes per parameter."""
+    command = [
+        "env",
+        "SAMPLE_MEMORY=1",
+        *accel(workers, **values),
+        LOOPS,
+        kind,
+        24,
+        1448,
+        8,
+        each,
+        5,
+    ]
+    found = figures(command)
+    return {"step": found["step"], "bytes": max(found[f"memory{r}"] for r in range(workers))}
 
+
+def memory():
     misses = []
     for workers, each in itertools.product((2, 3, 4), (1, 4, 7)):
         kinds = {kind: functools.partial(measure, kind, workers, each) for kind in ("accel", "ddp")}

@@ -122,6 +122,8 @@ def exact():
 def checkpoint():
     commands = {
         "accel": [*accel(), SYNTHETIC, f"state={2**27}", "saves=3"],
+        # With nothing to copy, what is left is the probes of the replicas and the collective calls.
+        "comparing replicas alone": [*accel(), SYNTHETIC, "saves=3"],
         "peers": [*torchrun(), PEERS / "save.py"],
         "limit": ["sh", "-c", '"$0" $1 & "$0" $1; wait', LIMITS, f"floats={2**26}"],
     }
@@ -129,8 +131,8 @@ def checkpoint():
     peers = {name: results[name]["peers"] for name in ("save_state", "async_save", "with_stager")}
     limit = {"memcpy, half on each core": results["seconds"]["limit"]}
     show("training's stall for 512 MiB on 2 workers", "s", results["stall"] | peers | limit)
-    ratio = min(peer.median for peer in peers.values()) / results["stall"]["accel"].median
-    return judge(f"{ratio:.1f} x shorter than the best peer, of 10", ratio >= 10)
+    ratio = results["stall"]["accel"].median / results["seconds"]["limit"].median
+    return judge(f"{ratio:.2f} x a bare memcpy, of 1.2", ratio <= 1.2)
 
 
 def step():

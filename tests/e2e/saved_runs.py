@@ -2,6 +2,7 @@
 
 import json
 import re
+import struct
 
 from harness import json_lines, settings, worker
 
@@ -10,6 +11,7 @@ FAULTY_DISK = worker("faulty_disk")
 
 # A length for runs that a test stops. It then learns how far they got.
 ENDLESS = 10**9
+SHARDED = {"training__shard": "optimizer"}
 
 
 class Run:
@@ -66,6 +68,17 @@ class Run:
         folder = self.checkpoints / f"step-{step}"
         return {path.name: path.read_bytes() for path in folder.glob("*.safetensors")}
 
+    def values(self, step):
+        """Each tensor's bytes by its name, whichever part holds it."""
+        found = {}
+        for content in self.tensors(step).values():
+            (size,) = struct.unpack_from("<Q", content)
+            header, data = json.loads(content[8 : 8 + size]), content[8 + size :]
+            del header["__metadata__"]
+            assert not header.keys() & found.keys()
+            found |= {name: data[slice(*entry["data_offsets"])] for name, entry in header.items()}
+        return found
+
     def metrics(self):
         return (self.path / "metrics.jsonl").read_bytes()
 
@@ -103,6 +116,13 @@ class Run:
 def resumes(job):
     """The steps from which the job's attempts went on."""
     return [int(step) for step in re.findall(r"resuming from step (\d+)", job.err)]
+
+
+def tallies(*jobs):
+    """The bytes that each rank has read, and those that it has written, with tally=1."""
+    found = re.findall(r"rank=(\d+) read=(\d+) written=(\d+)", "".join(job.out for job in jobs))
+    _, read, written = zip(*sorted(tuple(map(int, row)) for row in found), strict=True)
+    return read, written
 
 
 def digests(job):

@@ -20,6 +20,12 @@ def test_the_table_of_large_jobs_is_what_the_runtime_plans(start):
     assert table in page("accel-gpu.7")
 
 
+def test_7b_with_adamw_is_planned_under_64_gb_on_8_gpus_as_the_table_says(start):
+    table = start(worker("sizes"), "sharded").finish().out
+    assert float(re.search(r"(?m)^\| 8 \| 64 \| 2 \| 28.0 GB .* ([\d.]+) GB \|$", table)[1]) < 64
+    assert table in page("accel-sharding.7")
+
+
 def test_every_flag_is_in_the_manual(launch):
     flags = re.findall(r"(?m)^  (?:-\w,|   ) (--[\w-]+)", launch("--help").finish().out)
     documented = re.findall(r"`(--[\w-]+)", page("accel-launch.1") + page("accel-torchrun.7"))

@@ -1,13 +1,14 @@
 """Saving on a disk that kills, fails or stalls the writer."""
 
 import errno
+import itertools
 import os
 import re
 import shutil
 
 import pytest
 
-from e2e.saved_runs import FAULTY_DISK, resumes
+from e2e.saved_runs import FAULTY_DISK, SHARDED, resumes
 
 # Resumed from step 2, this saves step 4 in the background and step 5 at the end.
 RECIPE = {"training__steps": 5, "checkpoint__every_steps": 2, "checkpoint__keep": 1}
@@ -123,6 +124,42 @@ def test_another_survivor_takes_over_wherever_the_rescuer_is_killed(run):
         assert run.steps() == [2, 3]
         trials.check_checkpoints(3)
         trials.check_resume(3)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("victim", "frozen", "mishap"),
+    [(0, 0, []), (1, 600000, []), (0, 0, ["at=compute:2:4:kill"]), (1, 0, ["at=compute:2:4:kill"])],
+    ids=["committer", "linker", "rescuer", "survivor"],
+)
+def test_a_whole_checkpoint_remains_wherever_any_writer_of_parts_is_killed(
+    run, victim, frozen, mishap
+):
+    model = ["pieces=4", "size=100", f"frozen={frozen}"]
+    right = run.unbroken(*model, **RECIPE | {"checkpoint__every_steps": 1, "checkpoint__keep": 9})
+    run.stop_at(2, *model, **RECIPE)
+    origin, values = run.path.rename(run.folder / "origin"), {**RECIPE, **SHARDED}
+    for number in itertools.count():
+        shutil.rmtree(run.path, ignore_errors=True)
+        shutil.copytree(origin, run.path, symlinks=True)
+        (run.folder / "kill-2-4").unlink(missing_ok=True)
+        script = [*model, *mishap, "fault=kill", f"victim={victim}", f"number={number}"]
+        job = run.start(*script, n=3, program=FAULTY_DISK, supervisor__max_restarts=0, **values)
+        job.finish(None)
+        done = operations(run)
+        if len(done) <= number:
+            break
+        print(number, done[number])
+        assert run.steps()
+        for step in run.steps():
+            assert run.values(step) == right.values(step)
+        job = run.start(*model, n=1, **RECIPE).finish()
+        assert "damaged" not in job.err
+        assert (job.digest, run.metrics()) == (right.digest, right.metrics())
+        assert run.names() == ["latest", "step-5"]
+    functions = {line.split()[0] for line in done}
+    assert functions >= {"mkdir", "open", "write", "fsync", "close"}
+    assert "link" in functions or not frozen
 
 
 def is_vital(operation):

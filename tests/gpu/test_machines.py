@@ -5,7 +5,7 @@ import re
 import pytest
 
 from e2e.exchanges import EXCHANGE, IN_ROUNDS, draw_layout
-from e2e.saved_runs import resumes
+from e2e.saved_runs import SHARDED, resumes
 from gpu.rig import LIBRARIES, MIRROR
 from harness import json_lines
 
@@ -56,6 +56,15 @@ def test_a_death_inside_the_exchange_between_machines_costs_one_step(rig, machin
     second.finish()
     rig.ends_unbroken(first)
     assert "a survivor saved step" in first.err
+
+
+@pytest.mark.parametrize(("counts", "copies"), [((2, 2), 2), ((3, 2), 1), ((2, 1, 2), 2)])
+def test_a_sharded_update_crosses_machines(rig, machines, counts, copies):
+    values = {**SHARDED, **IN_ROUNDS, "training__shard_copies": copies}
+    first, *others = machines(counts, MIRROR, "gpu=1", **values)
+    for job in others:
+        job.finish()
+    rig.ends_unbroken(first)
 
 
 def test_fast_sums_cross_machines_too(rig, machines):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from e2e.exchanges import EXCHANGE, IN_ROUNDS, draw_layout
-from e2e.saved_runs import ENDLESS, resumes
+from e2e.saved_runs import ENDLESS, SHARDED, resumes
 from gpu.rig import REAL, TRAIN_CUDA, Rig
 from harness import TRAIN, json_lines
 
@@ -59,10 +59,32 @@ def test_fast_sums_are_close_to_them(rig, count, script):
     )
 
 
-def test_a_killed_workers_step_is_rescued_from_a_survivors_gpu(rig):
-    job = rig.on_gpus("kill=5", n=3)
+@pytest.mark.parametrize("values", [{}, SHARDED], ids=["whole", "sharded"])
+def test_a_killed_workers_step_is_rescued_from_a_survivors_gpu(rig, values):
+    job = rig.on_gpus("kill=5", n=3, **values)
     rig.ends_unbroken(job)
     assert resumes(job) == [4]
+
+
+@pytest.mark.parametrize("dealing", [{}, IN_ROUNDS], ids=["ranges", "rounds"])
+@pytest.mark.parametrize(("count", "copies"), [(2, 1), (3, 2), (4, 2)])
+def test_a_sharded_update_gives_the_hosts_bits(rig, count, copies, dealing):
+    values = {"training__clip_norm": 1, "training__global_batch": 13}
+    job = rig.on_gpus(n=count, training__shard_copies=copies, **SHARDED, **dealing, **values)
+    rig.ends_unbroken(job, **values)
+    assert f"sharded over {count} workers" in job.err
+
+
+def test_train_cuda_saves_and_resumes_its_shards(launch, tmp_path):
+    program = [TRAIN_CUDA, "--samples", 600, "--hidden", 24]
+    whole, sharded = Rig(launch, tmp_path, "whole"), Rig(launch, tmp_path, "sharded")
+    values = {"scheduler__total": 9, "checkpoint__every_steps": 2}
+    digest = whole.on_gpus(n=1, program=program, training__steps=9, **values).finish().digest
+    for steps, count, copies in ((3, 3, 2), (6, 2, 1), (9, 4, 2)):
+        sharding = {**SHARDED, "training__shard_copies": copies, "training__steps": steps}
+        job = sharded.on_gpus(n=count, program=program, **sharding, **values).finish()
+    assert job.digest == digest
+    assert sharded.values(8) == whole.values(8)
 
 
 def test_checkpoints_larger_than_the_pinned_buffer_move_between_gpus_and_host(rig):
@@ -84,8 +106,11 @@ def test_no_thread_of_the_drivers_can_take_the_launchers_signals(rig):
     assert "is saved" in job.finish(143).err
 
 
-def test_a_gradient_that_is_not_finite_is_named(rig):
-    assert 'the gradient of "d" is not finite at step 3' in rig.on_gpus("inf=3").finish(1).err
+@pytest.mark.parametrize("values", [{}, {**SHARDED, **IN_ROUNDS}], ids=["whole", "sharded"])
+def test_a_gradient_that_is_not_finite_is_named_and_the_step_before_is_saved(rig, values):
+    job = rig.on_gpus("inf=3", n=4, **values).finish(1)
+    assert 'the gradient of "d" is not finite at step 3' in job.err
+    assert rig.latest() == 2
 
 
 def test_host_memory_that_is_said_to_be_the_gpus_is_refused(rig):

@@ -1,10 +1,14 @@
 /* The scripted trainer of mishap.h on a disk that goes wrong. It defines libc's file functions, so
- * the runtime's calls come here. Those of rank 0 after accel_start, on paths that contain `match`,
- * are numbered from 0 and listed in the file "operations". A restarted worker has a sound disk.
+ * the runtime's calls come here. Those of one rank after accel_start, on paths that contain
+ * `match`, are numbered from 0 and listed in the file "operations". A restarted worker has a sound
+ * disk.
  *
  *   fault=KIND   kill, ENOSPC, EIO or hold
  *   number=N     the operation that it strikes; or else
  *   on=FUNCTION  every call of that, for as long as the file "faulty" exists
+ *   victim=RANK  default 0
+ *   lacks=NAME   link, symlink, fsync or rename never works, on any rank and from the very start
+ *   tally=1      each rank prints how many bytes of parts it has read and written
  *   match=TEXT   default "/checkpoints"
  *   exchange=0   the file system cannot exchange two folders, as NFS cannot
  *   read_ms=N    how long every pread takes, from the very start */
@@ -23,9 +27,19 @@
 static char **arguments;
 static atomic_int list_fd = -1, operations;
 
+static _Atomic uint64_t bytes_read, bytes_written;
+static int own_rank;
+
+static bool lacks(const char *function) {
+    bool is_lacking = arguments && strcmp(text_argument(arguments, "lacks", ""), function) == 0;
+    errno = is_lacking ? EPERM : errno;
+    return is_lacking;
+}
+
 static void arm(const accel_run *run) {
     const char *restarts = getenv("TORCHELASTIC_RESTART_COUNT");
-    if (accel_rank(run) == 0 && (!restarts || strcmp(restarts, "0") == 0))
+    own_rank = accel_rank(run);
+    if (own_rank == argument(arguments, "victim", 0) && (!restarts || strcmp(restarts, "0") == 0))
         list_fd = open("operations", O_WRONLY | O_CREAT | O_TRUNC, 0666);
 }
 
@@ -38,10 +52,23 @@ static bool is_struck(const char *function, const char *path, const char *target
             access("faulty", F_OK) == 0);
 }
 
-static bool is_struck_at(const char *function, int fd) {
-    char link[32], path[PATH_MAX] = "";
+static bool path_of(int fd, char path[PATH_MAX]) {
+    char link[32];
     snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, path, sizeof path - 1) > 0 && is_struck(function, path, "");
+    memset(path, 0, PATH_MAX);
+    return readlink(link, path, PATH_MAX - 1) > 0;
+}
+
+static bool is_struck_at(const char *function, int fd) {
+    char path[PATH_MAX];
+    return path_of(fd, path) && is_struck(function, path, "");
+}
+
+static ssize_t tally(_Atomic uint64_t *sum, int fd, ssize_t bytes) {
+    char path[PATH_MAX];
+    if (bytes > 0 && path_of(fd, path) && strstr(path, ".safetensors"))
+        *sum += (uint64_t)bytes;
+    return bytes;
 }
 
 static bool fault_is(const char *kind) {
@@ -69,7 +96,7 @@ int open(const char *path, int flags, ...) {
 /* Half of a write that is struck reaches the file. */
 ssize_t write(int fd, const void *data, size_t size) {
     if (!is_struck_at("write", fd))
-        return real(write)(fd, data, size);
+        return tally(&bytes_written, fd, real(write)(fd, data, size));
     ssize_t written = real(write)(fd, data, (size + 1) / 2);
     return strike() ? -1 : written;
 }
@@ -77,7 +104,7 @@ ssize_t write(int fd, const void *data, size_t size) {
 ssize_t pread(int fd, void *data, size_t size, off_t offset) {
     if (arguments)
         usleep((useconds_t)argument(arguments, "read_ms", 0) * 1000);
-    return real(pread)(fd, data, size, offset);
+    return tally(&bytes_read, fd, real(pread)(fd, data, size, offset));
 }
 
 /* As in Linux, the descriptor is gone even if the call fails. */
@@ -88,6 +115,9 @@ int close(int fd) {
 }
 
 int fsync(int fd) {
+    char path[PATH_MAX];
+    if (path_of(fd, path) && strstr(path, ".safetensors") && lacks("fsync"))
+        return -1;
     return is_struck_at("fsync", fd) && strike() ? -1 : real(fsync)(fd);
 }
 
@@ -100,7 +130,9 @@ int mkdir(const char *path, mode_t mode) {
 }
 
 int rename(const char *path, const char *target) {
-    return is_struck("rename", path, target) && strike() ? -1 : real(rename)(path, target);
+    return lacks("rename") || (is_struck("rename", path, target) && strike())
+               ? -1
+               : real(rename)(path, target);
 }
 
 int renameat2(int from, const char *path, int to, const char *target, unsigned flags) {
@@ -113,7 +145,15 @@ int renameat2(int from, const char *path, int to, const char *target, unsigned f
 }
 
 int symlink(const char *target, const char *path) {
-    return is_struck("symlink", path, target) && strike() ? -1 : real(symlink)(target, path);
+    return lacks("symlink") || (is_struck("symlink", path, target) && strike())
+               ? -1
+               : real(symlink)(target, path);
+}
+
+int link(const char *path, const char *target) {
+    return lacks("link") || (is_struck("link", path, target) && strike())
+               ? -1
+               : real(link)(path, target);
 }
 
 int unlink(const char *path) {
@@ -127,5 +167,9 @@ int rmdir(const char *path) {
 int main(int argc, char **argv) {
     (void)argc;
     arguments = argv;
-    return mishap_main(argv, arm);
+    int status = mishap_main(argv, arm);
+    if (argument(argv, "tally", 0))
+        printf("rank=%d read=%" PRIu64 " written=%" PRIu64 "\n", own_rank, bytes_read,
+               bytes_written);
+    return status;
 }

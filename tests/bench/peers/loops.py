@@ -1,6 +1,7 @@
-"""One model under accel.Run, under DistributedDataParallel, or in a plain loop.
+"""One model under accel.Run, under DistributedDataParallel, or in a plain loop. `zero` is DDP with
+ZeroRedundancyOptimizer, and with the gradients as views of its buckets, which saves it a copy.
 
-    loops.py {accel,ddp,plain} LAYERS WIDTH ROWS MICRO_BATCHES_PER_WORKER STEPS
+    loops.py {accel,ddp,zero,plain} LAYERS WIDTH ROWS MICRO_BATCHES_PER_WORKER STEPS
 
 Rank 0 prints the median time of a step and of a backward pass, and the most memory that any rank
 has added to what it had after its imports, per parameter. That is PSS, so shared memory counts.
@@ -18,12 +19,14 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.optim import ZeroRedundancyOptimizer
 
 import accel
 
 kind, (layers, width, rows, each, steps) = sys.argv[1], map(int, sys.argv[2:])
 rank, workers = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 WARM_UP = 2
+has_group = kind in ("ddp", "zero")
 ticks, backwards, samples = [], [], []
 
 
@@ -50,21 +53,27 @@ def with_accel():
 
 
 def with_pytorch():
-    wrapped = nn.parallel.DistributedDataParallel(model) if kind == "ddp" else model
+    wrapped, stepped = model, optimizer
+    if has_group:
+        wrapped = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=kind == "zero")
+    if kind == "zero":
+        stepped = ZeroRedundancyOptimizer(
+            model.parameters(), torch.optim.AdamW, lr=1e-4, fused=True
+        )
     for number in range(steps):
         ticks.append(time.perf_counter())
         for i in range(each):
-            with wrapped.no_sync() if kind == "ddp" and i < each - 1 else contextlib.nullcontext():
+            with wrapped.no_sync() if has_group and i < each - 1 else contextlib.nullcontext():
                 loss = wrapped(data[number * each + i]).square().mean() / each
                 began = time.perf_counter()
                 loss.backward()
                 backwards.append(time.perf_counter() - began)
-        optimizer.step()
-        optimizer.zero_grad()
+        stepped.step()
+        stepped.zero_grad(set_to_none=kind != "zero")
 
 
 torch.optim.AdamW([nn.Parameter(torch.zeros(1))])  # it imports a good part of PyTorch
-if kind == "ddp":
+if has_group:
     dist.init_process_group("gloo")
 before = memory()
 if os.environ.get("SAMPLE_MEMORY"):
@@ -74,7 +83,7 @@ model = nn.Sequential(*(nn.Linear(width, width) for _ in range(layers)))
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 data = torch.randn(steps * each * workers, rows, width)
 (with_accel if kind == "accel" else with_pytorch)()
-if kind == "ddp":
+if has_group:
     dist.barrier()
     dist.destroy_process_group()
 
