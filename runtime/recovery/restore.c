@@ -9,8 +9,8 @@
 #include "runtime/recovery/transfer.h"
 #include "runtime/store/resume_point.h"
 
-/* A worker that reads at all reads at least this much, so a small checkpoint has one reader. */
-#define LEAST_BYTES_TO_READ (UINT64_C(8) << 20)
+/* Below this, rank 0 reads all that is replicated. */
+#define LEAST_BYTES_TO_SHARE (UINT64_C(8) << 20)
 
 static json_t *pack_checkpoint(const struct checkpoint *checkpoint) {
     struct buffer manifest = {0};
@@ -146,7 +146,7 @@ static void list_common(struct loading *loading, const struct registry *registry
     uint64_t bytes = 0, before = 0;
     for (size_t i = 0; i < registry->count; i++)
         bytes += registry->tensors[i]->is_sharded ? 0 : registry->tensors[i]->bytes;
-    uint64_t each = max_u64(bytes / (uint64_t)loading->readers + 1, LEAST_BYTES_TO_READ);
+    uint64_t each = bytes / (uint64_t)(bytes < LEAST_BYTES_TO_SHARE ? 1 : loading->readers) + 1;
     for (size_t i = 0; i < registry->count; i++) {
         accel_tensor *tensor = registry->tensors[i];
         if (tensor->is_sharded || (tensor->per_worker && !loading->checkpoint))

@@ -168,10 +168,21 @@ static int settle(struct saver *saver, struct fault *fault) {
     return result;
 }
 
+/* A job that was training all the same goes on after a restart, since the disk may recover. */
+static int weigh_preflight(const struct saver *saver, int result, bool is_finished,
+                           const struct fault *fault) {
+    const struct link *link = saver->store.link;
+    if (result != ACCEL_ERROR_CHECKPOINT || (!is_finished && link->attempt == 0))
+        return result;
+    if (!is_finished && is_committer(saver))
+        link_say(link, "%s", fault->text);
+    return 0;
+}
+
 int saver_open(struct saver *saver, bool is_finished, struct fault *fault) {
     int result = preflight_storage(saver->snapshots.group, &saver->store, &saver->token,
                                    &saver->snapshots.shares_storage, fault);
-    return result == ACCEL_ERROR_CHECKPOINT && is_finished ? 0 : result;
+    return weigh_preflight(saver, result, is_finished, fault);
 }
 
 int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
@@ -187,8 +198,10 @@ int saver_start(struct saver *saver, const struct manifest *resumed, bool is_fin
     saver->last_step = resumed ? resumed->cursor.step : UINT64_MAX;
     saver->prepared_for = registry->count;
     int result = snapshots_prepare(&saver->snapshots, fault);
-    if (result == 0 && is_committer(saver) && !is_finished)
-        result = preflight_room(&saver->snapshots, &saver->store, resumed != NULL, fault);
+    if (result == 0 && is_committer(saver))
+        result = weigh_preflight(
+            saver, preflight_room(&saver->snapshots, &saver->store, resumed != NULL, fault),
+            is_finished, fault);
     return collective_agree(collective_of(saver), CALL_START, result, fault);
 }
 

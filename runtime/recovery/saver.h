@@ -31,9 +31,11 @@ struct saver {
 };
 
 /* Collective, once `snapshots` and `store` have their settings. It learns whether all machines see
- * the run folder, and fails if no checkpoint could be written there, unless `is_finished`. */
+ * the run folder, and at a job's first start fails if no checkpoint could be written there, unless
+ * the run `is_finished`. */
 int saver_open(struct saver *saver, bool is_finished, struct fault *fault);
-/* Collective: once the state has been loaded. It fails if the disk has no room for that. */
+/* Collective: once the state has been loaded. It fails likewise if the disk has no room for that.
+ */
 int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
                 struct fault *fault);
 /* Collective, whenever any rank has registered more. */

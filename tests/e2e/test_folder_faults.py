@@ -34,6 +34,13 @@ def test_a_run_that_could_never_be_saved_takes_no_step(run, lacking, words):
     assert run.names() == []
 
 
+def test_a_restart_on_such_a_disk_warns_and_goes_on(run):
+    wrapper = ["sh", "-c", 'test -e kill-1-5 && exec "$@" lacks=fsync; exec "$@"', "-"]
+    job = run.start("at=compute:1:5:kill", HOLD, program=FAULTY_DISK, wrapper=wrapper)
+    run.await_hold(job, 7, 0, 1)
+    job.says("the run could not be saved: cannot write")
+
+
 def test_a_finished_run_is_opened_although_nothing_can_be_written(run):
     digest = run.start().finish().digest
     assert run.start("lacks=fsync", program=FAULTY_DISK).finish().digest == digest

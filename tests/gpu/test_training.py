@@ -78,7 +78,7 @@ def test_a_sharded_update_gives_the_hosts_bits(rig, count, copies, dealing):
 def test_train_cuda_saves_and_resumes_its_shards(launch, tmp_path):
     program = [TRAIN_CUDA, "--samples", 600, "--hidden", 24]
     whole, sharded = Rig(launch, tmp_path, "whole"), Rig(launch, tmp_path, "sharded")
-    values = {"scheduler__total": 9, "checkpoint__every_steps": 2}
+    values = {"scheduler__total": 90, "checkpoint__every_steps": 2}
     digest = whole.on_gpus(n=1, program=program, training__steps=9, **values).finish().digest
     for steps, count, copies in ((3, 3, 2), (6, 2, 1), (9, 4, 2)):
         sharding = {**SHARDED, "training__shard_copies": copies, "training__steps": steps}
