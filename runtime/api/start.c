@@ -70,8 +70,10 @@ static int read_saved_names(accel_run *run, struct start *start) {
 }
 
 static int adopt_saved_state(accel_run *run, struct start *start) {
-    json_t *catalog = run->options.adopt ? start->checkpoint.catalogs[PART_STATE] : NULL,
-           *entry = NULL;
+    if (!run->options.adopt || !start->saved)
+        return 0;
+    void (*adopt)(void *, const accel_tensor_spec *) = run->options.adopt;
+    json_t *catalog = start->checkpoint.catalogs[PART_STATE], *entry = NULL;
     const char *name = NULL;
     json_object_foreach (catalog, name, entry) {
         struct stored_tensor stored;
@@ -83,7 +85,7 @@ static int adopt_saved_state(accel_run *run, struct start *start) {
             ACCEL_TENSOR(.name = name, .dimensions = layout->dimensions, .type = layout->type,
                          .flags = layout->dimensions == 0 ? ACCEL_SCALAR : 0);
         memcpy(saved.shape, layout->shape, sizeof saved.shape);
-        run->options.adopt(run->options.adopt_context, &saved);
+        adopt(run->options.adopt_context, &saved);
     }
     return run->result;
 }
