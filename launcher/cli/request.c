@@ -182,7 +182,7 @@ int request_parse(struct request *request, int argc, char **argv, const struct h
     return 0;
 }
 
-void request_resume_command(const struct request *request, const char *run_dir,
+void request_resume_command(const struct request *request, const char *run_dir, bool moved,
                             struct buffer *out) {
     const struct settings *settings = &request->settings;
     for (enum setting_id id = 0; id < SETTING_COUNT; id++) {
@@ -204,6 +204,10 @@ void request_resume_command(const struct request *request, const char *run_dir,
     }
     buffer_puts(out, request->options_end > 1 ? " " : "");
     append_command(out, request->argv + 1, request->options_end - 1);
+    if (moved && settings_has(settings, LAUNCH_RUN_DIR)) {
+        buffer_puts(out, " --run-dir ");
+        buffer_shell_word(out, run_dir);
+    }
     if (settings_word(settings, CHECKPOINT_RESUME) == RESUME_NEVER)
         buffer_puts(out, " --set checkpoint.resume=auto");
     buffer_puts(out, " ");

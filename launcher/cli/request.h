@@ -31,5 +31,7 @@ struct request {
 int request_parse(struct request *request, int argc, char **argv, const struct hardware *hardware,
                   struct fault *fault);
 
-/* The same command, made to resume in `run_dir`. */
-void request_resume_command(const struct request *request, const char *run_dir, struct buffer *out);
+/* The same command, made to resume in `run_dir`. If that has `moved`, it overrides the name that
+ * the user gave. */
+void request_resume_command(const struct request *request, const char *run_dir, bool moved,
+                            struct buffer *out);

@@ -85,7 +85,7 @@ struct delegation {
     pid_t tool;
     struct path verdict_file;
     int stop;
-    int64_t give_up_at_ns;
+    int64_t give_up_at_ns, ask_again_at_ns;
 };
 
 /* False if there is no such step yet. */
@@ -105,8 +105,18 @@ static void allow(struct delegation *delegation, double seconds) {
     delegation->give_up_at_ns = due < delegation->give_up_at_ns ? due : delegation->give_up_at_ns;
 }
 
-static void pass_on(struct delegation *delegation, int signal) {
+/* The launchers keep the grace, and extend it for a save, so a deadline here would kill that save.
+ * The request is repeated instead, since the first may have come before they had started. */
+static bool ask_to_stop(struct delegation *delegation) {
     const struct plan *plan = delegation->plan;
+    delegation->ask_again_at_ns =
+        clock_now_ns() +
+        ns_from_seconds(settings_real(&plan->request->settings, SUPERVISOR_GRACE) + LAST_WORDS_S);
+    return plan->placement.starter == TO_CALL_SRUN ? stop_step(&plan->placement.slurm)
+                                                   : kill(delegation->tool, SIGALRM) == 0;
+}
+
+static void pass_on(struct delegation *delegation, int signal) {
     if (signal == SIGUSR1 || signal == SIGUSR2) {
         kill(delegation->tool, signal);
     } else if (signal == SIGQUIT || (signal == SIGINT && delegation->stop == SIGINT)) {
@@ -114,10 +124,8 @@ static void pass_on(struct delegation *delegation, int signal) {
         allow(delegation, 0);
     } else if (signal > 0 && signal != SIGCHLD && !delegation->stop) {
         delegation->stop = signal;
-        bool told = plan->placement.starter == TO_CALL_SRUN ? stop_step(&plan->placement.slurm)
-                                                            : kill(delegation->tool, SIGALRM) == 0;
-        allow(delegation,
-              told ? settings_real(&plan->request->settings, SUPERVISOR_GRACE) + LAST_WORDS_S : 0);
+        if (!ask_to_stop(delegation))
+            allow(delegation, 0);
     }
 }
 
@@ -130,6 +138,8 @@ static int wait_for_tool(struct delegation *delegation, const sigset_t *watched)
             break;
         if (verdict < 256)
             allow(delegation, LAST_WORDS_S);
+        if (clock_now_ns() >= delegation->ask_again_at_ns)
+            ask_to_stop(delegation);
         if (clock_now_ns() - pushes * PUSH_EVERY_NS >= delegation->give_up_at_ns)
             kill(delegation->tool, pushes++ ? SIGKILL : SIGTERM);
         pass_on(delegation, sigtimedwait(watched, NULL, &(struct timespec){.tv_nsec = 500000000}));
@@ -164,7 +174,8 @@ int delegate_run(const struct plan *plan) {
     }
     struct delegation delegation = {.plan = plan,
                                     .verdict_file = sources_personal_file("verdict-XXXXXX"),
-                                    .give_up_at_ns = NEVER};
+                                    .give_up_at_ns = NEVER,
+                                    .ask_again_at_ns = NEVER};
     folder_make(sources_personal_file(".").text);
     close_fd(&(int){mkstemp(delegation.verdict_file.text)});
     setenv(DELEGATED_VARIABLE, delegation.verdict_file.text, 1);

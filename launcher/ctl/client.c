@@ -16,12 +16,20 @@
 #define PATIENCE_NS (75 * NS_PER_S)
 enum { TRIES_FOR_MAILBOX = 50 };
 
-bool client_job_runs(const char *folder) {
-    int fd = open(path_join(folder, LOCK_FILE).text, O_RDONLY | O_CLOEXEC);
-    bool held = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0;
+/* 0 if nobody has locked it, EWOULDBLOCK if somebody has, or why there is no telling. */
+static int probe_lock(const char *path) {
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int error = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 ? errno : 0;
     close_fd(&fd);
-    if (!held || errno == EWOULDBLOCK)
-        return held;
+    return error;
+}
+
+bool client_job_runs(const char *folder) {
+    int error = probe_lock(path_join(folder, LOCK_FILE).text);
+    if (error == EWOULDBLOCK || probe_lock(folder) == EWOULDBLOCK)
+        return true;
+    if (error == 0)
+        return false;
     /* Where nothing can be locked, a job runs until it has recorded its verdict. */
     json_t *last = history_last_words(folder);
     bool ended = json_is_integer(json_object_get(last, "status"));

@@ -107,6 +107,8 @@ void attempt_on_keeper_exit(struct job *job, int status) {
             note_exit(job, rank, SIGKILL);
     close_input(job);
     checkup_finish(job);
+    /* The summary names the folder, and whether another attempt follows depends on it. */
+    folder_find(job, &(struct fault){0});
     attempt->keeper.pid = 0;
     job_event(job, (struct event){.kind = EVENT_SWEPT});
 }
@@ -163,7 +165,7 @@ static int start_keeper(struct job *job, struct fault *fault) {
                                .has_input = job->attempt.first == 0,
                                .terminal_group =
                                    job->shares_terminal && job->attempt.first == 0 ? getpgrp() : 0,
-                               .lock_fd = job->folder.lock_fd,
+                               .lock_fds = {job->folder.lock_fd, job->folder.fd},
                                .scratch = {job->mpi.world_folder.text, job->mpi.folder.text}};
     struct environment *own = allocate(count, sizeof *own);
     int result = 0;
@@ -202,6 +204,8 @@ static int launch(struct job *job, struct fault *fault) {
         if (claimed < 0)
             return -1;
     }
+    if (folder_find(job, fault) < 0)
+        return -1;
     if (links_open(job) < 0)
         return cannot_start(fault);
     if (hosting_begin_attempt(job, fault) < 0 || start_keeper(job, fault) < 0)
@@ -253,6 +257,7 @@ void attempt_free(struct job *job) {
     mpi_host_end_world(&job->mpi);
     board_unmap(attempt->board, job->plan->workers);
     health_free(&attempt->health);
+    disk_watch_free(&attempt->disk);
     buffer_free(&attempt->hang);
     buffer_free(&attempt->bootstrap_here.id);
     buffer_free(&attempt->bootstrap_of_all.id);

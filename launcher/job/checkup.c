@@ -27,6 +27,8 @@ void checkup_start(struct job *job) {
         policy.timeout_ns = NEVER;
     if (job->supervisor.restarts.best_step > 0)
         policy.restart_timeout_ns = DEFAULT_HANG_TIMEOUT_NS + 2 * job->longest_start_ns;
+    disk_watch_init(&job->attempt.disk, job->plan->workers,
+                    policy.explicit ? policy.timeout_ns : DEFAULT_HANG_TIMEOUT_NS);
     health_init(&job->attempt.health, policy, job_now(job));
     job->attempt.samples = allocate((size_t)policy.workers, sizeof *job->attempt.samples);
 }

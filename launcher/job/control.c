@@ -16,7 +16,7 @@
 
 struct control {
     uv_work_t work;
-    struct path folder;
+    struct path folder; /* by way of the run folder's descriptor, so that it follows a move */
     uv_fs_event_t watch;
     int64_t next_look_ns;
     bool busy, has_request;
@@ -41,16 +41,23 @@ static void on_change(uv_fs_event_t *watch, const char *name, int events, int st
         control_tick(job);
 }
 
+/* If this fails, requests are only slower. */
+void control_watch(struct job *job) {
+    struct control *control = job->control;
+    uv_fs_event_stop(&control->watch);
+    uv_fs_event_start(&control->watch, on_change, control->folder.text, 0);
+}
+
 int control_open(struct job *job, struct fault *fault) {
     struct path folder = path_join(job->folder.path.text, CONTROL_FOLDER);
     if (mailbox_open(folder.text, fault) < 0)
         return -1;
     job->control = allocate(1, sizeof *job->control);
-    job->control->folder = folder;
+    snprintf(job->control->folder.text, sizeof folder.text, "/proc/self/fd/%d/" CONTROL_FOLDER,
+             job->folder.fd);
     job->control->work.data = job->control->watch.data = job;
     uv_fs_event_init(&job->loop, &job->control->watch);
-    uv_fs_event_start(&job->control->watch, on_change, folder.text,
-                      0); /* or else it is only slower */
+    control_watch(job);
     return 0;
 }
 

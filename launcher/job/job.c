@@ -13,7 +13,6 @@
 #include "launcher/report/report.h"
 
 enum { TICK_MS = 200, LAST_WORDS_MS = 2000 };
-#define RESCUE_NS (600 * NS_PER_S)
 
 int64_t job_now(const struct job *job) {
     return clock_now_ns() - job->suspended_ns;
@@ -32,6 +31,13 @@ static void requeue(struct job *job) {
     struct fault fault;
     if (settings_word(job->settings, SLURM_REQUEUE) == WORD_OFF)
         return;
+    if (job->folder_moved) {
+        records_say(job, "warning",
+                    "not requeueing Slurm job %s, which would not find the run folder and so begin "
+                    "again; submit it with --run-dir %s",
+                    slurm->job, job->folder.shown.text);
+        return;
+    }
     records_say(job, "note", "requeueing Slurm job %s", slurm->job);
     if (slurm_requeue(slurm, &fault) < 0)
         records_say(job, "warning", "%s; submit the job again", fault.text);
@@ -129,6 +135,7 @@ static void carry_out(struct job *job, struct action action) {
 }
 
 static void on_timer(uv_timer_t *timer) {
+    disk_tick(timer->data); /* a save may have begun since the last tick */
     job_supervise(timer->data, (struct event){.kind = EVENT_TIMER});
 }
 
@@ -173,11 +180,9 @@ void job_event(struct job *job, struct event event) {
 }
 
 static struct supervisor_policy policy_of(const struct settings *settings, int workers) {
-    int64_t grace = ns_from_seconds(settings_real(settings, SUPERVISOR_GRACE));
     return (struct supervisor_policy){
         .workers = workers,
-        .grace_ns = grace,
-        .rescue_ns = grace > RESCUE_NS ? grace : RESCUE_NS,
+        .grace_ns = ns_from_seconds(settings_real(settings, SUPERVISOR_GRACE)),
         .max_restarts = settings_has_number(settings, SUPERVISOR_MAX_RESTARTS)
                             ? (int64_t)settings_count(settings, SUPERVISOR_MAX_RESTARTS)
                             : RESTARTS_AUTO};
@@ -210,6 +215,8 @@ static void on_tick(uv_timer_t *timer) {
     hosting_tick(job);
     if (job->attempt.active)
         checkup_tick(job);
+    disk_tick(job);
+    folder_tick(job);
     control_tick(job);
     nodes_tick(job);
 }
@@ -285,8 +292,8 @@ static void begin(struct job *job) {
     struct supervisor_policy policy = policy_of(job->settings, job->plan->workers);
     policy.gathers = job->coordinator != NULL;
     policy.warning_signal = signals_warning(job);
-    policy.resumes = job->default_folder.text[0] &&
-                     access(path_join(job->default_folder.text, LATEST_LINK).text, F_OK) == 0;
+    policy.resumes =
+        job->default_folder.text[0] && run_folder_has_checkpoint(job->default_folder.text);
     uv_timer_start(&job->tick, on_tick, TICK_MS, TICK_MS);
     nodes_tick(job);
     if (job->following)

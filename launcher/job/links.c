@@ -75,7 +75,8 @@ static int admit(struct job *job, const struct link_header *hello, struct fault 
             return -1;
         records_begin_attempt(job);
     }
-    return share_memory(job, fault);
+    /* The program may have taken long to get here, and the welcome gives it the folder's path. */
+    return folder_find(job, fault) < 0 ? -1 : share_memory(job, fault);
 }
 
 /* False if the connection is to be dropped. */
@@ -205,6 +206,7 @@ static void handle_message(struct job *job, int rank, const struct link_message 
         job_event(job, (struct event){EVENT_OFFER, rank, code, message->header.number});
         break;
     case LINK_RESCUED:
+        attempt->workers[rank].rescuing = false;
         attempt->rescued = code != 0;
         if (code && attempt->first > 0)
             attempt->step_left_aside = message->header.number;

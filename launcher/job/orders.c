@@ -86,6 +86,7 @@ void orders_carry_out(struct job *job, struct action action) {
         abort_waits(job);
         break;
     case ACTION_RESCUE:
+        attempt->workers[action.rank].rescuing = true;
         links_order(job, action.rank, LINK_RESCUE);
         break;
     case ACTION_RELEASE:
@@ -106,6 +107,7 @@ void orders_carry_out(struct job *job, struct action action) {
         job->attempt_number++;
         break;
     case ACTION_GATHER:
+    case ACTION_GRACE_EXTENDED:
     case ACTION_GRACE_RAN_OUT:
     case ACTION_VERDICT:
         break;

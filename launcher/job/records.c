@@ -54,7 +54,7 @@ void records_say(struct job *job, const char *kind, const char *format, ...) {
 /* A launcher that was killed may have left half a line, which must not spoil the next. */
 static int open_for_lines(struct job *job, const char *name, struct fault *fault) {
     struct path path = path_join(job->folder.shown.text, name);
-    int fd = open(path.text, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    int fd = open(path.text, LINES_FILE_FLAGS, 0666);
     if (fd < 0)
         return fail(fault, "cannot write %s: %s", path.text, strerror(errno));
     off_t size = lseek(fd, 0, SEEK_END);
@@ -98,8 +98,10 @@ void records_name_folder(struct job *job) {
 
 static void use_folder(struct job *job) {
     job->has_folder = true;
-    if (!job->log_root.text[0])
-        job->log_root = path_join(job->folder.shown.text, "logs");
+    if (job->log_root.text[0])
+        return;
+    job->log_root = path_join(job->folder.shown.text, "logs");
+    job->real_log_root = path_join(job->folder.path.text, "logs");
 }
 
 int records_open_folder(struct job *job, struct fault *fault) {
@@ -115,7 +117,7 @@ int records_open_folder(struct job *job, struct fault *fault) {
     if (run_folder_open(&job->folder, name, &warning, fault) < 0)
         return -1;
     if ((job->events_fd = open_for_lines(job, EVENTS_FILE, fault)) < 0 ||
-        (job->timings_fd = open_for_lines(job, "timings.jsonl", fault)) < 0) {
+        (job->timings_fd = open_for_lines(job, TIMINGS_FILE, fault)) < 0) {
         run_folder_close(&job->folder);
         return -1;
     }
@@ -133,7 +135,8 @@ int records_prepare_logs(struct job *job, struct fault *fault) {
     const char *named = settings_text(job->settings, LAUNCH_LOG_DIR), *temporary = getenv("TMPDIR");
     if (named) {
         snprintf(job->log_root.text, sizeof job->log_root.text, "%s", named);
-        if (folder_make(named) < 0 || access(named, W_OK) < 0)
+        if (folder_make(named) < 0 || access(named, W_OK) < 0 ||
+            !realpath(named, job->real_log_root.text))
             return fail(fault, "cannot write in %s: %s",
                         settings_cite(job->settings, LAUNCH_LOG_DIR).text, strerror(errno));
     } else if (job->plan->needs_logs && !job->has_folder) {

@@ -1,6 +1,7 @@
 /* The running job, as the adapter's files and the reports share it. */
 #pragma once
 
+#include <fcntl.h>
 #include <jansson.h>
 
 #include "config/base/clock.h"
@@ -9,10 +10,14 @@
 #include "launcher/process/children.h"
 #include "launcher/process/keeper.h"
 #include "launcher/process/port.h"
+#include "launcher/supervise/disk_watch.h"
 #include "launcher/supervise/health.h"
 #include "launcher/supervise/supervisor.h"
 #include "launcher/support.h"
 #include "runtime/protocol/run_folder.h"
+
+#define TIMINGS_FILE "timings.jsonl"
+enum { LINES_FILE_FLAGS = O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC };
 
 /* Node 0 has one of these for every rank, and the other machines keep it up to date. */
 struct worker {
@@ -38,6 +43,7 @@ struct worker {
     enum stage stage;    /* as its link closed */
     uint64_t step;       /* likewise */
     bool released;       /* it left the loop because another worker failed */
+    bool rescuing;       /* it has been told to write a rescue, and has not answered yet */
     int error_code;      /* from its runtime */
     char *error;         /* likewise, or NULL */
     struct buffer stack; /* at its crash, or at the hang */
@@ -71,6 +77,19 @@ struct bootstrap {
     struct buffer id;
 };
 
+/* One look at the run folder. It has its own copies, since it may be made on another thread. */
+struct survey {
+    uv_work_t work;
+    struct run_folder folder;
+    int events_fd, timings_fd;
+    bool has_control, may_restore;
+    int result; /* of run_folder_locate, as are the next two */
+    struct path found;
+    struct fault fault;
+    bool has_lost_files;
+    bool reopened_events, reopened_timings, remade_control;
+};
+
 struct attempt {
     bool active, aborted, diagnosing, sweeping;
     int world;
@@ -91,6 +110,7 @@ struct attempt {
     struct bootstrap bootstrap_here, bootstrap_of_all; /* by worker; on node 0, by node */
 
     struct health health;
+    struct disk_watch disk;
     struct sample *samples;
     struct sample *timed; /* as of the last line of timings.jsonl */
     struct meter meter;
@@ -145,13 +165,16 @@ struct job {
     bool has_folder;
     struct path default_folder; /* where the name must be known beforehand; else empty */
     struct run_folder folder;
+    bool folder_moved, folder_removed, surveying;
+    struct survey survey;
+    int64_t next_survey_ns;
     int events_fd;
     int timings_fd;
     int64_t began_ns, timed_at_ns, next_progress_ns;
     struct control *control;
     struct plan *resized,
         *next_plan; /* for another worker count: in force, and from the next attempt */
-    struct path log_root;
+    struct path log_root, real_log_root; /* as shown, and resolved */
     int next_log_number;
     bool uses_runtime, has_checkpoint, finished, refused;
     uint64_t saved_step;
@@ -204,6 +227,14 @@ void condition_check(struct job *job, int rank);
 void timings_tick(struct job *job);
 void timings_end_attempt(struct job *job);
 
+/* disk.c */
+void disk_tick(struct job *job);
+
+/* folder.c */
+void folder_tick(struct job *job);
+/* Brings the paths in `job` up to date now. Fails if there is a run folder that cannot be found. */
+int folder_find(struct job *job, struct fault *fault);
+
 /* meter.c */
 void meter_tick(struct job *job);
 /* "step 40/1175  loss 0.5123  lr 0.002  81,000 samples/s  14 s left" */
@@ -211,6 +242,8 @@ void meter_describe(const struct job *job, struct buffer *out);
 
 /* control.c */
 int control_open(struct job *job, struct fault *fault);
+/* Has requests noticed at once, in the control folder that is there now. */
+void control_watch(struct job *job);
 void control_tick(struct job *job);
 /* One machine's part of the answer to `accel-ctl stacks`. */
 void control_read_stacks(struct job *job);

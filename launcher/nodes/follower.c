@@ -56,7 +56,8 @@ void follower_report(struct job *job, struct event event) {
     const struct attempt *attempt = &job->attempt;
     if (event.kind == EVENT_SIGNAL && !relay_signal(job, &event))
         return;
-    if (attempt->active)
+    /* News of a save comes again on every tick, so a takeover has no need of the old. */
+    if (attempt->active && event.kind != EVENT_SAVING)
         buffer_append(&job->follower->past, &event, sizeof event);
     for (int rank = attempt->first; event.kind == EVENT_SWEPT && rank < attempt->end; rank++)
         if (may_be_summarised(attempt, rank))

@@ -148,6 +148,7 @@ static bool take_worker_event(struct job *job, int number, struct event event,
     case EVENT_STOPPING:
     case EVENT_OFFER:
     case EVENT_RESCUED:
+    case EVENT_SAVING:
     case EVENT_ABANDONED:
     case EVENT_KEEPER_LOST:
         if (!holds(&job->coordinator->roster.members[number], event.rank) ||

@@ -87,14 +87,16 @@ static void start_workers(struct keeping *keeping) {
 static void close_all_but_ours(struct keeping *keeping) {
     dup2(keeping->orders_fd, 0);
     dup2(keeping->news_fd, 1);
-    dup2(keeping->task->lock_fd >= 0 ? keeping->task->lock_fd : keeping->null_fd, 2);
+    const int *locks = keeping->task->lock_fds;
+    for (int i = 0; i < 2; i++)
+        dup2(locks[i] >= 0 ? locks[i] : keeping->null_fd, 2 + i);
     keeping->orders_fd = 0;
     keeping->news_fd = 1;
 #ifdef SYS_close_range
-    if (syscall(SYS_close_range, 3, ~0U, 0) == 0)
+    if (syscall(SYS_close_range, 4, ~0U, 0) == 0)
         return;
 #endif
-    for (int fd = 3, end = getdtablesize(); fd < end; fd++)
+    for (int fd = 4, end = getdtablesize(); fd < end; fd++)
         close(fd);
 }
 

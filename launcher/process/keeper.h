@@ -38,7 +38,7 @@ struct keeper_task {
     /* Rank 0 joins this process group, to share the launcher's terminal; or 0. Other workers lead
      * groups of their own, which a Ctrl-C reaches only through the launcher. */
     pid_t terminal_group;
-    int lock_fd;            /* held until the last descendant is dead; or -1 */
+    int lock_fds[2];        /* held until the last descendant is dead; or -1 */
     const char *scratch[2]; /* folders to remove if the launcher dies; or "" */
 };
 

@@ -130,7 +130,7 @@ void report_slow_ending(struct job *job) {
     buffer_free(&who);
 }
 
-static void report_grace_ran_out(struct job *job) {
+static void report_grace_ran_out(struct job *job, bool save_stood_still) {
     bool *killed = allocate((size_t)job->attempt.world, sizeof *killed);
     for (int rank = 0; rank < job->attempt.world; rank++)
         killed[rank] =
@@ -139,8 +139,15 @@ static void report_grace_ran_out(struct job *job) {
              job->supervisor.ranks[rank].link == OFFERED);
     struct buffer who = {0};
     append_ranks(&who, killed, job->attempt.world);
-    records_say(job, "warning", "the grace of %s ran out, so %s got SIGKILL; --grace gives longer",
-                duration_text(job->supervisor.policy.grace_ns).text, buffer_text(&who));
+    if (save_stood_still)
+        records_say(
+            job, "warning",
+            "a save stood still for over %s, so %s got SIGKILL; --hang-timeout gives longer",
+            duration_text(job->attempt.disk.patience_ns).text, buffer_text(&who));
+    else
+        records_say(job, "warning",
+                    "the grace of %s ran out, so %s got SIGKILL; --grace gives longer",
+                    duration_text(job->supervisor.policy.grace_ns).text, buffer_text(&who));
     buffer_free(&who);
     free(killed);
 }
@@ -153,7 +160,13 @@ void report_action(struct job *job, struct action action) {
         records_say(job, "stop", "%s is Slurm's warning: saving and stopping",
                     signal_name(signals_warning(job)).text);
     else if (action.kind == ACTION_GRACE_RAN_OUT)
-        report_grace_ran_out(job);
+        report_grace_ran_out(job, action.code);
+    else if (action.kind == ACTION_GRACE_EXTENDED)
+        records_say(
+            job, "note",
+            "the grace of %s is extended while a save goes on; a second Ctrl-C, or SIGQUIT, "
+            "cuts it short",
+            duration_text(job->supervisor.policy.grace_ns).text);
     else if (action.kind == ACTION_REPORT)
         report_attempt(job);
 }

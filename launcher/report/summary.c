@@ -113,6 +113,17 @@ static void describe_root_cause(struct summary *summary) {
         json_object_set_new(summary->event, "signal", json_string(signal_name(signal).text));
 }
 
+static void suggest_sharding(struct summary *summary) {
+    const struct job *job = summary->job;
+    int rank = job->supervisor.cause.rank;
+    const struct worker *worker = &job->attempt.workers[rank];
+    if (worker->killed_for_memory && worker->runtime_pid &&
+        job->attempt.samples[rank].service == SERVICE_FULL && job->attempt.world > 1 &&
+        settings_is(job->settings, TRAINING_SHARD, "off"))
+        buffer_puts(&summary->text, "\n  training.shard = optimizer divides the optimizer's state "
+                                    "among the workers, and does not change the result");
+}
+
 /* The culprit's, and any that is at fault: a broken card may first show in another rank. */
 static void add_cards(struct summary *summary) {
     const struct job *job = summary->job;
@@ -244,6 +255,8 @@ static void add_what_is_lost(struct summary *summary, uint64_t saved_step) {
 static void add_what_is_saved(struct summary *summary) {
     const struct job *job = summary->job;
     const struct attempt *attempt = &job->attempt;
+    if (job->folder_removed)
+        return;
     if (attempt->step_left_aside) {
         buffer_printf(&summary->text,
                       "\n  a survivor left step %" PRIu64
@@ -315,12 +328,13 @@ static void summarise_failure(struct job *job) {
         buffer_puts(&summary.text, job->attempt.workers[cause->rank].error);
     } else {
         describe_root_cause(&summary);
+        suggest_sharding(&summary);
         add_cards(&summary);
         add_last_lines(&summary, cause->rank);
         add_stacks(&summary);
         add_consequences(&summary);
         add_what_is_saved(&summary);
-        if (job->attempt.log_folder.text[0])
+        if (job->attempt.log_folder.text[0] && !job->folder_removed)
             buffer_printf(&summary.text, "\n  each rank's output is in %s",
                           job->attempt.log_folder.text);
     }
@@ -388,18 +402,23 @@ void report_attempt(struct job *job) {
 }
 
 bool report_is_resumable(const struct job *job) {
-    return job->has_checkpoint && !job->finished && !job->refused;
+    return job->has_checkpoint && !job->finished && !job->refused && !job->folder_removed;
 }
 
 void report_verdict(struct job *job) {
     bool speaks = !job->following || !placement_shares_console(&job->plan->placement);
     if (report_is_resumable(job) && speaks) {
         struct buffer command = {0};
-        request_resume_command(job->plan->request, job->folder.shown.text, &command);
+        request_resume_command(job->plan->request, job->folder.shown.text, job->folder_moved,
+                               &command);
         console_say(&job->console, "step %" PRIu64 " is saved; to resume, run:\n  %s",
                     job->saved_step, buffer_text(&command));
         buffer_free(&command);
     }
+    if (job->folder_removed && job->status != 0 && speaks)
+        console_say(&job->console,
+                    "the run cannot be resumed, since its folder %s has been removed",
+                    job->folder.shown.text);
     if (settings_word(job->settings, LAUNCH_MANAGED) == WORD_ON && !job->uses_runtime &&
         job->status == 0 && speaks)
         console_say(&job->console,

@@ -11,6 +11,10 @@
 #define DIAGNOSIS_NS (15 * NS_PER_S)
 #define LEFTOVERS_NS (2 * NS_PER_S)
 #define CULPRIT_NS (3 * NS_PER_S)
+/* A large process can take long to die, and the rescue that waits for it is worth that. */
+#define DYING_NS (600 * NS_PER_S)
+/* News of a save holds for several ticks, so that even the shortest grace bridges two of them. */
+#define NEWS_HOLDS_NS NS_PER_S
 
 static void act(struct supervisor *s, enum action_kind kind, int rank, int code) {
     *(struct action *)must_have(buffer_extend(&s->actions, sizeof(struct action))) =
@@ -36,6 +40,8 @@ static void start_attempt(struct supervisor *s, int64_t now) {
     s->forced = s->paused = false;
     s->started_ns = now;
     s->deadline_ns = NEVER;
+    s->spared_until_ns = s->stalled_until_ns = now;
+    s->extension = NOT_EXTENDED;
     s->highest_step = 0;
     act(s, ACTION_START, -1, 0);
     if (s->warned)
@@ -130,7 +136,7 @@ static bool is_crash(int status) {
 }
 
 static void release(struct supervisor *s, int64_t now) {
-    /* With nobody to let go, the wait is not renewed, but the time allowed for a rescue lapses. */
+    /* With nobody to let go, the wait is not renewed, but the time allowed for dying lapses. */
     int64_t due = now + s->policy.grace_ns;
     s->deadline_ns = s->offered > 0 ? due : earlier(s->deadline_ns, due);
     s->rescue = RELEASED;
@@ -138,6 +144,11 @@ static void release(struct supervisor *s, int64_t now) {
     for (int rank = 0; !s->stop_signal && rank < s->policy.workers; rank++)
         if (s->ranks[rank].link == OFFERED && rank != s->cause.rank)
             act(s, ACTION_SIGNAL, rank, SIGTERM);
+}
+
+static void spare_workers(struct supervisor *s, int64_t now) {
+    int64_t grace = s->policy.grace_ns;
+    s->spared_until_ns = now + (grace > NEWS_HOLDS_NS ? grace : NEWS_HOLDS_NS);
 }
 
 /* Only once no linked worker can still be writing. Node 0's are preferred even when a step behind,
@@ -156,7 +167,8 @@ static void choose_rescuer(struct supervisor *s, int64_t now) {
         return;
     }
     s->rescue = RESCUING;
-    s->deadline_ns = now + s->policy.rescue_ns;
+    s->deadline_ns = now + s->policy.grace_ns;
+    spare_workers(s, now);
     act(s, ACTION_RESCUE, s->rescuer, 0);
 }
 
@@ -239,6 +251,18 @@ static void on_node_lost(struct supervisor *s, struct event event, int64_t now) 
         lose_worker(s, CAUSE_NODE_LOST, event.rank, EXIT_FAILURE, now);
 }
 
+static void on_saving(struct supervisor *s, bool moving, int64_t now) {
+    if (!moving) {
+        s->stalled_until_ns = now + NEWS_HOLDS_NS;
+        return;
+    }
+    spare_workers(s, now);
+    if (s->extension == EXTENDED && !s->forced) {
+        s->extension = EXTENSION_ANNOUNCED;
+        act(s, ACTION_GRACE_EXTENDED, -1, 0);
+    }
+}
+
 static void begin_stop(struct supervisor *s, int signal, int64_t now) {
     s->final = true;
     if (s->stop_signal || signal == 0)
@@ -275,27 +299,39 @@ static bool laggards_block_rescue(const struct supervisor *s) {
     return rescuer && laggard;
 }
 
+static void put_off_for_save(struct supervisor *s, int64_t *deadline_ns, int64_t now) {
+    if (now < *deadline_ns || now >= s->spared_until_ns)
+        return;
+    *deadline_ns = s->spared_until_ns;
+    if (s->extension == NOT_EXTENDED)
+        s->extension = EXTENDED;
+}
+
 static void on_timer(struct supervisor *s, int64_t now) {
     if (now >= s->hurry_at_ns) {
         s->hurry_at_ns = NEVER;
         act(s, ACTION_HURRY, -1, 0);
     }
-    bool stop_is_due = now >= s->stop_deadline_ns;
+    bool only_aborts = s->rescue == DIAGNOSING || s->rescue == AWAITING_CULPRIT;
+    put_off_for_save(s, &s->stop_deadline_ns, now);
+    if (s->phase == SUPERVISING && !only_aborts)
+        put_off_for_save(s, &s->deadline_ns, now);
+    bool stop_is_due = now >= s->stop_deadline_ns, stalled = now < s->stalled_until_ns;
     if (now < s->deadline_ns && !stop_is_due)
         return;
     if (s->phase == BACKING_OFF) {
         prepare_attempt(s, now);
-    } else if ((s->rescue == DIAGNOSING || s->rescue == AWAITING_CULPRIT) && !stop_is_due) {
+    } else if (only_aborts && !stop_is_due) {
         abort_attempt(s, now);
     } else if (s->rescue == AWAITING_OFFERS && !stop_is_due && laggards_block_rescue(s)) {
-        act(s, ACTION_GRACE_RAN_OUT, -1, 0);
-        s->deadline_ns = now + s->policy.rescue_ns;
+        act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
+        s->deadline_ns = now + DYING_NS;
         for (int rank = 0; rank < s->policy.workers; rank++)
             if (s->ranks[rank].link == LINKED)
                 kill_rank(s, rank);
     } else {
         if (s->phase == SUPERVISING)
-            act(s, ACTION_GRACE_RAN_OUT, -1, 0);
+            act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
         force_end(s);
     }
 }
@@ -319,6 +355,8 @@ static void on_swept(struct supervisor *s, int64_t now) {
         s->deadline_ns = now + s->decision.delay_ns;
     } else if (failed) {
         decide(s, s->cause.status);
+    } else if (s->paused && s->folder_removed) {
+        decide(s, EXIT_FAILURE);
     } else if (s->paused && s->warned) {
         decide(s, EXIT_PREEMPTED);
     } else if (s->paused && !s->final) {
@@ -390,6 +428,10 @@ static void on_worker_event(struct supervisor *s, struct event event, int64_t no
     case EVENT_KEEPER_LOST:
         lose_worker(s, CAUSE_KEEPER_LOST, -1, EXIT_FAILURE, now);
         break;
+    case EVENT_SAVING:
+        on_saving(s, event.code, now);
+        break;
+    case EVENT_FOLDER_REMOVED:
     case EVENT_SWEPT:
     case EVENT_SIGNAL:
     case EVENT_RELAYED_SIGNAL:
@@ -425,6 +467,13 @@ static void on_warning(struct supervisor *s) {
     }
 }
 
+/* The attempt in hand may still end well, since its program may have no more need of the folder. */
+static void on_folder_removed(struct supervisor *s) {
+    s->final = s->folder_removed = true;
+    if (is_between_attempts(s))
+        decide(s, EXIT_FAILURE);
+}
+
 static void on_gathered(struct supervisor *s, struct event event, int64_t now) {
     s->policy.workers = event.code;
     s->first_node_workers = event.rank;
@@ -438,6 +487,8 @@ void supervisor_handle(struct supervisor *s, struct event event, int64_t now) {
         on_signal(s, event, now);
     else if (event.kind == EVENT_WARNING)
         on_warning(s);
+    else if (event.kind == EVENT_FOLDER_REMOVED)
+        on_folder_removed(s);
     else if (event.kind == EVENT_GATHERED && s->phase == GATHERING)
         on_gathered(s, event, now);
     else if (event.kind == EVENT_GAVE_UP && s->phase == GATHERING)

@@ -3,7 +3,8 @@
  * An attempt runs until every worker is reaped and has closed its link, and then until what they
  * left behind is gone. Only then does the next begin, or the one verdict fall. The first failure is
  * the attempt's cause, and whatever follows is a consequence, unless it only complains of a peer.
- * Every wait has a deadline, except for processes that have been sent SIGKILL. */
+ * Every wait has a deadline, except for processes that have been sent SIGKILL. A deadline that
+ * kills is put off while a save is moving, and until a full grace after it. */
 #pragma once
 
 #include "config/base/buffer.h"
@@ -41,6 +42,8 @@ enum event_kind {
     EVENT_TIMER,
     EVENT_LOOP_ENDED, /* and so its last save is on disk */
     EVENT_STATELESS,  /* rank: its runtime keeps no state, so it counts as never linked */
+    EVENT_SAVING,     /* rank, on every tick for as long as it saves; code: whether it is moving */
+    EVENT_FOLDER_REMOVED,
 };
 
 struct event {
@@ -51,22 +54,23 @@ struct event {
 };
 
 enum action_kind {
-    ACTION_GATHER,      /* wait for enough machines, then send EVENT_GATHERED */
-    ACTION_START,       /* the next attempt */
-    ACTION_PAUSE,       /* ask workers to save and leave at the next step boundary */
-    ACTION_SIGNAL,      /* rank; code: the signal */
-    ACTION_DISMISS,     /* rank: TERM, unless it is training and so will hear of the abort */
-    ACTION_ASK_STOP,    /* code: the signal, for every worker */
-    ACTION_HURRY,       /* ask workers to give up the step in flight for a rescue */
-    ACTION_ABORT,       /* end the workers' waits */
-    ACTION_RESCUE,      /* rank */
-    ACTION_RELEASE,     /* let the workers that have offered go */
-    ACTION_DIAGNOSE,    /* take stacks, then send EVENT_DIAGNOSED */
-    ACTION_SHOW_STACKS, /* for accel-ctl; the supervisor never asks for it */
-    ACTION_GRACE_RAN_OUT,
-    ACTION_SWEEP,   /* code: whether by force */
-    ACTION_REPORT,  /* the attempt is over; `decision` says what follows */
-    ACTION_VERDICT, /* code: the status to exit with */
+    ACTION_GATHER,         /* wait for enough machines, then send EVENT_GATHERED */
+    ACTION_START,          /* the next attempt */
+    ACTION_PAUSE,          /* ask workers to save and leave at the next step boundary */
+    ACTION_SIGNAL,         /* rank; code: the signal */
+    ACTION_DISMISS,        /* rank: TERM, unless it is training and so will hear of the abort */
+    ACTION_ASK_STOP,       /* code: the signal, for every worker */
+    ACTION_HURRY,          /* ask workers to give up the step in flight for a rescue */
+    ACTION_ABORT,          /* end the workers' waits */
+    ACTION_RESCUE,         /* rank */
+    ACTION_RELEASE,        /* let the workers that have offered go */
+    ACTION_DIAGNOSE,       /* take stacks, then send EVENT_DIAGNOSED */
+    ACTION_SHOW_STACKS,    /* for accel-ctl; the supervisor never asks for it */
+    ACTION_GRACE_RAN_OUT,  /* code: whether a save was standing still */
+    ACTION_SWEEP,          /* code: whether by force */
+    ACTION_REPORT,         /* the attempt is over; `decision` says what follows */
+    ACTION_VERDICT,        /* code: the status to exit with */
+    ACTION_GRACE_EXTENDED, /* for a save; at most once in an attempt */
 };
 
 struct action {
@@ -102,12 +106,12 @@ struct rank_state {
 
 enum supervision { GATHERING, SUPERVISING, SWEEPING, BACKING_OFF, DECIDED };
 enum rescue_state { NO_RESCUE, AWAITING_CULPRIT, DIAGNOSING, AWAITING_OFFERS, RESCUING, RELEASED };
+enum extension { NOT_EXTENDED, EXTENDED, EXTENSION_ANNOUNCED };
 
 struct supervisor_policy {
     int workers;
     bool gathers; /* there are other machines, so each attempt's workers are known only then */
     int64_t grace_ns;
-    int64_t rescue_ns; /* for writing a rescue */
     int64_t max_restarts;
     int warning_signal;
     bool resumes; /* the run folder has a checkpoint, so the program is going to use the runtime */
@@ -121,6 +125,7 @@ struct supervisor {
     int stop_signal;
     bool final; /* no attempt may follow this one */
     bool warned;
+    bool folder_removed;
     int next_workers; /* or 0 for as many as now */
     int64_t first_interrupt_ns;
     int64_t stop_deadline_ns, hurry_at_ns;
@@ -135,6 +140,9 @@ struct supervisor {
     int rescuer;
     bool forced;
     int64_t started_ns, deadline_ns;
+    int64_t spared_until_ns;  /* for the sake of a save, no deadline kills before this */
+    int64_t stalled_until_ns; /* how long the last news of a save that stands still holds */
+    enum extension extension;
     uint64_t highest_step;
 
     struct buffer actions; /* of struct action; the caller carries them out, and empties it */

@@ -137,7 +137,7 @@ int config_test(const struct call *call, struct fault *fault) {
     setenv("ACCEL_SCHEDULER_KIND", "constant", 1);
     int status = run_self_test(call, folder, "--set=training.steps=2", fault);
     /* Not after --dry-run or --help. */
-    bool has_run = access(path_join(folder, LATEST_LINK).text, F_OK) == 0;
+    bool has_run = run_folder_has_checkpoint(folder);
     if (status == 0 && has_run)
         status = run_self_test(call, folder, "--set=training.steps=4", fault);
     if (status == 0 || rmdir(folder) == 0)

@@ -4,17 +4,20 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/base/clock.h"
 #include "config/base/thread.h"
+#include "config/base/words.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
 
 #define FILE_NAME "metrics.jsonl"
-#define LINE_START "{\"step\":%" PRIu64 ","
+#define STEP_KEY "{\"step\":"
+#define LINE_START STEP_KEY "%" PRIu64 ","
 #define WRITE_EVERY_NS (250 * NS_PER_MS)
 #define SYNC_EVERY_NS NS_PER_S
 
@@ -72,22 +75,112 @@ static void advance_durable(struct journal *journal, struct journal_mark durable
     journal->durable = durable;
 }
 
+/* Where the line that holds the byte at `offset` begins. */
+static uint64_t start_of_line(int fd, uint64_t offset) {
+    char chunk[4096];
+    while (offset > 0) {
+        size_t size = min_u64(offset, sizeof chunk);
+        offset -= size;
+        const char *end =
+            file_read_at(fd, chunk, size, offset) == 0 ? memrchr(chunk, '\n', size) : NULL;
+        if (end)
+            return offset + (uint64_t)(end - chunk) + 1;
+    }
+    return 0;
+}
+
+/* The step in the last line of the first `length` bytes, or 0 if that is no line of ours. */
+static uint64_t last_step_before(int fd, uint64_t length) {
+    char text[32] = "";
+    if (length == 0 || pread(fd, text, sizeof text - 1, (off_t)start_of_line(fd, length - 1)) < 0 ||
+        !starts_with(text, STEP_KEY))
+        return 0;
+    return strtoull(text + strlen(STEP_KEY), NULL, 10);
+}
+
+/* Appending, so that a file which somebody has cut short gets no hole. */
+static int open_file(const struct journal *journal) {
+    return openat(journal->link->folder.fd, FILE_NAME, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
+                  0666);
+}
+
+static int cut_tail(struct journal *journal) {
+    struct stat status;
+    off_t length = (off_t)journal->written.length;
+    if (journal->has_tail && (fstat(journal->fd, &status) < 0 ||
+                              (status.st_size > length && ftruncate(journal->fd, length) < 0)))
+        return -1;
+    journal->has_tail = false;
+    return 0;
+}
+
 /* On failure the file is cut back, so that it never ends in half a line. */
 static int append_lines(struct journal *journal, const struct buffer *lines, uint64_t last_step) {
     errno = ENOMEM;
-    if (!lines->failed && lseek(journal->fd, (off_t)journal->written.length, SEEK_SET) >= 0 &&
-        file_write_all(journal->fd, lines->data, lines->size) == 0) {
+    if (!lines->failed && file_write_all(journal->fd, lines->data, lines->size) == 0) {
         journal->written.step = max_u64(journal->written.step, last_step);
         journal->written.length += lines->size;
         return 0;
     }
     int cause = errno;
-    if (ftruncate(journal->fd, (off_t)journal->written.length) == 0)
+    journal->has_tail = true;
+    if (cut_tail(journal) == 0)
         errno = cause;
     return -1;
 }
 
-static void show_records(struct tensorboard *board, const struct buffer *records) {
+/* Takes the file as it is now. Of the steps that it lacks, those after `durable` are still pending,
+ * and so are written again. */
+static int adopt_file(struct journal *journal, struct journal_mark *durable, const char *fate) {
+    int fd = open_file(journal);
+    off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
+    char last = '\n';
+    if (size < 0 || (size > 0 && file_read_at(fd, &last, 1, (uint64_t)size - 1) < 0) ||
+        (last != '\n' && file_write_all(fd, "\n", 1) < 0) || fdatasync(fd) < 0) {
+        close_fd(&fd);
+        return -1;
+    }
+    uint64_t length = (uint64_t)size + (last != '\n'), found = last_step_before(fd, length);
+    uint64_t step = min_u64(max_u64(found, durable->step), journal->written.step);
+    link_say(journal->link,
+             FILE_NAME " has been %s by another program, and may lack earlier lines; it goes on "
+                       "after step %" PRIu64,
+             fate, step);
+    close_fd(&journal->fd);
+    journal->fd = fd;
+    journal->has_tail = false;
+    journal->written = *durable = (struct journal_mark){step, length};
+    return 0;
+}
+
+/* Makes sure that the next line goes to the end of the file that has the name now. */
+static int prepare_file(struct journal *journal, struct journal_mark *durable) {
+    struct stat status;
+    if (run_folder_has_lost(&journal->link->folder, FILE_NAME, journal->fd))
+        return adopt_file(journal, durable, "removed or replaced");
+    if (cut_tail(journal) < 0 || fstat(journal->fd, &status) < 0)
+        return -1;
+    return (uint64_t)status.st_size == journal->written.length
+               ? 0
+               : adopt_file(journal, durable, "changed");
+}
+
+/* By way of the descriptor, so that a folder which has moved or gone is never made anew. */
+static void open_tensorboard(struct journal *journal, uint64_t last_step) {
+    if (tensorboard_open(&journal->tensorboard, journal->link->folder.fd, last_step) < 0)
+        link_say(journal->link, "cannot write TensorBoard's files: %s; training goes on",
+                 strerror(errno));
+}
+
+static void show_records(struct journal *journal, const struct buffer *records) {
+    struct tensorboard *board = &journal->tensorboard;
+    if (records->size > 0 && tensorboard_is_spoilt(board)) {
+        link_say(journal->link,
+                 "TensorBoard's file has been removed or changed by another "
+                 "program; the steps after %" PRIu64 " go to a new one",
+                 board->last_step);
+        open_tensorboard(journal, board->last_step);
+    }
     for (size_t offset = 0; offset < records->size;) {
         const struct record *record = record_at(records, offset);
         tensorboard_add(board, record->step,
@@ -98,30 +191,44 @@ static void show_records(struct tensorboard *board, const struct buffer *records
     tensorboard_flush(board);
 }
 
+/* An editor that saves, or a removal of the whole folder, gets one round to finish undisturbed. */
+static bool gives_way(struct journal *journal) {
+    journal->gave_way =
+        !journal->gave_way && run_folder_has_lost(&journal->link->folder, FILE_NAME, journal->fd);
+    return journal->gave_way;
+}
+
 /* Called and returns with the lock held, but does its slow work without it. */
 static void write_pending(struct journal *journal) {
     uint64_t asked = journal->flushes_asked;
-    bool sync = asked > journal->flushes_done || journal->stopping ||
-                clock_now_ns() - journal->synced_at_ns >= SYNC_EVERY_NS;
+    bool is_awaited = asked > journal->flushes_done || journal->stopping;
+    bool sync = is_awaited || clock_now_ns() - journal->synced_at_ns >= SYNC_EVERY_NS;
     struct journal_mark durable = journal->durable;
     struct buffer records = {0}, lines = {0};
-    size_t offset = offset_after(&journal->pending, journal->written.step);
-    buffer_append(&records, buffer_text(&journal->pending) + offset,
-                  journal->pending.size - offset);
+    buffer_append(&records, buffer_text(&journal->pending), journal->pending.size);
     pthread_mutex_unlock(&journal->lock);
 
-    show_records(&journal->tensorboard, &records);
+    if (!is_awaited && gives_way(journal)) {
+        buffer_free(&records);
+        pthread_mutex_lock(&journal->lock);
+        return;
+    }
+    int result = prepare_file(journal, &durable);
+    buffer_drop_front(&records, offset_after(&records, journal->written.step));
     uint64_t last_step = format_records(&records, &lines);
-    int result = last_step > 0 ? append_lines(journal, &lines, last_step) : 0;
+    if (result == 0 && last_step > 0)
+        result = append_lines(journal, &lines, last_step);
     if (result == 0 && sync && journal->written.step > durable.step) {
         result = fdatasync(journal->fd);
         journal->synced_at_ns = clock_now_ns();
         /* After a failed sync the kernel may have dropped the pages, so they are written again. */
+        journal->has_tail = result < 0;
         if (result < 0)
             journal->written = durable;
         durable = journal->written;
     }
     int cause = errno;
+    show_records(journal, &records);
     buffer_free(&records);
     buffer_free(&lines);
 
@@ -160,20 +267,6 @@ void journal_init(struct journal *journal, const struct link *link) {
     pthread_mutex_init(&journal->lock, NULL);
 }
 
-/* Where the line that holds the byte at `offset` begins. */
-static uint64_t start_of_line(int fd, uint64_t offset) {
-    char chunk[4096];
-    while (offset > 0) {
-        size_t size = min_u64(offset, sizeof chunk);
-        offset -= size;
-        const char *end =
-            file_read_at(fd, chunk, size, offset) == 0 ? memrchr(chunk, '\n', size) : NULL;
-        if (end)
-            return offset + (uint64_t)(end - chunk) + 1;
-    }
-    return 0;
-}
-
 static uint64_t last_step_in_file(const struct manifest *resumed) {
     uint64_t step = manifest_last_line(resumed);
     for (size_t i = 0; i < resumed->metrics_lines.size; i++)
@@ -183,42 +276,49 @@ static uint64_t last_step_in_file(const struct manifest *resumed) {
 
 /* The step is checked too: in a file that was edited, a line may end there by chance. */
 static bool has_expected_lines(int fd, const struct manifest *resumed) {
-    uint64_t length = resumed->metrics_length, step = last_step_in_file(resumed);
-    char expected[32], found[sizeof expected], last = 0;
-    size_t size = (size_t)snprintf(expected, sizeof expected, LINE_START, step);
+    uint64_t length = resumed->metrics_length;
+    char last = 0;
     return length == 0 || (file_read_at(fd, &last, 1, length - 1) == 0 && last == '\n' &&
-                           file_read_at(fd, found, size, start_of_line(fd, length - 1)) == 0 &&
-                           memcmp(found, expected, size) == 0);
+                           last_step_before(fd, length) == last_step_in_file(resumed));
 }
 
 /* Leaves the file as it was at the checkpoint. One that is not this run's is kept aside. */
-static int rewind_file(struct journal *journal, const char *path, const struct manifest *resumed) {
+static int rewind_file(struct journal *journal, const char *folder,
+                       const struct manifest *resumed) {
     const struct link *link = journal->link;
+    struct path path = path_join(folder, FILE_NAME);
     uint64_t length = resumed ? resumed->metrics_length : 0;
     struct stat status;
-    journal->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    journal->fd = open_file(journal);
     if (journal->fd < 0 || fstat(journal->fd, &status) < 0)
         return -1;
     bool lost = resumed && !has_expected_lines(journal->fd, resumed);
     if (lost) {
-        link_say(link, "%s lacks lines that the checkpoint expects, so it begins anew", path);
+        link_say(link, "%s lacks lines that the checkpoint expects, so it begins anew", path.text);
         length = 0;
     }
     /* A script that resumes by itself does not repeat the steps of its earlier attempts. */
-    bool repeats_steps = link->attempt > 0 && page_get(link->page->service) == SERVICE_FULL;
+    bool keeps_state = page_get(link->page->service) == SERVICE_FULL;
+    bool repeats_steps = link->attempt > 0 && keeps_state;
+    if (status.st_size > 0 && !resumed && keeps_state)
+        link_say(
+            link,
+            "%s has the metrics of earlier steps, but no checkpoint was found there, so the run "
+            "begins again at step 1",
+            folder);
     if (status.st_size > 0 && (lost || (!resumed && !repeats_steps))) {
         struct path moved;
         close_fd(&journal->fd);
-        if (move_aside(path, "old", &moved) < 0)
+        if (move_aside(path.text, "old", &moved) < 0)
             return -1;
         link_say(link, "the earlier " FILE_NAME " is kept as %s", path_last_part(moved.text));
-        journal->fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        journal->fd = open_file(journal);
     }
     journal->written = (struct journal_mark){resumed ? manifest_last_line(resumed) : 0, length};
     if (journal->fd < 0 || ftruncate(journal->fd, (off_t)length) < 0)
         return -1;
     if (!resumed)
-        return folder_sync(link->folder.path.text);
+        return folder_sync(folder);
     if (resumed->metrics_lines.size == 0)
         return 0;
     return append_lines(journal, &resumed->metrics_lines, 0) < 0 ? -1 : fdatasync(journal->fd);
@@ -226,14 +326,14 @@ static int rewind_file(struct journal *journal, const char *path, const struct m
 
 int journal_start(struct journal *journal, const struct manifest *resumed, bool for_tensorboard,
                   struct fault *fault) {
-    struct path path = path_join(journal->link->folder.path.text, FILE_NAME);
-    if (rewind_file(journal, path.text, resumed) < 0)
-        return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot write %s: %s", path.text,
+    struct path folder;
+    if (run_folder_locate(&journal->link->folder, &folder, fault) < 0)
+        return ACCEL_ERROR_SYSTEM;
+    if (rewind_file(journal, folder.text, resumed) < 0)
+        return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot write %s/" FILE_NAME ": %s", folder.text,
                        strerror(errno));
-    if (for_tensorboard && tensorboard_open(&journal->tensorboard, journal->link->folder.path.text,
-                                            resumed ? last_step_in_file(resumed) : 0) < 0)
-        link_say(journal->link, "cannot write TensorBoard's files: %s; training goes on",
-                 strerror(errno));
+    if (for_tensorboard)
+        open_tensorboard(journal, resumed ? last_step_in_file(resumed) : 0);
     if (resumed)
         tensorboard_add_lines(&journal->tensorboard, buffer_text(&resumed->metrics_lines));
     journal->durable = journal->written;
@@ -312,10 +412,11 @@ void journal_close_with(struct journal *journal, uint64_t step, const struct buf
     line.failed |= user->failed;
     /* The mark stays before this line, so that the next call replaces it. */
     struct journal_mark steps = journal->written;
-    if (ftruncate(journal->fd, (off_t)steps.length) < 0 || append_lines(journal, &line, 0) < 0)
+    if (prepare_file(journal, &steps) < 0 || append_lines(journal, &line, 0) < 0)
         link_say(journal->link, "cannot write %s/" FILE_NAME ": %s",
                  journal->link->folder.path.text, strerror(errno));
     journal->written = steps;
+    journal->has_tail = true;
     buffer_free(&line);
 }
 

@@ -3,7 +3,8 @@
  * Every rank keeps the finished steps that are not yet known to be on disk, so that whichever
  * writes a checkpoint can put them in it. On rank 0 a thread formats, appends and syncs them;
  * training only copies a record. Resuming cuts the file back to the checkpoint's length and adds
- * its lines. */
+ * its lines. If somebody removes, replaces or cuts the file meanwhile, the thread says so and goes
+ * on at the end of whatever has that name. */
 #pragma once
 
 #include <pthread.h>
@@ -29,6 +30,8 @@ struct journal {
     /* Rank 0's, and its thread's while that runs: */
     int fd;
     struct journal_mark written;
+    bool has_tail; /* bytes of ours that are to be replaced may follow `written` */
+    bool gave_way; /* in the last round, since the file had gone */
     struct tensorboard tensorboard;
     int64_t synced_at_ns;
     pthread_t thread;

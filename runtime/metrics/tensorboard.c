@@ -1,13 +1,17 @@
 /* The few protobuf fields are written by hand, to keep that library out of every worker. */
 #include "runtime/metrics/tensorboard.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <math.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "config/base/files.h"
+
+#define FOLDER "tensorboard"
 
 /* A field's number times 8, plus its wire type. */
 enum {
@@ -128,29 +132,37 @@ void tensorboard_add_lines(struct tensorboard *board, const char *lines) {
     }
 }
 
-int tensorboard_open(struct tensorboard *board, const char *run_dir, uint64_t last_step) {
+int tensorboard_open(struct tensorboard *board, int run_folder_fd, uint64_t last_step) {
     static const char version[] = "brain.Event:2", session_start[] = {0x08, 1};
-    struct path folder = path_join(run_dir, "tensorboard");
     struct timespec now;
-    char name[64];
+    char name[80];
     clock_gettime(CLOCK_REALTIME, &now);
-    snprintf(name, sizeof name, "events.out.tfevents.%lld.%09ld", (long long)now.tv_sec,
+    snprintf(name, sizeof name, FOLDER "/events.out.tfevents.%lld.%09ld", (long long)now.tv_sec,
              now.tv_nsec);
-    if (folder_make(folder.text) == 0)
-        board->fd =
-            open(path_join(folder.text, name).text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    close_fd(&board->fd);
+    buffer_truncate(&board->unwritten, 0);
+    if (mkdirat(run_folder_fd, FOLDER, 0777) == 0 || errno == EEXIST)
+        board->fd = openat(run_folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (board->fd < 0)
         return -1;
     board->last_step = last_step;
+    board->length = 0;
     add_event(board, 0, EVENT_VERSION, version, strlen(version));
     add_event(board, last_step + 1, EVENT_SESSION, session_start, sizeof session_start);
     return 0;
+}
+
+bool tensorboard_is_spoilt(const struct tensorboard *board) {
+    struct stat status;
+    return board->fd >= 0 && fstat(board->fd, &status) == 0 &&
+           (status.st_nlink == 0 || (uint64_t)status.st_size != board->length);
 }
 
 void tensorboard_flush(struct tensorboard *board) {
     if (board->fd >= 0 &&
         file_write_all(board->fd, board->unwritten.data, board->unwritten.size) < 0)
         close_fd(&board->fd);
+    board->length += board->unwritten.size;
     buffer_truncate(&board->unwritten, 0);
 }
 

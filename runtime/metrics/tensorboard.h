@@ -7,13 +7,15 @@
 
 struct tensorboard {
     int fd; /* -1 if there is no file */
-    uint64_t last_step;
+    uint64_t last_step, length;
     struct buffer unwritten, event, summary;
 };
 
-/* What follows is to begin with the step after `last_step`. Returns -1 with errno set on failure.
- */
-int tensorboard_open(struct tensorboard *board, const char *run_dir, uint64_t last_step);
+/* Begins a new file, in place of any that is open. What follows is to begin with the step after
+ * `last_step`. Returns -1 with errno set on failure. */
+int tensorboard_open(struct tensorboard *board, int run_folder_fd, uint64_t last_step);
+/* Whether somebody has removed the file or changed its length, so that nobody would see more. */
+bool tensorboard_is_spoilt(const struct tensorboard *board);
 /* `user` is the program's values, as JSON members. A step that is not new is ignored. */
 void tensorboard_add(struct tensorboard *board, uint64_t step, const double loss_rate_norm[3],
                      const char *user, size_t user_size);

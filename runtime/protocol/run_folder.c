@@ -1,5 +1,6 @@
 #include "runtime/protocol/run_folder.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -9,6 +10,9 @@
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "config/base/number.h"
+#include "config/base/words.h"
 
 static int make_new_folder(struct path *path) {
     snprintf(path->text, sizeof path->text, RUNS_FOLDER);
@@ -36,32 +40,41 @@ static int take_lock(int fd) {
     return 0;
 }
 
-static int lock(struct run_folder *folder, struct fault *warning, struct fault *fault) {
-    const char *name = folder->shown.text;
-    int fd = open(path_join(name, LOCK_FILE).text, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return fail(fault, "cannot write in the run folder %s: %s", name, strerror(errno));
+static int refuse_second_job(const struct run_folder *folder, struct fault *fault) {
     char holder[320] = "";
-    if (take_lock(fd) < 0) {
-        if (errno == EWOULDBLOCK) {
-            bool known = read(fd, holder, sizeof holder - 1) > 0;
-            close_fd(&fd);
-            return fail(fault,
-                        "the run folder %s is in use by %.*s; wait for that job or choose another "
-                        "folder",
-                        name, known ? (int)strcspn(holder, "\n") : INT_MAX,
-                        known ? holder : "another job");
-        }
-        fault_set(warning, "cannot lock the run folder %s (%s), so nothing keeps a second job out",
-                  name, strerror(errno));
-    }
-    folder->lock_fd = fd;
-    /* The holder's name only serves the message above, so a full disk is no obstacle here. */
-    char host[256] = "";
+    int fd = openat(folder->fd, LOCK_FILE, O_RDONLY | O_CLOEXEC);
+    bool known = fd >= 0 && read(fd, holder, sizeof holder - 1) > 0;
+    close_fd(&fd);
+    return fail(fault,
+                "the run folder %s is in use by %.*s; wait for that job or choose another folder",
+                folder->shown.text, known ? (int)strcspn(holder, "\n") : INT_MAX,
+                known ? holder : "another job");
+}
+
+/* The holder's name only serves the message above, so a full disk is no obstacle here. */
+static void sign_lock(int fd) {
+    char host[256] = "", holder[320];
     gethostname(host, sizeof host - 1);
     int size = snprintf(holder, sizeof holder, "pid %d on %s\n", (int)getpid(), host);
     if (ftruncate(fd, 0) == 0)
         file_write_all(fd, holder, (size_t)size);
+}
+
+static int lock(struct run_folder *folder, struct fault *warning, struct fault *fault) {
+    const char *name = folder->shown.text;
+    /* Not every file system can lock a folder, and then the file has to do. */
+    if (take_lock(folder->fd) < 0 && errno == EWOULDBLOCK)
+        return refuse_second_job(folder, fault);
+    folder->lock_fd = openat(folder->fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (folder->lock_fd < 0)
+        return fail(fault, "cannot write in the run folder %s: %s", name, strerror(errno));
+    if (take_lock(folder->lock_fd) < 0) {
+        if (errno == EWOULDBLOCK)
+            return refuse_second_job(folder, fault);
+        fault_set(warning, "cannot lock the run folder %s (%s), so nothing keeps a second job out",
+                  name, strerror(errno));
+    }
+    sign_lock(folder->lock_fd);
     return 0;
 }
 
@@ -111,7 +124,38 @@ int run_folder_locate(const struct run_folder *folder, struct path *now, struct 
 int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
                     struct fault *fault) {
     warning->text[0] = '\0';
-    return run_folder_visit(folder, named, fault) < 0 ? -1 : lock(folder, warning, fault);
+    if (run_folder_visit(folder, named, fault) == 0 && lock(folder, warning, fault) == 0)
+        return 0;
+    run_folder_close(folder);
+    return -1;
+}
+
+bool run_folder_has_lost(const struct run_folder *folder, const char *name, int fd) {
+    struct stat named, held;
+    if (fstatat(folder->fd, name, &named, 0) < 0)
+        return errno == ENOENT;
+    if (fstat(fd, &held) < 0)
+        return errno == ESTALE;
+    return named.st_dev != held.st_dev || named.st_ino != held.st_ino;
+}
+
+void run_folder_restore_lock(const struct run_folder *folder) {
+    int fd = openat(folder->fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd >= 0 && (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
+        dup3(fd, folder->lock_fd, O_CLOEXEC) >= 0)
+        sign_lock(fd);
+    close_fd(&fd);
+}
+
+bool run_folder_has_checkpoint(const char *path) {
+    DIR *entries = opendir(path_join(path, "checkpoints").text);
+    bool found = false;
+    for (const struct dirent *entry; entries && !found && (entry = readdir(entries));)
+        found = starts_with(entry->d_name, "step-") &&
+                number_parse_count(entry->d_name + strlen("step-"), &(int64_t){0});
+    if (entries)
+        closedir(entries);
+    return found;
 }
 
 void run_folder_close(struct run_folder *folder) {

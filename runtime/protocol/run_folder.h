@@ -1,4 +1,5 @@
-/* The run folder, and the lock that keeps a second job out of it. */
+/* The run folder, and the locks that keep a second job out of it. The lock on accel.lock is seen by
+ * other machines too. The lock on the folder itself outlasts the removal of that file. */
 #pragma once
 
 #include "config/base/fault.h"
@@ -32,6 +33,14 @@ enum { RUN_FOLDER_UNREACHABLE = -1, RUN_FOLDER_REMOVED = -2 };
 
 /* Where the folder is now, which is `path` unless somebody has moved it. Any thread may ask. */
 int run_folder_locate(const struct run_folder *folder, struct path *now, struct fault *fault);
+
+/* Whether `name` in the folder has ceased to be the file that is open as `fd`. */
+bool run_folder_has_lost(const struct run_folder *folder, const char *name, int fd);
+/* Makes and locks accel.lock again, for the lock's holder once the folder has lost that file. */
+void run_folder_restore_lock(const struct run_folder *folder);
+
+/* Whether there is a checkpoints/step-N, sound or not, in the run folder at `path`. */
+bool run_folder_has_checkpoint(const char *path);
 
 /* Renames `path` to the first free "PATH.LABEL-N". Returns -1 with errno set on failure. */
 int move_aside(const char *path, const char *label, struct path *moved);

@@ -95,6 +95,17 @@ def test_out_of_memory_is_said_when_the_kernel_killed_the_worker(small_cgroup, s
         "root cause: rank 1 was killed by SIGKILL; "
         "the kernel killed it because it was out of memory"
     )
+    assert "training.shard" not in job.err
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("count", [1, 2])
+def test_trainers_that_run_out_of_memory_are_told_of_sharding(small_cgroup, start, count):
+    enter = 'echo $$ >"$0/cgroup.procs" && exec "$@"'
+    trainer = [LAUNCHER, "-n", count, *ONCE, worker("mishap"), "size=20000000"]
+    job = start("sh", "-c", enter, small_cgroup, *trainer).finish(137)
+    assert "because it was out of memory" in job.err
+    assert ("\n  training.shard = optimizer divides" in job.err) == (count > 1)
 
 
 def test_a_trainer_that_exits_0_while_the_others_wait_is_a_failure(launch):

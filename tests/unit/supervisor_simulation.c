@@ -19,7 +19,8 @@ struct puppet {
 };
 
 struct tally {
-    int rescues, second_rescuers, restarts, diagnoses, graces, successes, losses, pauses;
+    int rescues, second_rescuers, restarts, diagnoses, graces, successes, losses, pauses,
+        extensions;
 };
 
 struct world {
@@ -29,7 +30,9 @@ struct world {
     int workers, attempts, verdicts, status, rescues;
     bool gathering, paused, active, aborted, sweeping, sweep_forced, swept, signalled;
     bool mishap; /* anything but a clean exit, in this attempt */
+    bool impatient, extended;
     int64_t now, signalled_at;
+    int64_t safe_until; /* a grace, or a second, after the last sign of a save */
     struct cause first_cause;
     struct tally *tally;
 };
@@ -48,6 +51,11 @@ static bool has_link(const struct puppet *rank) {
     return rank->link == LINKED || rank->link == OFFERED;
 }
 
+static void note_save(struct world *w) {
+    int64_t grace = w->supervisor.policy.grace_ns;
+    w->safe_until = w->now + (grace > 0 ? grace : NS_PER_S);
+}
+
 static void on_start(struct world *w) {
     require(w, !w->active, "two attempts at once");
     require(w, !w->signalled, "an attempt after a stop signal");
@@ -59,6 +67,8 @@ static void on_start(struct world *w) {
     w->tally->restarts += w->attempts++ > 0;
     w->active = true;
     w->aborted = w->sweeping = w->sweep_forced = w->swept = w->mishap = false;
+    w->extended = false;
+    w->safe_until = 0;
     w->rescues = 0;
     w->first_cause.kind = CAUSE_NONE;
     for (int rank = 0; rank < w->workers; rank++)
@@ -76,6 +86,7 @@ static void on_rescue(struct world *w, int chosen) {
             require(w, other->step <= rescuer->step, "a rescuer without the highest step");
     }
     rescuer->writing = true;
+    note_save(w);
     w->tally->rescues++;
     w->tally->second_rescuers += w->rescues++ > 0;
 }
@@ -91,6 +102,15 @@ static void carry_out(struct world *w, struct action action) {
         break;
     case ACTION_SIGNAL:
         w->ranks[action.rank].killed |= action.code == SIGKILL;
+        require(w,
+                action.code != SIGKILL || w->now >= w->safe_until || w->impatient ||
+                    w->supervisor.ranks[action.rank].hung,
+                "a kill within a grace of a save");
+        break;
+    case ACTION_GRACE_EXTENDED:
+        require(w, !w->extended, "the extension is announced twice");
+        w->extended = true;
+        w->tally->extensions++;
         break;
     case ACTION_ABORT:
         w->aborted = true;
@@ -167,7 +187,8 @@ static void fire_timer(struct world *w) {
     int64_t due = supervisor_next_timer(&w->supervisor);
     w->now = due > w->now ? due : w->now;
     tell(w, EVENT_TIMER, 0, 0);
-    if (!w->signalled || !w->active || w->now < w->signalled_at + w->supervisor.policy.grace_ns)
+    if (!w->signalled || !w->active || w->now < w->signalled_at + w->supervisor.policy.grace_ns ||
+        w->now < w->safe_until)
         return;
     for (int rank = 0; rank < w->workers; rank++)
         require(w, !w->ranks[rank].alive || w->ranks[rank].killed, "a worker outlives the grace");
@@ -212,7 +233,10 @@ static void rare_move(struct world *w, int rank) {
     if (kind < 2) {
         w->signalled_at = w->signalled ? w->signalled_at : w->now;
         w->signalled = true;
-        tell(w, EVENT_SIGNAL, 0, signals[roll(w, COUNT_OF(signals))]);
+        int signal = signals[roll(w, COUNT_OF(signals))];
+        w->impatient = signal == SIGQUIT || (signal == SIGINT && w->signalled_at < w->now);
+        tell(w, EVENT_SIGNAL, 0, signal);
+        w->impatient = false;
     } else if (kind == 2 && puppet->link == LINKED) {
         tell(w, roll(w, 2) ? EVENT_FAILED : EVENT_FAULTED, rank, 1);
     } else if (kind == 3 && puppet->link == LINKED) {
@@ -233,8 +257,14 @@ static void rare_move(struct world *w, int rank) {
     }
 }
 
+static void save(struct world *w, int rank, bool moving) {
+    if (moving && w->supervisor.phase == SUPERVISING)
+        note_save(w);
+    tell(w, EVENT_SAVING, rank, moving);
+}
+
 static void random_move(struct world *w) {
-    int rank = roll(w, w->workers), kind = roll(w, 24);
+    int rank = roll(w, w->workers), kind = roll(w, 27);
     const struct puppet *puppet = &w->ranks[rank];
     w->now += roll(w, 4) ? roll(w, 1000) : roll(w, 1500) * NS_PER_MS;
     if (w->gathering && kind > 0)
@@ -251,6 +281,8 @@ static void random_move(struct world *w) {
         leave(w, rank, (enum stage)roll(w, 3));
     else if (kind <= 12 && w->sweeping)
         finish_sweep(w);
+    else if (kind >= 24 && has_link(puppet))
+        save(w, rank, kind > 24);
     else
         move_link(w, rank);
 }
@@ -279,7 +311,7 @@ static void certain_move(struct world *w) {
     int64_t due = supervisor_next_timer(&w->supervisor);
     require(w, due != NEVER, "a wait with no deadline");
     if (w->active && w->supervisor.rescue == RELEASED)
-        require(w, due <= w->now + w->supervisor.policy.grace_ns,
+        require(w, due <= w->now + w->supervisor.policy.grace_ns || due <= w->safe_until,
                 "more than the grace with nothing left to save");
     fire_timer(w);
 }
@@ -290,7 +322,6 @@ static void simulate(uint64_t seed, struct tally *tally) {
     struct supervisor_policy policy = {.workers = w.workers,
                                        .gathers = roll(&w, 2),
                                        .grace_ns = roll(&w, 3) * 5 * NS_PER_S,
-                                       .rescue_ns = 600 * NS_PER_S,
                                        .max_restarts = roll(&w, 5) - 1};
     supervisor_begin(&w.supervisor, policy, 0);
     carry_out_all(&w);
@@ -302,7 +333,7 @@ static void simulate(uint64_t seed, struct tally *tally) {
     require(&w, w.status != 0 || (!w.signalled && w.first_cause.kind == CAUSE_NONE),
             "status 0 after a failure or a stop");
     require(&w, supervisor_next_timer(&w.supervisor) == NEVER, "a timer after the verdict");
-    for (enum event_kind kind = 0; kind <= EVENT_TIMER; kind++)
+    for (enum event_kind kind = 0; kind <= EVENT_FOLDER_REMOVED; kind++)
         tell(&w, kind, 0, SIGTERM);
     tally->successes += w.status == 0;
     supervisor_free(&w.supervisor);
@@ -313,8 +344,9 @@ Test(supervisor, every_history_ends_with_all_reaped_and_one_verdict, .timeout = 
     for (uint64_t seed = 0; seed < SEEDS; seed++)
         simulate(seed, &tally);
     /* Or the simulation has stopped reaching the states that it is there for. */
-    const int counts[] = {tally.rescues, tally.second_rescuers, tally.restarts, tally.diagnoses,
-                          tally.graces,  tally.successes,       tally.losses,   tally.pauses};
+    const int counts[] = {tally.rescues,   tally.second_rescuers, tally.restarts,
+                          tally.diagnoses, tally.graces,          tally.successes,
+                          tally.losses,    tally.pauses,          tally.extensions};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         cr_expect_geq(counts[i], 100, "count %zu is %d", i, counts[i]);
 }

@@ -5,6 +5,7 @@
 #include "config/base/clock.h"
 #include "launcher/supervise/supervisor.h"
 #include "runtime/protocol/board.h"
+#include "runtime/protocol/protocol.h"
 
 #define GRACE_NS (10 * NS_PER_S)
 
@@ -12,10 +13,8 @@ static struct supervisor supervisor;
 static int64_t now;
 
 static void begin(void) {
-    supervisor_begin(
-        &supervisor,
-        (struct supervisor_policy){.workers = 3, .grace_ns = GRACE_NS, .rescue_ns = 600 * NS_PER_S},
-        now);
+    supervisor_begin(&supervisor, (struct supervisor_policy){.workers = 3, .grace_ns = GRACE_NS},
+                     now);
 }
 
 static void end(void) {
@@ -168,4 +167,104 @@ Test(supervisor_story, workers_that_keep_no_state_may_end_in_the_middle_of_train
     tell(EVENT_SWEPT, 0, 0, 0);
     cr_assert(asked(ACTION_VERDICT, -1, 0));
     cr_assert_not(supervisor.restarts.uses_runtime);
+}
+
+/* Ticks for so long, with the timers that fall due. Returns how often an extension was announced.
+ */
+static int save_for(int seconds, bool moving) {
+    int announced = 0;
+    for (int64_t end = now + seconds * NS_PER_S; now < end;) {
+        now += 200 * NS_PER_MS;
+        tell(EVENT_SAVING, 0, moving, 0);
+        announced += asked(ACTION_GRACE_EXTENDED, -1, 0);
+        tell(EVENT_TIMER, 0, 0, 0);
+        cr_assert_not(supervisor.ranks[0].killed || supervisor.ranks[2].killed);
+    }
+    return announced;
+}
+
+static int64_t time_until_killed(int rank) {
+    int64_t since = now;
+    while (!supervisor.ranks[rank].killed)
+        fire_timer();
+    return now - since;
+}
+
+Test(supervisor_story, a_stop_waits_for_a_moving_save_and_then_for_a_full_grace) {
+    join_all();
+    tell(EVENT_SIGNAL, 0, SIGTERM, 0);
+    cr_assert_eq(save_for(9, true), 0);
+    cr_assert_eq(save_for(3600, true), 1);
+    cr_assert_eq(time_until_killed(0), GRACE_NS);
+    cr_assert(asked(ACTION_GRACE_RAN_OUT, -1, false));
+}
+
+Test(supervisor_story, with_no_grace_a_moving_save_is_still_spared) {
+    supervisor.policy.grace_ns = 0;
+    join_all();
+    tell(EVENT_SIGNAL, 0, SIGTERM, 0);
+    cr_assert_eq(save_for(60, true), 1);
+    cr_assert_eq(time_until_killed(0), NS_PER_S);
+}
+
+Test(supervisor_story, a_save_that_stands_still_is_killed_as_such) {
+    join_all();
+    tell(EVENT_SIGNAL, 0, SIGTERM, 0);
+    save_for(60, true);
+    save_for(9, false);
+    now += NS_PER_S;
+    tell(EVENT_SAVING, 0, false, 0);
+    tell(EVENT_TIMER, 0, 0, 0);
+    cr_assert(asked(ACTION_GRACE_RAN_OUT, -1, true) && asked(ACTION_SIGNAL, 0, SIGKILL));
+}
+
+Test(supervisor_story, a_second_interrupt_cuts_a_moving_save_short) {
+    join_all();
+    tell(EVENT_SIGNAL, 0, SIGINT, 0);
+    save_for(60, true);
+    tell(EVENT_SIGNAL, 0, SIGINT, 0);
+    cr_assert(asked(ACTION_SIGNAL, 0, SIGKILL));
+}
+
+Test(supervisor_story, a_survivor_that_writes_before_it_offers_is_no_laggard) {
+    join_all();
+    tell(EVENT_LEFT, 1, STAGE_TRAINING, 4);
+    tell(EVENT_OFFER, 2, true, 4);
+    cr_assert_eq(save_for(60, true), 1);
+    tell(EVENT_OFFER, 0, true, 4);
+    cr_assert(asked(ACTION_RESCUE, 0, 0));
+}
+
+Test(supervisor_story, a_rescue_takes_as_long_as_it_moves) {
+    join_all();
+    tell(EVENT_LEFT, 1, STAGE_TRAINING, 4);
+    tell(EVENT_OFFER, 0, true, 4);
+    tell(EVENT_OFFER, 2, true, 4);
+    cr_assert_eq(save_for(3600, true), 1);
+    cr_assert_eq(time_until_killed(0), GRACE_NS);
+}
+
+Test(supervisor_story, a_pause_waits_for_a_machine_that_still_saves) {
+    join_all();
+    tell(EVENT_STOPPING, 0, LINK_PAUSED, 0);
+    tell(EVENT_LOOP_ENDED, 0, 0, 0);
+    cr_assert_eq(save_for(60, true), 1);
+    cr_assert_eq(time_until_killed(0), GRACE_NS);
+}
+
+Test(supervisor_story, a_save_does_not_put_off_the_end_of_a_diagnosis) {
+    join_all();
+    tell(EVENT_HUNG, 1, 0, 0);
+    save_for(15, true);
+    cr_assert(asked(ACTION_ABORT, -1, 0));
+}
+
+Test(supervisor_story, a_preemption_without_the_run_folder_is_a_failure) {
+    tell(EVENT_WARNING, 0, 0, 0);
+    tell(EVENT_STOPPING, 0, LINK_PAUSED, 0);
+    tell(EVENT_FOLDER_REMOVED, 0, 0, 0);
+    for (int rank = 0; rank < 3; rank++)
+        tell(EVENT_EXITED, rank, 0, 0);
+    tell(EVENT_SWEPT, 0, 0, 0);
+    cr_assert(asked(ACTION_VERDICT, -1, 1));
 }
