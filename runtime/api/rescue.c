@@ -38,6 +38,11 @@ static bool can_rescue(const accel_run *run, struct fault *why_not) {
         run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
     if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
         return false;
+    if (registry_is_sharded(&run->registry) && !run->saver.snapshots.shares_storage) {
+        fault_set(why_not,
+                  "the optimizer is sharded over machines that do not share the run folder");
+        return false;
+    }
     if (run->step.owes_update) {
         fault_set(why_not, "the failure came during the sharded update, when no worker has all of "
                            "the new weights");

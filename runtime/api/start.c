@@ -1,6 +1,7 @@
-/* accel_start. But for bringing in a checkpoint that was left aside, nothing on disk changes until
- * every check has passed, so a refused resume loses nothing. An error on one rank is shared where
- * that is cheap, so that all return the same one; otherwise the launcher ends the others' waits. */
+/* accel_start. It first completes or clears away what a failure has left in the run folder. Beyond
+ * that no checkpoint and no line of the metrics changes until every check has passed, so a refused
+ * resume loses nothing. An error on one rank is shared where that is cheap, so that all return the
+ * same one; otherwise the launcher ends the others' waits. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 #include "runtime/recovery/restore.h"
 #include "runtime/store/aside.h"
 #include "runtime/store/cleanup.h"
+#include "runtime/store/receipts.h"
 #include "runtime/store/resume_point.h"
 
 struct start {
@@ -55,6 +57,7 @@ static int find_checkpoint(accel_run *run, struct start *start) {
     store->link = &run->link;
     int result = store_locate(store, 0, &run->fault) < 0 ? ACCEL_ERROR_SYSTEM : 0;
     if (result == 0 && run->link.rank == 0) {
+        receipts_salvage(store);
         store_recover(store);
         store_forget_shards(store);
         aside_adopt(store);

@@ -104,12 +104,15 @@ static bool leads_to(const char *path, const struct stat *held) {
 int run_folder_locate(const struct run_folder *folder, struct path *now, struct fault *fault) {
     struct stat held;
     *now = folder->path;
-    if (fstat(folder->fd, &held) < 0)
+    bool is_held = fstat(folder->fd, &held) == 0;
+    /* That is how NFS reports a folder which another machine has removed. */
+    bool is_stale = !is_held && errno == ESTALE;
+    if (!is_held && !is_stale)
         return fail(fault, "cannot reach the run folder %s: %s", folder->path.text,
                     strerror(errno));
-    if (leads_to(now->text, &held))
+    if (is_held && leads_to(now->text, &held))
         return 0;
-    if (held.st_nlink == 0) {
+    if (is_stale || held.st_nlink == 0) {
         fault_set(fault, "the run folder %s has been removed", folder->path.text);
         return RUN_FOLDER_REMOVED;
     }

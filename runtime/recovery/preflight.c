@@ -36,6 +36,7 @@ int preflight_storage(struct group *group, struct store *store, uint64_t *token,
     int result = group->channel->ops->broadcast(group->channel, token, sizeof *token, 0, fault);
     if (result == 0)
         result = find_if_shared(group, store, *token, is_shared, fault);
+    store->is_the_jobs = link_is_on_first_node(group->link) || *is_shared;
     if (leads && probe_end(store, works ? &problem : &later) < 0)
         works = false;
     if (result == 0 && !works) {

@@ -6,6 +6,7 @@
 #include "runtime/store/aside.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/left_shards.h"
+#include "runtime/store/receipts.h"
 
 /* Neither a save that was under way nor an earlier rescuer has had this hidden folder. */
 static int locate(struct saver *saver, struct fault *fault) {
@@ -31,11 +32,7 @@ static int leave_shard(struct saver *saver, const char *folder, int shard, struc
 /* Each begins with the shard that it is the first owner of, so that all write at once. */
 int rescuer_leave_shards(struct saver *saver, struct manifest *manifest, struct fault *fault) {
     const struct link *link = saver->store.link;
-    int result =
-        saver->snapshots.shares_storage
-            ? locate(saver, fault)
-            : fail(fault,
-                   "the optimizer is sharded over machines that do not share the run folder");
+    int result = locate(saver, fault);
     struct path folder = left_shards_folder(&saver->store, saver->token, manifest);
     bool is_needed = result == 0 && !store_has(&saver->store, manifest);
     for (int i = 0; is_needed && result == 0 && i < link->workers; i++)
@@ -89,8 +86,10 @@ int rescuer_save(struct saver *saver, struct manifest *manifest, struct fault *f
     int result = locate(saver, fault);
     bool commits = result == 0 && link_is_on_first_node(store->link);
     /* A save that the failure cut short would take the room that this one needs. */
-    if (commits)
+    if (commits) {
+        receipts_salvage(store);
         store_recover(store);
+    }
     if (result == 0 && store_has(store, manifest))
         result = commits ? store_confirm(store, manifest, fault) : 0;
     else if (result == 0)

@@ -8,7 +8,10 @@
 #include "config/base/thread.h"
 #include "runtime/protocol/result.h"
 #include "runtime/recovery/preflight.h"
+#include "runtime/recovery/replicas.h"
+#include "runtime/recovery/restore.h"
 #include "runtime/store/cleanup.h"
+#include "runtime/store/receipts.h"
 
 /* Long enough to fault a large state in. Memory is also kept this long after a save, since a
  * program that asks for one often asks again. */
@@ -44,6 +47,7 @@ void saver_free(struct saver *saver) {
     saver_stop(saver);
     snapshots_free(&saver->snapshots);
     manifest_free(&saver->manifest);
+    json_decref(saver->writers);
 }
 
 void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) {
@@ -62,14 +66,34 @@ void saver_expect(struct saver *saver, int64_t now_ns, int64_t next_save_in_ns) 
     }
 }
 
+static bool has_other_writers(const struct saver *saver) {
+    return json_array_size(saver->writers) > 1;
+}
+
+static int write_with_receipt(struct saver *saver, struct fault *fault) {
+    struct store *store = &saver->store;
+    struct manifest *manifest = &saver->manifest;
+    /* Only a regular save is worth completing after a failure. The others have failed the call. */
+    if (has_other_writers(saver) && is_committer(saver) && manifest->kind == KIND_REGULAR &&
+        receipts_announce(store, manifest, saver->writers, fault) < 0)
+        return -1;
+    if (store_write(store, &saver->snapshot, manifest->kind, manifest->files, fault) < 0)
+        return -1;
+    return has_other_writers(saver) ? receipts_leave(store, manifest->files, fault) : 0;
+}
+
+/* A rank with nothing to write need not even find the run folder. */
 static void write_parts(struct saver *saver) {
-    struct status_page *page = saver->store.link->page;
-    page_begin_disk_work(page, DISK_SAVING, snapshot_bytes(&saver->snapshot));
-    if (saver->result == 0 && (is_committer(saver) || snapshot_count(&saver->snapshot) > 0))
-        saver->result = store_write(&saver->store, &saver->snapshot, saver->manifest.kind,
-                                    saver->manifest.files, &saver->fault);
+    const struct link *link = saver->store.link;
+    page_begin_disk_work(link->page, DISK_SAVING, snapshot_bytes(&saver->snapshot));
+    if (!is_committer(saver) && snapshot_count(&saver->snapshot) == 0)
+        saver->result = 0;
+    else if (saver->result == 0)
+        saver->result = write_with_receipt(saver, &saver->fault);
+    if (saver->result < 0 && !is_committer(saver))
+        fault_set(&saver->fault, "rank %d: %s", link->rank, saver->fault.text);
     snapshot_free(&saver->snapshot);
-    page_set(page->disk_work, DISK_IDLE);
+    page_set(link->page->disk_work, DISK_IDLE);
 }
 
 /* A regular save that has failed leaves no error behind. */
@@ -89,6 +113,9 @@ static void report_failure(struct saver *saver) {
 static void commit(struct saver *saver) {
     struct store *store = &saver->store;
     page_set(store->link->page->disk_work, DISK_SAVING);
+    if (saver->result == 0 && has_other_writers(saver))
+        saver->result =
+            receipts_gather(store, saver->writers, saver->manifest.files, &saver->fault);
     if (saver->result == 0)
         saver->result =
             saver->name ? store_commit_named(store, &saver->manifest, saver->name, &saver->fault)
@@ -127,35 +154,22 @@ static void set_to_work(struct saver *saver, void *(*work)(void *)) {
         work(saver);
 }
 
-/* A receipt is the writer's records as a JSON object, or why it has failed as plain text. */
-static void take_receipt(struct saver *saver, int rank) {
-    const char *text = collective_part(collective_of(saver), rank, NULL);
-    json_t *files = json_loads(text, 0, NULL);
-    if (saver->result == 0 && json_object_update(saver->manifest.files, files) < 0)
-        saver->result = fail(&saver->fault, "rank %d: %s", rank, text);
-    json_decref(files);
-}
-
-static int gather_receipts(struct saver *saver, struct fault *fault) {
+/* Collective: leaves every rank with the first writer's failure, if there is one. */
+static int await_writers(struct saver *saver, struct fault *fault) {
     await_thread(saver);
     saver->awaits_receipts = false;
-    struct buffer *message =
-        collective_prepare(collective_of(saver), (struct call){.kind = CALL_SAVE});
-    char *files = saver->result == 0 ? json_dumps(saver->manifest.files, JSON_COMPACT) : NULL;
-    const char *receipt = files ? files : saver->result < 0 ? saver->fault.text : "out of memory";
-    buffer_append(message, receipt, strlen(receipt) + 1);
-    free(files);
-    int result = collective_all_gather(collective_of(saver), fault);
-    for (int rank = 1; result == 0 && is_committer(saver) && rank < saver->store.link->workers;
-         rank++)
-        take_receipt(saver, rank);
-    return result;
+    saver->result = collective_agree(collective_of(saver), CALL_SAVE,
+                                     saver->result < 0 ? ACCEL_ERROR_CHECKPOINT : 0, &saver->fault);
+    if (saver->result == 0 || saver->result == ACCEL_ERROR_CHECKPOINT)
+        return 0;
+    *fault = saver->fault;
+    return saver->result;
 }
 
 int saver_collect(struct saver *saver, struct fault *fault) {
     if (!saver->awaits_receipts)
         return 0;
-    int result = gather_receipts(saver, fault);
+    int result = await_writers(saver, fault);
     if (result == 0 && is_committer(saver))
         set_to_work(saver, commit_in_background);
     return result;
@@ -188,12 +202,7 @@ int saver_open(struct saver *saver, bool is_finished, struct fault *fault) {
 int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
                 struct fault *fault) {
     const struct registry *registry = saver->snapshots.registry;
-    for (size_t i = 0; i < registry->count; i++) {
-        accel_tensor *tensor = registry->tensors[i];
-        tensor->is_constant =
-            tensor->is_parameter && !tensor->trainable && tensor_is_alike_everywhere(tensor);
-        tensor->first_probe = tensor->is_constant ? tensor_probe(tensor) : 0;
-    }
+    replicas_note_start(registry);
     saver->last_commit = resumed ? resumed->commit : 0;
     saver->last_step = resumed ? resumed->cursor.step : UINT64_MAX;
     saver->prepared_for = registry->count;
@@ -209,6 +218,8 @@ int saver_start(struct saver *saver, const struct manifest *resumed, bool is_fin
 int saver_prepare(struct saver *saver, struct fault *fault) {
     int result = settle(saver, fault);
     saver->prepared_for = saver->snapshots.registry->count;
+    if (result == 0 && registry_is_sharded(saver->snapshots.registry))
+        result = restore_check(NULL, saver->snapshots.registry, collective_of(saver), fault);
     if (result == 0)
         result = snapshots_prepare(&saver->snapshots, fault);
     if (result == 0 && is_committer(saver) &&
@@ -262,7 +273,7 @@ static int share_outcome(struct saver *saver, struct fault *fault) {
 
 static int save(struct saver *saver, struct manifest *manifest, const char *name,
                 struct fault *fault) {
-    bool in_background = manifest->kind == KIND_REGULAR, has_other_writers = false;
+    bool in_background = manifest->kind == KIND_REGULAR;
     enum checkpoint_kind kind = manifest->kind;
     int result = begin_save(saver, manifest, name, fault);
     if (result == ALREADY_SAVED) {
@@ -274,21 +285,25 @@ static int save(struct saver *saver, struct manifest *manifest, const char *name
         return share_outcome(saver, fault);
     }
     if (result == 0)
-        result = snapshots_take(&saver->snapshots, &saver->snapshot, &in_background,
-                                &has_other_writers, fault);
+        result = snapshots_take(&saver->snapshots, &saver->snapshot, &in_background, fault);
+    json_decref(saver->writers);
+    saver->writers = result == 0 ? snapshots_writers(&saver->snapshots) : NULL;
+    if (result == 0 && !saver->writers)
+        result = fail_memory(fault);
     if (result < 0) {
         snapshot_free(&saver->snapshot);
         return result;
     }
     if (in_background) {
         saver->staged_at_ns = clock_now_ns();
-        saver->awaits_receipts = has_other_writers;
-        if (has_other_writers || is_committer(saver))
-            set_to_work(saver, has_other_writers ? write_in_background : do_both_in_background);
+        saver->awaits_receipts = has_other_writers(saver);
+        if (has_other_writers(saver) || is_committer(saver))
+            set_to_work(saver,
+                        has_other_writers(saver) ? write_in_background : do_both_in_background);
         return 0;
     }
     write_parts(saver);
-    if (has_other_writers && (result = gather_receipts(saver, fault)) < 0)
+    if (has_other_writers(saver) && (result = await_writers(saver, fault)) < 0)
         return result;
     if (is_committer(saver))
         commit(saver);

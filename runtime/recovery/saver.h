@@ -1,8 +1,7 @@
 /* Turns the workers' state into a checkpoint, one save at a time.
  *
  * Each writer has a thread for its parts. If rank 0 is the only one, that thread goes on to commit.
- * Otherwise the receipts travel at the first boundary between steps at which all have finished, and
- * rank 0 then commits. */
+ * Otherwise rank 0 commits after the first boundary between steps at which all have finished. */
 #pragma once
 
 #include "runtime/recovery/snapshots.h"
@@ -21,6 +20,7 @@ struct saver {
     struct store store;
     struct snapshot snapshot;
     struct manifest manifest; /* only its kind counts on the other ranks, and its `files` */
+    json_t *writers;          /* their ranks */
     const char *name;         /* of a named checkpoint, or NULL */
     int result;
     struct fault fault;
@@ -52,7 +52,8 @@ static inline bool saver_is_busy(struct saver *saver) {
 }
 /* Collective, once no rank is writing: has a save that awaits its receipts committed. */
 int saver_collect(struct saver *saver, struct fault *fault);
-/* Lets this worker's thread finish. A save that awaits its receipts may then never be committed. */
+/* Lets this worker's thread finish. A save that awaits its receipts is left for receipts_salvage.
+ */
 void saver_stop(struct saver *saver);
 
 /* Collective, and takes `manifest` over; only rank 0's counts. A regular save returns after a

@@ -9,6 +9,7 @@
 #include "runtime/protocol/result.h"
 #include "runtime/recovery/capture.h"
 #include "runtime/recovery/collect.h"
+#include "runtime/recovery/replicas.h"
 
 static bool is_on_machine(const struct link *link, int rank) {
     return rank >= link->first_local && rank - link->first_local < link->local_workers;
@@ -131,55 +132,17 @@ void snapshots_free(struct snapshots *snapshots) {
     save_plan_free(&snapshots->plan);
 }
 
-/* Tells of the first tensor that differs, once. */
-static bool are_replicas_equal(struct snapshots *snapshots, const uint64_t *first, int rank) {
-    const uint64_t *other =
-        (const uint64_t *)collective_part(&snapshots->group->collective, rank, NULL) + 1;
-    for (size_t i = 0; i < snapshots->registry->count; i++) {
-        const accel_tensor *tensor = snapshots->registry->tensors[i];
-        if (tensor->is_sharded || *first++ == *other++)
-            continue;
-        if (snapshots->group->link->rank == 0 && !snapshots->warned_of_divergence)
-            link_say(
-                snapshots->group->link,
-                "\"%s\" is registered as replicated, but ranks 0 and %d hold different values; "
-                "rank 0's are saved, and the result will depend on the workers",
-                tensor->name, rank);
-        snapshots->warned_of_divergence = true;
-        return false;
-    }
-    return true;
-}
-
-/* Also the barrier after which the staging area is free. A frozen tensor that is seen to change
- * leaves the frozen parts, so that it does not make them be written again. The probe decides only
- * that: a part is linked after a comparison of every byte. */
-static int compare_replicas(struct snapshots *snapshots, bool *equal, bool *staged,
-                            struct fault *fault) {
+/* Collective, and the barrier after which the staging area is free. */
+static int agree_on_staging(struct snapshots *snapshots, bool *staged, struct fault *fault) {
     struct collective *collective = &snapshots->group->collective;
     const struct link *link = snapshots->group->link;
-    const struct registry *registry = snapshots->registry;
-    struct buffer *message = collective_prepare(collective, (struct call){.kind = CALL_SAVE});
-    uint64_t has_room =
-        *staged && (link->rank != link->first_local || snapshots_have_room(snapshots));
-    buffer_append(message, &has_room, sizeof has_room);
-    for (size_t i = 0; i < registry->count; i++)
-        if (!registry->tensors[i]->is_sharded)
-            buffer_append(message, &(uint64_t){tensor_probe(registry->tensors[i])},
-                          sizeof(uint64_t));
+    bool has_room = *staged && (link->rank != link->first_local || snapshots_have_room(snapshots));
+    buffer_append(collective_prepare(collective, (struct call){.kind = CALL_SAVE}), &has_room,
+                  sizeof has_room);
     int result = collective_all_gather(collective, fault);
-    if (result < 0)
-        return result;
-    const uint64_t *probes = (const uint64_t *)collective_part(collective, 0, NULL) + 1;
-    *equal = true;
-    for (int rank = 0; rank < link->workers; rank++) {
-        *staged = *staged && *(const uint64_t *)collective_part(collective, rank, NULL);
-        *equal = *equal && are_replicas_equal(snapshots, probes, rank);
-    }
-    for (size_t i = 0; i < registry->count; i++)
-        if (!registry->tensors[i]->is_sharded)
-            registry->tensors[i]->is_constant &= *probes++ == registry->tensors[i]->first_probe;
-    return 0;
+    for (int rank = 0; result == 0 && rank < link->workers; rank++)
+        *staged = *staged && *(const bool *)collective_part(collective, rank, NULL);
+    return result;
 }
 
 static int add_texts(const struct snapshots *snapshots, struct snapshot *snapshot,
@@ -277,18 +240,17 @@ static int add_shards(struct snapshots *snapshots, struct snapshot *snapshot, bo
 }
 
 int snapshots_take(struct snapshots *snapshots, struct snapshot *snapshot, bool *staged,
-                   bool *has_other_writers, struct fault *fault) {
+                   struct fault *fault) {
     struct group *group = snapshots->group;
     bool equal = true;
-    *staged = *staged && snapshots->common.bytes;
-    int result = compare_replicas(snapshots, &equal, staged, fault);
+    int result = agree_on_staging(snapshots, staged, fault);
+    if (result == 0)
+        result = replicas_compare(snapshots->registry, &group->collective,
+                                  &snapshots->warned_of_divergence, &equal, fault);
     if (result == 0)
         result = make_plan(snapshots, !equal, fault);
     if (result < 0)
         return result;
-    *has_other_writers = registry_is_sharded(snapshots->registry);
-    for (size_t i = 0; i < snapshots->plan.count; i++)
-        *has_other_writers |= snapshots->plan.parts[i].writer > 0;
     snapshots->common.is_resident |= *staged;
     snapshots->own.is_resident |= *staged;
     result = add_planned(snapshots, snapshot, group->link->rank, *staged, fault);
@@ -301,12 +263,28 @@ int snapshots_take(struct snapshots *snapshots, struct snapshot *snapshot, bool 
                : collective_barrier(&group->collective, (struct call){.kind = CALL_SAVE}, fault);
 }
 
+json_t *snapshots_writers(const struct snapshots *snapshots) {
+    int workers = snapshots->group->link->workers;
+    bool *writes = calloc((size_t)workers, sizeof *writes);
+    json_t *writers = writes ? json_array() : NULL;
+    for (size_t i = 0; writes && i < snapshots->plan.count; i++)
+        writes[snapshots->plan.parts[i].writer] = true;
+    for (int shard = 0; writes && registry_is_sharded(snapshots->registry) && shard < workers;
+         shard++)
+        writes[writer_of_shard(snapshots, shard)] = true;
+    for (int rank = 0; writers && rank < workers; rank++) {
+        if ((rank == 0 || writes[rank]) && json_array_append_new(writers, json_integer(rank)) < 0) {
+            json_decref(writers);
+            writers = NULL;
+        }
+    }
+    free(writes);
+    return writers;
+}
+
 int snapshots_take_replicated(struct snapshots *snapshots, struct snapshot *snapshot,
                               struct fault *fault) {
-    for (size_t i = 0; i < snapshots->registry->count; i++) {
-        accel_tensor *tensor = snapshots->registry->tensors[i];
-        tensor->is_constant = tensor->is_constant && tensor_probe(tensor) == tensor->first_probe;
-    }
+    replicas_look_alone(snapshots->registry);
     int result = make_plan(snapshots, true, fault);
     return result < 0 ? result : add_planned(snapshots, snapshot, 0, false, fault);
 }

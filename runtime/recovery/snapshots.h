@@ -27,10 +27,12 @@ void snapshots_free(struct snapshots *snapshots);
 bool snapshots_have_room(const struct snapshots *snapshots);
 
 /* Collective. With `*staged` the snapshot does not depend on the program's memory; that is cleared
- * on all ranks if a machine has no room. Sets `*has_other_writers` unless rank 0 writes everything.
+ * on all ranks if a machine has no room.
  */
 int snapshots_take(struct snapshots *snapshots, struct snapshot *snapshot, bool *staged,
-                   bool *has_other_writers, struct fault *fault);
+                   struct fault *fault);
+/* After that: an array of the ranks that have parts to write, or NULL if memory runs out. */
+json_t *snapshots_writers(const struct snapshots *snapshots);
 
 /* These need no other worker, and refer to the program's memory. The first gives all that is
  * replicated, and the second one part with a shard that this worker owns. */

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,6 +12,7 @@
 #include "config/base/words.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/reader.h"
+#include "runtime/store/writer.h"
 
 #define PREFIX "aside-attempt-"
 
@@ -42,14 +42,14 @@ static int publish(const char *checkpoints, struct checkpoint *aside, uint64_t c
     struct buffer text = {0};
     aside->manifest.commit = commit;
     int result = manifest_encode(&aside->manifest, &text, fault);
-    int fd = open(draft.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (result == 0 && (fd < 0 || file_write_all(fd, text.data, text.size) < 0 || fsync(fd) < 0 ||
-                        rename(draft.text, path_join(aside->path.text, MANIFEST_NAME).text) < 0 ||
+    unlink(draft.text);
+    if (result == 0)
+        result = text_write(draft.text, &text, fault);
+    if (result == 0 && (rename(draft.text, path_join(aside->path.text, MANIFEST_NAME).text) < 0 ||
                         folder_sync(aside->path.text) < 0 ||
                         rename(aside->path.text, path_join(checkpoints, name).text) < 0 ||
                         folder_sync(checkpoints) < 0))
         result = fail(fault, "%s", strerror(errno));
-    close_fd(&fd);
     unlink(draft.text);
     buffer_free(&text);
     return result;

@@ -52,7 +52,7 @@ static bool search_in(struct search *search, const struct entry *entry, bool lin
 }
 
 /* A second copy would protect nothing where the checkpoint before is about to go, or where this
- * one is no part of the succession. A rescue is soon pruned, so it should not wait for one. */
+ * one is never resumed from. */
 bool reuse_part(const struct store *store, const struct listing *earlier, struct part *part,
                 enum checkpoint_kind kind, json_t *files) {
     struct search search = {store, part, files, {0}};
@@ -65,8 +65,7 @@ bool reuse_part(const struct store *store, const struct listing *earlier, struct
     for (size_t i = 0; !found && i < count; i++)
         found = search_in(&search, &earlier->entries[i], true);
     buffer_truncate(&search.passed, 0);
-    if (!found && previous < count &&
-        (store->keep == 1 || kind == KIND_RESCUE || kind == KIND_NAMED))
+    if (!found && previous < count && (store->keep == 1 || kind == KIND_NAMED))
         found = search_in(&search, &earlier->entries[previous], true);
     buffer_free(&search.passed);
     return found;

@@ -37,7 +37,7 @@ int store_begin(struct store *store, struct fault *fault) {
     const char *hidden = store->hidden.text;
     int made = mkdir(hidden, 0777);
     if (made < 0 && errno == ENOENT && mkdir(store->checkpoints.text, 0777) == 0) {
-        if (link_is_on_first_node(store->link))
+        if (store->is_the_jobs)
             link_say(store->link, "%s has gone, with every checkpoint in it; it is made anew",
                      store->checkpoints.text);
         folder_sync(path_join(store->checkpoints.text, "..").text);

@@ -17,6 +17,7 @@ struct store {
     uint64_t keep, keep_every; /* 0 to keep all, and for none */
     struct path checkpoints;
     struct path hidden; /* into which the present save writes */
+    bool is_the_jobs;   /* the folder is node 0's, and not merely one of the same name */
     bool told_of_link;
 };
 

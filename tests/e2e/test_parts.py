@@ -66,6 +66,12 @@ def test_one_flipped_bit_in_a_frozen_part_leaves_a_sound_checkpoint(run):
     assert resumes(job) == [4]
 
 
+def test_a_rescue_does_not_share_the_only_copy(run):
+    script = [*FROZEN, "at=compute:1:7:kill"]
+    run.start(*script, checkpoint__every_steps=4, supervisor__max_restarts=0).finish(137)
+    assert (run.steps(), copies(run)) == ([4, 6], [0, 1])
+
+
 def test_a_damaged_copy_is_not_linked_again(run, ctl):
     run.stop_at(2, *FROZEN, **EACH_STEP)
     flip_a_bit(run.checkpoints / "step-1" / FIRST_PART)

@@ -156,6 +156,34 @@ def test_nothing_is_published_until_the_slowest_writer_has_finished(run):
     assert run.values(5) == run.unbroken(*PIECES, training__steps=5).values(5)
 
 
+@pytest.mark.parametrize("point", ["compute", "update"], ids=["rescued", "not_rescued"])
+def test_a_save_whose_parts_are_all_written_outlasts_a_death(run, point):
+    """The writers are held until the step has begun, so no boundary finds them finished."""
+    (run.folder / "faulty").touch()
+    script = [*PIECES, "fault=hold", "on=fsync", "victim=1"]
+    script += [f"at={point}:*:5:hold", f"at={point}:2:5:kill"]
+    job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=4, **SHARDED)
+    run.await_hold(job, 5, 0, 1, 2)
+    (run.folder / "faulty").unlink()
+    job.until(lambda: [p for p in run.checkpoints.glob("*/rank-2.*") if p.stat().st_size], "rank 2")
+    run.release(5)
+    run.ends_unbroken(job, *PIECES)
+    assert "the parts of step 4 were all written, so it is committed" in job.err
+    assert resumes(job) == [4]
+    assert run.steps() == [*range(4, 26, 4), 26]
+    assert run.values(4) == run.unbroken(*PIECES, training__steps=4).values(4)
+
+
+def test_a_save_that_a_death_cuts_short_is_reported(run):
+    script = [*PIECES, "fault=kill", "on=fsync", "victim=1", "at=compute:*:5:hold"]
+    (run.folder / "faulty").touch()
+    job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=4, **SHARDED)
+    job.says("rank 1 .* has failed")
+    run.release(5)
+    run.ends_unbroken(job, *PIECES)
+    assert "the save of step 4 was cut short, and is lost: rank 1 has left no receipt" in job.err
+
+
 @pytest.mark.threads
 def test_another_writers_full_disk_fails_that_save_alone(run):
     (run.folder / "faulty").touch()
