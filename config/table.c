@@ -277,6 +277,16 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                              .help = "What a gradient with an infinity or a NaN does to a run that "
                                      "has no `loss_scale`. `fail` first saves the step before. "
                                      "`skip` leaves the update out, and the data moves on."},
+    [TRAINING_SKIP_STEPS] = {.name = "training.skip_steps",
+                             .type = TYPE_STEPS,
+                             .least = 1,
+                             .most = 1e15,
+                             .words = OFF,
+                             .fallback = "off",
+                             .on_resume = RESUME_ANNOUNCED,
+                             .help = "Steps that pass over their data and make no update, as after "
+                                     "a loss spike. It cannot change for steps that the checkpoint "
+                                     "has passed; see `rewind` in accel-ctl(1)."},
     [TRAINING_REFERENCE_WORKERS] = {.name = "training.reference_workers",
                                     .type = TYPE_INTEGER,
                                     .least = 1,

@@ -44,6 +44,7 @@ enum setting_id {
     TRAINING_REDUCTION,
     TRAINING_LOSS_SCALE,
     TRAINING_NON_FINITE,
+    TRAINING_SKIP_STEPS,
     TRAINING_REFERENCE_WORKERS,
     TRAINING_EXCHANGE_TIMEOUT,
     TRAINING_DEALING,
@@ -99,7 +100,7 @@ enum schedule_kind {
 enum schedule_unit { UNIT_STEPS, UNIT_SAMPLES, UNIT_WORKER_STEPS };
 enum { SCALE_NONE, SCALE_LINEAR, SCALE_SQRT };
 
-enum setting_type { TYPE_WORD, TYPE_INTEGER, TYPE_REAL, TYPE_TIME, TYPE_TEXT };
+enum setting_type { TYPE_WORD, TYPE_INTEGER, TYPE_REAL, TYPE_TIME, TYPE_TEXT, TYPE_STEPS };
 
 enum resume_rule {
     RESUME_FREE,      /* has no bearing on the result */

@@ -8,6 +8,7 @@
 
 #include "config/base/number.h"
 #include "config/base/words.h"
+#include "config/step_ranges.h"
 
 /* Other ways to say a word, tried when a setting has that word and the text is not yet valid. */
 static const struct {
@@ -104,6 +105,12 @@ static void append_number(struct buffer *out, enum setting_type type, double num
         buffer_printf(out, "%ss", number_format(number).text);
 }
 
+static void append_steps(struct buffer *out, const struct setting_spec *spec, const char *text) {
+    struct step_ranges ranges;
+    step_ranges_parse(&ranges, text, (uint64_t)spec->most);
+    step_ranges_format(&ranges, out);
+}
+
 static bool parse_by_type(const struct setting_spec *spec, const char *text, struct value *value) {
     bool parsed = false;
     switch (spec->type) {
@@ -111,6 +118,8 @@ static bool parse_by_type(const struct setting_spec *spec, const char *text, str
         return false;
     case TYPE_TEXT:
         return *text != '\0';
+    case TYPE_STEPS:
+        return step_ranges_parse(&(struct step_ranges){0}, text, (uint64_t)spec->most);
     case TYPE_INTEGER:
         parsed = parse_integer(text, value);
         break;
@@ -127,11 +136,10 @@ static bool parse_by_type(const struct setting_spec *spec, const char *text, str
 }
 
 void value_describe(enum setting_id id, struct buffer *out) {
-    static const char *const kinds[] = {[TYPE_WORD] = "",
-                                        [TYPE_INTEGER] = "a whole number",
-                                        [TYPE_REAL] = "a number",
-                                        [TYPE_TIME] = "a time (90, 90s, 10m, 2h)",
-                                        [TYPE_TEXT] = "text"};
+    static const char *const kinds[] = {
+        [TYPE_WORD] = "",         [TYPE_INTEGER] = "a whole number",
+        [TYPE_REAL] = "a number", [TYPE_TIME] = "a time (90, 90s, 10m, 2h)",
+        [TYPE_TEXT] = "text",     [TYPE_STEPS] = "steps"};
     const struct setting_spec *spec = &setting_table[id];
     buffer_puts(out, kinds[spec->type]);
     if (spec->type != TYPE_WORD && spec->type != TYPE_TEXT) {
@@ -143,6 +151,8 @@ void value_describe(enum setting_id id, struct buffer *out) {
         else
             append_number(out, spec->type, spec->most);
     }
+    if (spec->type == TYPE_STEPS)
+        buffer_printf(out, " in up to %d ranges (120-135,300)", MOST_STEP_RANGES);
     for (size_t i = 0; spec->words && spec->words[i]; i++) {
         if (i > 0 || spec->type != TYPE_WORD)
             buffer_puts(out, spec->words[i + 1] ? ", " : " or ");
@@ -169,7 +179,7 @@ static int explain(enum setting_id id, const char *text, struct fault *fault) {
         suggestion_consider(&near, spec->words[i]);
     if (near.best)
         return fail(fault, "%s; did you mean \"%s\"?", fault->text, near.best);
-    if (spec->type != TYPE_WORD && strchr(text, ','))
+    if (spec->type != TYPE_WORD && spec->type != TYPE_STEPS && strchr(text, ','))
         return fail(fault, "%s; write numbers without commas, as in 10000 or 0.5", fault->text);
     return -1;
 }
@@ -192,6 +202,8 @@ int value_parse(enum setting_id id, const char *text, struct value *value, struc
         buffer_puts(&canonical, spec->words[value->word]);
     else if (spec->type == TYPE_TEXT)
         buffer_puts(&canonical, text);
+    else if (spec->type == TYPE_STEPS)
+        append_steps(&canonical, spec, text);
     else if (spec->type == TYPE_INTEGER)
         buffer_printf(&canonical, "%" PRId64, value->integer);
     else

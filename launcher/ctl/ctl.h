@@ -8,6 +8,8 @@
 struct wish {
     const char *folders[2]; /* the second is for comparing reports, or NULL */
     const char *number;     /* for resize */
+    uint64_t step;          /* for rewind and fork */
+    const char *new_folder; /* for fork */
     const char *html;
     bool json, watch;
 };
@@ -28,6 +30,12 @@ int ctl_resize(const struct wish *wish);
 
 /* checkpoints.c */
 int ctl_checkpoints(const struct wish *wish);
+
+/* rewind.c */
+int ctl_rewind(const struct wish *wish);
+
+/* fork.c */
+int ctl_fork(const struct wish *wish);
 
 /* report.c */
 int ctl_report(const struct wish *wish);

@@ -10,6 +10,7 @@
 #include "config/base/words.h"
 #include "launcher/ctl/ctl.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/listing.h"
 
 static const struct command {
     const char *name, *arguments, *help;
@@ -21,6 +22,8 @@ static const struct command {
     {"stop", "[DIR]", "Save and stop", ctl_stop},
     {"resize", "N [DIR]", "Go on with N workers", ctl_resize},
     {"checkpoints", "[DIR] [--json]", "List the checkpoints, and verify each", ctl_checkpoints},
+    {"rewind", "DIR STEP", "Go back to a checkpoint; set the later ones aside", ctl_rewind},
+    {"fork", "DIR STEP NEW", "Begin another run from a checkpoint", ctl_fork},
     {"report", "[DIR [OTHER]] [--html FILE] [--json]", "Loss, time and failures; or compare two",
      ctl_report},
 };
@@ -71,8 +74,35 @@ static const char *newest_folder(void) {
     return latest > 0 ? newest.text : NULL;
 }
 
+/* For the commands that change or copy a run, whose folder is never guessed. */
+static int read_choice(const struct command *command, char **words, struct wish *wish,
+                       struct fault *fault) {
+    size_t count = 0, wanted = strstr(command->arguments, "NEW") ? 3 : 2;
+    while (words[count] && *words[count] && *words[count] != '-')
+        count++;
+    if (count != wanted || words[count])
+        return fail(fault, "usage: accel-ctl %s %s", command->name, command->arguments);
+    struct stat found;
+    if (!is_run_folder(words[0], &found))
+        return fail(fault, "%s is not a run folder", words[0]);
+    int64_t step = 0;
+    if (number_parse_count(words[1] + (starts_with(words[1], "step-") ? 5 : 0), &step)) {
+        *wish =
+            (struct wish){.folders = {words[0]}, .step = (uint64_t)step, .new_folder = words[2]};
+        return 0;
+    }
+    struct path named = path_join(path_join(words[0], CHECKPOINTS_FOLDER).text, words[1]);
+    bool is_named = is_checkpoint_name(words[1]) && stat(named.text, &found) == 0;
+    return fail(fault, "STEP is \"%.80s\", but must be a step's number%s", words[1],
+                is_named ? "; no run goes on from a named checkpoint, since it may be from the "
+                           "middle of a step"
+                         : "");
+}
+
 static int read_wish(const struct command *command, char **words, struct wish *wish,
                      struct fault *fault) {
+    if (strstr(command->arguments, "STEP"))
+        return read_choice(command, words, wish, fault);
     size_t count = 0, most = strstr(command->arguments, "OTHER") ? 2 : 1;
     int64_t number = 0;
     for (; *words; words++) {

@@ -10,6 +10,10 @@ void accel_say(accel_run *run, const char *text) {
         link_say(&run->link, "%s", text);
 }
 
+const char *accel_parents(accel_run *run, const char *name) {
+    return run ? json_string_value(json_object_get(run->recipe.parents, name)) : NULL;
+}
+
 accel_result accel_tell(accel_run *run, struct cursor *cursor) {
     int result = run_expect(run, RUN_STARTED, __func__);
     if (result == 0)
@@ -35,8 +39,14 @@ accel_result accel_seek(accel_run *run, const struct cursor *cursor) {
                           "no step begins at sample %" PRIu64 " of an epoch, with a global batch "
                           "of %" PRIu64,
                           cursor->position, order->global_batch);
-    run->cursor = *cursor;
-    page_set(run->link.page->step, cursor->step);
+    const struct step_ranges *skipped = &run->recipe.skipped;
+    if (run->cursor.step == 0 && skipped->count > 0 && skipped->of[0].first <= cursor->step &&
+        run->link.rank == 0)
+        link_say(&run->link, "%s does nothing to the %" PRIu64 " steps that are already done",
+                 settings_cite(&run->settings, TRAINING_SKIP_STEPS).text, cursor->step);
+    /* A step whose hooks are still due ends at the new place too. */
+    run->cursor = run->step.next = *cursor;
+    page_set(run->link.page->step, cursor->step - run->hooks_due);
     if (run->state == RUN_IN_STEP)
         run_begin_step(run);
     return run->result;

@@ -27,6 +27,13 @@ void accel_say(accel_run *run, const char *text);
 /* Whether the user has chosen the setting, now or at an earlier start. */
 bool accel_is_chosen(accel_run *run, const char *name);
 
+/* After accel_start: whether training.skip_steps has the step of this number. */
+bool accel_skips(accel_run *run, uint64_t step);
+
+/* From accel_start's loading on, if it loads the checkpoint that `accel-ctl fork` has copied: the
+ * value that a setting had in the parent, or with "samples" its count of them. Otherwise NULL. */
+const char *accel_parents(accel_run *run, const char *name);
+
 /* Before accel_start: finds the checkpoint that it will load, and takes on the settings which that
  * remembers, training.reference_workers included. True if there is one. Collective. */
 bool accel_recall(accel_run *run);

@@ -5,6 +5,7 @@
 
 #include "config/base/number.h"
 #include "config/base/words.h"
+#include "runtime/api/managed.h"
 #include "runtime/protocol/result.h"
 
 #define refuse(...) fail_as(ACCEL_ERROR_SETTINGS, __VA_ARGS__)
@@ -15,14 +16,18 @@ static const char *text_in(const json_t *resolved, enum setting_id id) {
     return json_string_value(json_object_get(resolved, setting_table[id].name));
 }
 
+static uint64_t saved_count(const struct manifest *saved, enum setting_id id) {
+    const char *text = text_in(saved->settings, id);
+    int64_t count = 0;
+    return text && number_parse_count(text, &count) ? (uint64_t)count : 0;
+}
+
 /* The user's number, else the one that the run began with, else `otherwise`. */
 static uint64_t remembered(const struct settings *settings, const struct manifest *saved,
                            enum setting_id id, uint64_t otherwise) {
     if (settings_has_number(settings, id))
         return settings_count(settings, id);
-    const char *text = saved ? text_in(saved->settings, id) : NULL;
-    int64_t count = 0;
-    return text && number_parse_count(text, &count) && count > 0 ? (uint64_t)count : otherwise;
+    return saved && saved_count(saved, id) > 0 ? saved_count(saved, id) : otherwise;
 }
 
 static int resolve_order(struct order *order, const struct settings *settings,
@@ -55,12 +60,75 @@ static int resolve_order(struct order *order, const struct settings *settings,
     return 0;
 }
 
-/* In the schedule's unit; 0 if unknown. */
+/* Whether a fork's start cuts the data into other windows than its parent did. */
+static bool changes_windows(const struct order *order, const struct manifest *saved) {
+    return saved && saved->forked_from &&
+           (saved->samples != order->samples ||
+            saved_count(saved, TRAINING_GLOBAL_BATCH) != order->global_batch);
+}
+
+static int resolve_start(struct recipe *recipe, const struct manifest *saved, struct fault *fault) {
+    recipe->start = saved->cursor;
+    if (changes_windows(&recipe->order, saved)) {
+        /* The place in other data means nothing, so the epoch begins again. */
+        if (saved->samples != recipe->order.samples)
+            recipe->start.position = 0;
+        cursor_align(&recipe->order, &recipe->start);
+    }
+    cursor_pass_dropped_window(&recipe->order, &recipe->start);
+    if (!saved->forked_from)
+        return 0;
+    recipe->parents = json_deep_copy(saved->settings);
+    json_t *samples = json_sprintf("%" PRIu64, saved->samples);
+    return json_object_set_new(recipe->parents, "samples", samples) < 0 ? fail_memory(fault) : 0;
+}
+
+static struct step_ranges skipped_in(const char *text) {
+    struct step_ranges ranges = {0};
+    if (text)
+        step_ranges_parse(&ranges, text, INT64_MAX);
+    return ranges;
+}
+
+static int resolve_skipped(struct recipe *recipe, const struct settings *settings,
+                           const accel_options *options, struct fault *fault) {
+    recipe->skipped = skipped_in(settings_text(settings, TRAINING_SKIP_STEPS));
+    if (recipe->skipped.count > 0 && options->flags & ACCEL_SUMS_ONLY)
+        return refuse(fault,
+                      "%s does not work in an Accelerate loop, where the script counts the steps "
+                      "and makes the updates; leave those batches out in the script",
+                      settings_cite(settings, TRAINING_SKIP_STEPS).text);
+    return 0;
+}
+
+/* As seen from the cursor, in the schedule's unit; 0 if unknown. */
+static uint64_t length_from(const struct order *order, const struct cursor *cursor,
+                            const struct schedule *schedule) {
+    uint64_t steps = cursor_total_steps(order, cursor), each = schedule->reference_workers;
+    if (schedule->unit == UNIT_SAMPLES)
+        return cursor_total_samples(order, cursor);
+    return schedule->unit == UNIT_STEPS ? steps : min_u64(steps, INT64_MAX / each) * each;
+}
+
 static uint64_t run_length(const struct recipe *recipe) {
-    uint64_t steps = order_total_steps(&recipe->order), each = recipe->schedule.reference_workers;
-    if (recipe->schedule.unit == UNIT_SAMPLES)
-        return order_total_samples(&recipe->order);
-    return recipe->schedule.unit == UNIT_STEPS ? steps : min_u64(steps, INT64_MAX / each) * each;
+    return length_from(&recipe->order, &recipe->start, &recipe->schedule);
+}
+
+/* A schedule that ended with the parent's run ends with the fork's, whose length follows from its
+ * own batch and data. One that the user gave another end keeps that. */
+static bool schedule_follows_fork(const struct recipe *recipe, const struct manifest *saved) {
+    if (!changes_windows(&recipe->order, saved) || run_length(recipe) == 0)
+        return false;
+    const char *last_window = text_in(saved->settings, TRAINING_LAST_WINDOW);
+    struct order parents = {.samples = saved->samples,
+                            .global_batch = saved_count(saved, TRAINING_GLOBAL_BATCH),
+                            .epochs = saved_count(saved, TRAINING_EPOCHS),
+                            .steps = saved_count(saved, TRAINING_STEPS),
+                            .drop_last = last_window && strcmp(last_window, "drop") == 0};
+    uint64_t total = saved_count(saved, SCHEDULER_TOTAL);
+    return parents.global_batch > 0 &&
+           (total == length_from(&parents, &(struct cursor){0}, &recipe->schedule) ||
+            total == length_from(&parents, &saved->cursor, &recipe->schedule));
 }
 
 static int resolve_peak(struct recipe *recipe, const struct settings *settings,
@@ -113,7 +181,8 @@ static int resolve_schedule(struct recipe *recipe, const struct settings *settin
     schedule->decay = settings_count(settings, SCHEDULER_DECAY);
     schedule->timescale = remembered(settings, NULL, SCHEDULER_TIMESCALE,
                                      schedule->warmup > 0 ? schedule->warmup : 10000);
-    schedule->total = remembered(settings, saved, SCHEDULER_TOTAL, run_length(recipe));
+    schedule->total = remembered(settings, schedule_follows_fork(recipe, saved) ? NULL : saved,
+                                 SCHEDULER_TOTAL, run_length(recipe));
     int result = resolve_peak(recipe, settings, fault);
     return result < 0 ? result : check_schedule(schedule, settings, fault);
 }
@@ -124,6 +193,8 @@ static bool bears_on_result(const struct recipe *recipe, const struct settings *
     switch (id) {
     case TRAINING_REFERENCE_WORKERS:
         return true;
+    case TRAINING_SKIP_STEPS:
+        return recipe->skipped.count > 0;
     case SCHEDULER_TOTAL:
         return schedule_uses_total(kind);
     case SCHEDULER_FINAL_RATIO:
@@ -186,6 +257,10 @@ int recipe_resolve(struct recipe *recipe, const struct settings *settings,
     if (settings_check(settings, fault) < 0)
         return ACCEL_ERROR_SETTINGS;
     int result = resolve_order(&recipe->order, settings, recipe->schedule.reference_workers, fault);
+    if (result == 0 && saved)
+        result = resolve_start(recipe, saved, fault);
+    if (result == 0)
+        result = resolve_skipped(recipe, settings, options, fault);
     if (result == 0)
         result = resolve_schedule(recipe, settings, saved, fault);
     return result < 0 ? result : record_resolved(recipe, settings, fault);
@@ -206,7 +281,8 @@ int recipe_add_groups(struct recipe *recipe, const double *factors, struct fault
 
 void recipe_free(struct recipe *recipe) {
     json_decref(recipe->resolved);
-    recipe->resolved = NULL;
+    json_decref(recipe->parents);
+    recipe->resolved = recipe->parents = NULL;
 }
 
 /* A setting that is newer than the checkpoint had its default. */
@@ -270,16 +346,72 @@ static int check_not_past_end(const struct order *order, const struct settings *
                   cursor->step, cursor->epoch);
 }
 
+static int check_skipped(const struct recipe *recipe, const struct settings *settings,
+                         const struct manifest *saved, struct fault *fault) {
+    const char *text = text_in(saved->settings, TRAINING_SKIP_STEPS);
+    struct step_ranges before = skipped_in(text);
+    uint64_t step = step_ranges_first_difference(&before, &recipe->skipped);
+    if (step > saved->cursor.step)
+        return 0;
+    bool was_skipped = step_ranges_run_from(&before, step) > 0;
+    return refuse(fault,
+                  "%s %s step %" PRIu64 ", which the checkpoint of step %" PRIu64
+                  " has %s; go back to before it with accel-ctl rewind, or keep the steps up to "
+                  "%" PRIu64 " as they were (%.400s)",
+                  settings_cite(settings, TRAINING_SKIP_STEPS).text, was_skipped ? "lacks" : "has",
+                  step, saved->cursor.step, was_skipped ? "skipped" : "passed already",
+                  saved->cursor.step, text ? text : "off");
+}
+
+static int compare_samples(const struct recipe *recipe, const struct manifest *saved,
+                           struct buffer *changes, struct fault *fault) {
+    struct number_text then = describe_samples(saved->samples);
+    struct number_text now = describe_samples(recipe->order.samples);
+    if (saved->samples == recipe->order.samples)
+        return 0;
+    if (!saved->forked_from)
+        return refuse(fault, "the run began with %s samples, but the program now has %s samples",
+                      then.text, now.text);
+    buffer_printf(changes, "the data had %s samples and now has %s samples", then.text, now.text);
+    return 0;
+}
+
+static enum resume_rule rule_for(const struct recipe *recipe, const struct manifest *saved,
+                                 enum setting_id id) {
+    switch (id) {
+    case TRAINING_REFERENCE_WORKERS:
+        return recipe->schedule.unit == UNIT_WORKER_STEPS ? RESUME_FIXED : RESUME_FREE;
+    case TRAINING_MICRO_BATCH:
+    case TRAINING_GLOBAL_BATCH:
+    case TRAINING_SEED:
+    case TRAINING_SHUFFLE:
+        return saved->forked_from ? RESUME_ANNOUNCED : RESUME_FIXED;
+    default:
+        return setting_table[id].on_resume;
+    }
+}
+
+static void describe_new_place(const struct recipe *recipe, const struct manifest *saved,
+                               struct buffer *changes) {
+    const struct cursor *start = &recipe->start;
+    uint64_t steps = cursor_total_steps(&recipe->order, start);
+    buffer_printf(changes, "; epoch %" PRIu64 " goes on from sample %" PRIu64, start->epoch,
+                  start->position);
+    if (start->position != saved->cursor.position)
+        buffer_printf(changes, " instead of %" PRIu64, saved->cursor.position);
+    if (steps > 0)
+        buffer_printf(changes, ", and the run ends at step %" PRIu64, steps);
+}
+
 int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                    const struct manifest *saved, struct buffer *changes, struct fault *fault) {
-    if (saved->samples != recipe->order.samples)
-        return refuse(fault, "the run began with %s samples, but the program now has %s samples",
-                      describe_samples(saved->samples).text,
-                      describe_samples(recipe->order.samples).text);
+    int result = compare_samples(recipe, saved, changes, fault);
+    if (result == 0)
+        result = check_skipped(recipe, settings, saved, fault);
+    if (result < 0)
+        return result;
     for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++) {
-        enum resume_rule rule = setting_table[id].on_resume;
-        if (id == TRAINING_REFERENCE_WORKERS && recipe->schedule.unit == UNIT_WORKER_STEPS)
-            rule = RESUME_FIXED;
+        enum resume_rule rule = rule_for(recipe, saved, id);
         if (rule == RESUME_FREE || !has_changed(recipe, saved, id))
             continue;
         const char *then = saved_text(recipe, saved, id), *now = text_in(recipe->resolved, id);
@@ -294,14 +426,16 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                           fault->text);
         buffer_printf(changes, "%s%s", changes->size > 0 ? "; " : "", fault->text);
     }
-    if (recipe->order.drop_last && has_changed(recipe, saved, TRAINING_LAST_WINDOW) &&
-        cursor_used_short_window(&recipe->order, &saved->cursor))
+    if (changes_windows(&recipe->order, saved))
+        describe_new_place(recipe, saved, changes);
+    else if (recipe->order.drop_last && has_changed(recipe, saved, TRAINING_LAST_WINDOW) &&
+             cursor_used_short_window(&recipe->order, &saved->cursor))
         return refuse(fault,
                       "training.last_window was keep and is now drop (%s), but the run has trained "
                       "on an epoch's short last step; restore it, or choose another run folder",
                       settings->of[TRAINING_LAST_WINDOW].origin);
     /* Only a manifest that was made by hand can fail this. */
-    if (saved->cursor.position % recipe->order.global_batch != 0)
+    if (recipe->start.position % recipe->order.global_batch != 0)
         return fail_as(ACCEL_ERROR_CHECKPOINT, fault, "its place in the data is impossible");
     const struct schedule *schedule = &recipe->schedule;
     if (has_changed(recipe, saved, TRAINING_LAST_WINDOW) && schedule_uses_total(schedule->kind) &&
@@ -311,7 +445,7 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                       ", unless you set scheduler.total = %" PRIu64,
                       schedule->total, run_length(recipe));
     compare_groups(recipe, saved, changes);
-    int result = check_not_past_end(&recipe->order, settings, &saved->cursor, fault);
+    result = check_not_past_end(&recipe->order, settings, &recipe->start, fault);
     return result < 0 ? result : check_extension(recipe, settings, saved, fault);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
+#include "config/step_ranges.h"
 #include "runtime/math/loss_scale.h"
 #include "runtime/math/schedule.h"
 #include "runtime/store/manifest.h"
@@ -9,12 +10,15 @@
 struct recipe {
     struct order order;
     struct schedule schedule;
-    double clip_norm; /* 0 for none */
+    struct cursor start;        /* where a resume goes on in `order` */
+    struct step_ranges skipped; /* training.skip_steps */
+    double clip_norm;           /* 0 for none */
     bool exact;
     bool skips_non_finite;
     enum loss_scaling scaling;
     double first_loss_scale;
     json_t *resolved; /* name -> text, for every setting that bears on this run's result */
+    json_t *parents;  /* at a fork's start, the same of its parent, and "samples"; or NULL */
 };
 
 /* `saved` is the checkpoint being resumed, or NULL. Call recipe_free even if it fails. */

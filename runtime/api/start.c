@@ -205,8 +205,7 @@ static int load_tensors(accel_run *run, struct start *start) {
 static int take_place(accel_run *run, struct start *start) {
     const struct manifest *saved = start->saved;
     if (saved) {
-        run->cursor = saved->cursor;
-        cursor_pass_dropped_window(&run->recipe.order, &run->cursor);
+        run->cursor = run->recipe.start;
         run->run_id = saved->run_id;
         run->generation = saved->attempt + 1;
         run->finished_early = saved->finished_early && recipe_has_same_length(&run->recipe, saved);

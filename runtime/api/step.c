@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "runtime/api/managed.h"
 #include "runtime/api/run.h"
 
 enum { FARTHEST_PEEK = 65536 };
@@ -41,6 +42,18 @@ static double current_rate(accel_run *run) {
     return rate;
 }
 
+/* How many steps in a row, from the cursor's next on, hand out no micro-batch. A stream's steps
+ * always do, since only the program can read past their items, or find the end among them. */
+static uint64_t steps_without_batches(const accel_run *run, const struct cursor *cursor) {
+    return run->recipe.order.samples == ACCEL_STREAM
+               ? 0
+               : step_ranges_run_from(&run->recipe.skipped, cursor->step + 1);
+}
+
+bool accel_skips(accel_run *run, uint64_t step) {
+    return run && step_ranges_run_from(&run->recipe.skipped, step) > 0;
+}
+
 void run_begin_step(accel_run *run) {
     const struct order *order = &run->recipe.order;
     run->step.window = cursor_window(order, &run->cursor);
@@ -55,6 +68,7 @@ void run_begin_step(accel_run *run) {
                                    .samples = run->step.window.samples,
                                    .learning_rate = current_rate(run),
                                    .loss_scale = run->cursor.loss_scale,
+                                   .skipped = accel_skips(run, run->cursor.step + 1),
                                    .ends_epoch = run->step.window.ends_epoch};
     run->step.place = PLACE_BEFORE_BATCHES;
     buffer_truncate(&run->step.own_rates, 0);
@@ -63,13 +77,10 @@ void run_begin_step(accel_run *run) {
     link_enter(&run->link, PHASE_COMPUTE);
 }
 
-const accel_batch *accel_next_batch(accel_run *run) {
-    if (run_expect(run, RUN_IN_STEP, __func__) < 0)
-        return NULL;
+static bool open_batch(accel_run *run) {
     run->step.place = PLACE_AFTER_BATCHES;
-    gradients_engage(run->group.gradients);
     if (!step_has_batches_left(&run->step) || run_check_abort(run) < 0)
-        return NULL;
+        return false;
     uint64_t number = share_at(run->step.share, run->step.taken++);
     run->step.batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->step.indices);
     *step_open_leaf(&run->step) =
@@ -77,6 +88,21 @@ const accel_batch *accel_next_batch(accel_run *run) {
     run->step.place = number + 1;
     gradients_begin_batch(run->group.gradients);
     run->state = RUN_IN_BATCH;
+    return true;
+}
+
+const accel_batch *accel_next_batch(accel_run *run) {
+    if (run_expect(run, RUN_IN_STEP, __func__) < 0)
+        return NULL;
+    gradients_engage(run->group.gradients);
+    if (steps_without_batches(run, &run->cursor) > 0) {
+        /* They are added empty, so that the exchange and the sync are those of any other step. */
+        while (open_batch(run) && accel_add(run, 0, 0) == ACCEL_OK)
+            continue;
+        return NULL;
+    }
+    if (!open_batch(run))
+        return NULL;
     if (run->marks_data)
         link_enter(&run->link, PHASE_DATA);
     return &run->step.batch;
@@ -122,6 +148,10 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
     int result = run_expect(run, RUN_IN_BATCH, __func__);
     if (result < 0)
         return result;
+    /* A step whose weights total 0 is skipped, whatever the program has computed in it. */
+    bool is_skipped = run->step.facts.skipped;
+    if (is_skipped)
+        loss = weight = 0;
     /* The bounds keep the step's divisor a normal f32 at any loss scale. */
     if (weight != 0 && !(weight >= 1e-15 && weight <= 1e15))
         return run_refuse(run, "%s needs a weight of 0, or from 1e-15 to 1e15, not %g", __func__,
@@ -132,7 +162,7 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
     step_open_leaf(&run->step)->weight = weight;
     /* With no samples there was no backward pass, so a buffer may hold an earlier gradient. */
     result = gradients_end_batch(run->group.gradients, run->step.batch.number,
-                                 step_open_leaf(&run->step)->items == 0, &run->fault);
+                                 is_skipped || step_open_leaf(&run->step)->items == 0, &run->fault);
     if (run_settle(run, result) < 0)
         return result;
     run->state = RUN_IN_STEP;
@@ -179,9 +209,14 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
     }
     const struct order *order = &run->recipe.order;
     struct cursor cursor = run->state == RUN_UPDATING ? run->step.next : run->cursor;
-    if (run->state & (RUN_IN_STEP | RUN_IN_BATCH))
+    if (run->state & (RUN_IN_STEP | RUN_IN_BATCH) && steps_without_batches(run, &cursor) == 0)
         ahead += run->step.taken;
     while (!run->finished_early && !cursor_at_end(order, &cursor)) {
+        uint64_t passed = steps_without_batches(run, &cursor);
+        if (passed > 0) {
+            cursor_advance(order, &cursor, passed);
+            continue;
+        }
         struct window window = cursor_window(order, &cursor);
         struct share share = run_share(run, window.micro_batches, run->link.rank);
         if (ahead < share.count) {

@@ -258,8 +258,8 @@ typedef struct accel_step {
     double loss; /* the mean; NaN if `weight` is 0 */
     double weight;
     double gradient_norm; /* before clipping */
-    bool skipped;
-    bool ends_epoch; /* known from the start of the step, except for a stream */
+    bool skipped;         /* true from the start of the step, if training.skip_steps has it */
+    bool ends_epoch;      /* known from the start of the step, except for a stream */
     uint8_t reserved[6];
 } accel_step;
 

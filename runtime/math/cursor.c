@@ -41,8 +41,22 @@ uint64_t order_total_samples(const struct order *order) {
 uint64_t cursor_total_steps(const struct order *order, const struct cursor *cursor) {
     if (order->steps > 0 || order->samples == ACCEL_STREAM)
         return order->steps;
-    return multiply_add(order->epochs - cursor->epoch, order_steps_per_epoch(order),
-                        cursor->step - cursor->position / order->global_batch);
+    if (cursor_at_end(order, cursor))
+        return cursor->step;
+    uint64_t per_epoch = order_steps_per_epoch(order);
+    return multiply_add(order->epochs - cursor->epoch - 1, per_epoch,
+                        cursor->step + per_epoch - cursor->position / order->global_batch);
+}
+
+uint64_t cursor_total_samples(const struct order *order, const struct cursor *cursor) {
+    uint64_t steps = cursor_total_steps(order, cursor);
+    if (steps == 0)
+        return 0;
+    /* What remains is a run from this epoch's start, less the part that is behind the cursor. */
+    struct order rest = *order;
+    rest.epochs = 0;
+    rest.steps = steps - min_u64(steps, cursor->step) + cursor->position / order->global_batch;
+    return multiply_add(1, order_total_samples(&rest) - cursor->position, cursor->samples_applied);
 }
 
 bool cursor_used_short_window(const struct order *order, const struct cursor *cursor) {
@@ -57,6 +71,13 @@ void cursor_pass_dropped_window(const struct order *order, struct cursor *cursor
         cursor->epoch++;
         cursor->position = 0;
     }
+}
+
+void cursor_align(const struct order *order, struct cursor *cursor) {
+    if (order->samples == ACCEL_STREAM)
+        cursor->position = round_up(cursor->position, order->global_batch);
+    else
+        cursor->position -= cursor->position % order->global_batch;
 }
 
 bool cursor_at_end(const struct order *order, const struct cursor *cursor) {
@@ -75,6 +96,14 @@ void cursor_consume(struct cursor *cursor, const struct window *window) {
     cursor->step++;
     cursor->epoch += window->ends_epoch;
     cursor->position = window->ends_epoch ? 0 : cursor->position + window->samples;
+}
+
+void cursor_advance(const struct order *order, struct cursor *cursor, uint64_t steps) {
+    uint64_t per_epoch = order_steps_per_epoch(order);
+    uint64_t windows = cursor->position / order->global_batch + steps;
+    cursor->step += steps;
+    cursor->epoch += per_epoch ? windows / per_epoch : 0;
+    cursor->position = (per_epoch ? windows % per_epoch : windows) * order->global_batch;
 }
 
 accel_batch cursor_batch(const struct order *order, const struct cursor *cursor, uint64_t number,

@@ -47,17 +47,24 @@ struct range share_of(uint64_t count, int rank, int workers);
 uint64_t order_total_steps(const struct order *order);
 uint64_t order_total_samples(const struct order *order);
 
-/* The run's length as seen from the cursor, which holds even if `drop_last` has changed. */
+/* The run's length as seen from the cursor, which holds even if the order has changed on the way.
+ * The samples are those applied so far and those that remain. */
 uint64_t cursor_total_steps(const struct order *order, const struct cursor *cursor);
+uint64_t cursor_total_samples(const struct order *order, const struct cursor *cursor);
 /* Whether the run has trained on a short window, or as a stream may have. */
 bool cursor_used_short_window(const struct order *order, const struct cursor *cursor);
 /* Ends the epoch if only a short window is left of it, and that is now to be dropped. */
 void cursor_pass_dropped_window(const struct order *order, struct cursor *cursor);
+/* Moves to where a window begins, after the global batch has changed: back, so that no sample is
+ * missed, but in a stream forward, since its reader may be unable to go back. */
+void cursor_align(const struct order *order, struct cursor *cursor);
 
 bool cursor_at_end(const struct order *order, const struct cursor *cursor);
 struct window cursor_window(const struct order *order, const struct cursor *cursor);
 /* Moves past the window in the data. Counting it as an update is the caller's business. */
 void cursor_consume(struct cursor *cursor, const struct window *window);
+/* Likewise past so many windows. A stream is taken to go on. */
+void cursor_advance(const struct order *order, struct cursor *cursor, uint64_t steps);
 
 /* Describes micro-batch `number` of the cursor's window. `indices` has room for a micro-batch. */
 accel_batch cursor_batch(const struct order *order, const struct cursor *cursor, uint64_t number,

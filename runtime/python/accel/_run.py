@@ -223,6 +223,7 @@ class Run:
         self._best.register()
         engine.register()
         engine.start()
+        self._source.follow_fork(objects)
         self._advice = Advice(session, engine.state.module, self._batch_norm, self._weighting)
         if self._source.length() != raw.STREAM:
             self._advice.at_start(self._source.length())

@@ -35,7 +35,8 @@ class Step:
         loss: The mean over the whole global batch. NaN before `sync`.
         gradient_norm: The mean gradient's norm before clipping. NaN before `sync`.
         skipped: After `sync`, whether there is no update: the gradient was not finite, the weights
-            totalled 0, or a stream had ended.
+            totalled 0, or a stream had ended. For a step in `training.skip_steps` it is true from
+            the start, and there are no micro-batches.
         begun: Whether the loop over the micro-batches has begun.
         updated: Whether `update` has been called.
     """
@@ -82,7 +83,7 @@ class Step:
         while facts := engine.begin_micro_batch():
             batch = self._source.take(facts)
             batch.report(engine.session, facts)
-            if batch.items > 0:
+            if batch.items > 0 and not self.skipped:
                 self._samples = batch.samples
                 engine.begin_forward(facts.seed)
                 return batch.data

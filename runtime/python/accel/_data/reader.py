@@ -24,6 +24,10 @@ _STATE_BYTES_A_STEP = 1 << 16
 _SECONDS_BETWEEN_REPORTS = 0.25
 
 
+class StreamChanged(Error):
+    """The stream does not give what its bookmark remembers."""
+
+
 class Bookmark(NamedTuple):
     """A finished step's window, by which a resume finds its place and checks it."""
 
@@ -36,6 +40,7 @@ class Bookmark(NamedTuple):
 class Wanted(NamedTuple):
     position: int
     seed: int | None  # None to only catch up with the position, for a while
+    collates: bool = True
 
 
 class Progress(NamedTuple):
@@ -163,11 +168,11 @@ class Reader:
         if fingerprint(items) == mark.fingerprints[(position - mark.start) // self._micro_batch]:
             return
         if not self._seeks:
-            raise Error(
+            raise StreamChanged(
                 f"cannot resume: from item {position} of epoch {self._epoch} on, the "
                 f"{self._stream.kind} does not give what it gave before. Its data has changed, "
-                "or it shuffles without a fixed seed. Restore it, or begin a new run from these "
-                "weights with accel.load"
+                "or it shuffles without a fixed seed. Restore it, or begin a new run from this "
+                "checkpoint with accel-ctl fork"
             )
         self._seeks, self._seek_failed = False, True
         self._rewind()
@@ -202,7 +207,8 @@ class Reader:
         )
         return state
 
-    def _catch_up(self, position: int) -> Progress:
+    def catch_up(self, position: int) -> Progress:
+        """Reads towards the position, for a while."""
         deadline = time.monotonic() + _SECONDS_BETWEEN_REPORTS
         while self._position < position and time.monotonic() < deadline:
             self.read()
@@ -212,7 +218,7 @@ class Reader:
         # In a loader process a data set would give only that process's share.
         torch.utils.data._utils.worker._worker_info = None
         if wanted.seed is None:
-            return self._catch_up(wanted.position)
+            return self.catch_up(wanted.position)
         start = wanted.position - wanted.position % self._global_batch
         while self._position < start:
             self.read()
@@ -224,7 +230,7 @@ class Reader:
                 own = fingerprint(items)
             if position == start:
                 self._first_fingerprint = own
-        data, samples = self._collate(items, wanted.seed) if items else (None, 0)
+        data, samples = self._collate(items, wanted.seed) if items and wanted.collates else (None, len(items))
         return Found(
             data, wanted.position, len(items), samples, own, self._first_fingerprint, state
         )

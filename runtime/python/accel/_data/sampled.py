@@ -12,11 +12,11 @@ from typing import Any
 import torch
 
 from accel._data.batches import Batches
-from accel._data.randomness import SAMPLING, reseed, seed_all, seed_of_epoch
+from accel._data.randomness import SAMPLING, reseed, seed_all, seed_of_epoch, undisturbed
 from accel._data.source import MicroBatch, Source
 from accel._errors import UsageError
 from accel._native import library as raw
-from accel._native.session import Session
+from accel._native.session import Session, say
 from accel._state.codec import version_of
 from accel._state.objects import Objects
 
@@ -61,9 +61,33 @@ class Sampled(Source):
         return {**self._drawn, "weights": weights if changed else None}
 
     def _load_state_dict(self, state: dict[str, Any]) -> None:
-        if (weights := state.pop("weights")) is not None:
+        weights, own = state.pop("weights"), self._given_weights
+        is_fork = self._session.parents("samples") is not None
+        if weights is not None and is_fork and (own is None or own.shape != weights.shape):
+            state = {"epoch": None}  # they were the weights of other data
+        elif weights is not None:
             self._weighted.weights.copy_(weights)  # in place, since the program may hold them too
         self._drawn = state
+
+    def _adapt_to_fork(self) -> None:
+        session, drawn = self._session, self._drawn
+        cursor = session.tell()
+        if drawn["epoch"] != cursor.epoch:
+            return
+        if session.parents("samples") != self._length or self._differs_from_parent("training.seed"):
+            self._drawn = {"epoch": None}
+            return
+        if int(drawn["indices"].max()) >= len(self._batches.samples):
+            self._drawn, news = {"epoch": None}, "is drawn anew, since the data set has shrunk"
+        else:
+            # The parent may have changed its sampler in this epoch, and would keep the order too.
+            with undisturbed():
+                indices, _ = self._draw(cursor.epoch)
+            if torch.equal(_as_tensor(indices), drawn["indices"].cpu()):
+                return
+            news = "stays the parent's, though it now gives another; a new seed draws it anew"
+        if session.rank == 0:
+            say(f"the {self._kind}'s order of epoch {cursor.epoch} {news}")
 
     def _draw(self, epoch: int) -> tuple["array.array[int]", "array.array[int]"]:
         seed = seed_of_epoch(self._session.lib.accel_seed(self._session.handle), epoch)

@@ -43,6 +43,19 @@ class Source:
     def register(self, objects: Objects) -> None:
         """Before the run starts."""
 
+    def follow_fork(self, objects: Objects) -> None:
+        """Once the run has started. Collective."""
+        if self._session.parents("samples") is not None:
+            self._adapt_to_fork()
+            objects.take_snapshots()
+
+    def _adapt_to_fork(self) -> None:
+        """Forgets what the parent has saved of its order, if this run has another."""
+
+    def _differs_from_parent(self, *settings: str) -> bool:
+        session = self._session
+        return any(session.parents(name) != int(session.setting(name)) for name in settings)
+
     def begin_loop(self) -> None:
         """Before the first step of this process."""
 

@@ -1,5 +1,6 @@
 """Micro-batches from a stream: an iterable data set, or a sampler that has no length."""
 
+import ctypes as c
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,7 +11,7 @@ from accel._data.batches import Batches
 from accel._data.feed import moved
 from accel._data.fingerprint import fingerprint
 from accel._data.randomness import undisturbed
-from accel._data.reader import Bookmark, Found, Progress, Reader, Stream, Wanted
+from accel._data.reader import Bookmark, Found, Progress, Reader, Stream, StreamChanged, Wanted
 from accel._data.source import MicroBatch, Source
 from accel._errors import UsageError
 from accel._native import library as raw
@@ -18,6 +19,8 @@ from accel._native.session import Session, say
 from accel._state.objects import Objects
 
 _SECONDS_BETWEEN_LINES = 5
+# What the items at a position depend on, since the generators are seeded for each micro-batch.
+_SETTINGS = "training.seed", "training.micro_batch", "training.global_batch"
 
 
 class Streamed(Source):
@@ -63,7 +66,8 @@ class Streamed(Source):
         return self._reader(epoch)
 
     def _order(self, batch: raw.BatchFacts) -> Any:
-        return Wanted(batch.indices[0], batch.seed)
+        is_skipped = self._session.lib.accel_skips(self._session.handle, batch.step)
+        return Wanted(batch.indices[0], batch.seed, collates=not is_skipped)
 
     def _orders(self) -> Iterator[Any]:
         while self._catching_up_to:
@@ -80,6 +84,51 @@ class Streamed(Source):
                 "could not be resumed; let it begin again in __iter__, and shuffle with a fixed "
                 "seed, the global generators, or the epoch that its set_epoch is given"
             )
+
+    def _gives_parents_items(self, mark: Bookmark) -> bool | None:
+        """Reads the bookmark's window as the parent did. None if a stop cuts that short."""
+        session = self._session
+        seed, micro_batch, global_batch = (session.parents(name) or 0 for name in _SETTINGS)
+        reader = Reader(
+            self._stream,
+            self._collate,
+            seed=seed,
+            epoch=mark.epoch,
+            micro_batch=micro_batch,
+            global_batch=global_batch,
+            bookmark=mark,
+        )
+        end = mark.start + global_batch
+        try:
+            while reader.catch_up(end).position < end:
+                if session.lib.accel_stop_is_pending(session.handle):
+                    return None
+                session.call("long_work", 0)
+        except StreamChanged:
+            return False
+        except Exception:  # another kind of stream may fail in any way on the parent's state
+            if mark.state is None:
+                raise
+            return self._gives_parents_items(mark._replace(state=None))
+        return True
+
+    def _adapt_to_fork(self) -> None:
+        session, mark = self._session, self._bookmark
+        cursor = session.tell()
+        if not mark or mark.epoch != cursor.epoch:
+            return
+        tell = say if session.rank == 0 else lambda _: None
+        tell(f"comparing the {self._stream.kind} with the parent's, at item {mark.start:,}")
+        with undisturbed():
+            answers = session.gather_objects(self._gives_parents_items(mark))
+        if None in answers:
+            return  # no step will follow
+        if not all(answers):
+            tell(f"it gives other items, so epoch {cursor.epoch} begins again")
+            cursor.position = 0
+            session.call("seek", c.byref(cursor))
+        if not all(answers) or self._differs_from_parent(*_SETTINGS):
+            self._bookmark = None
 
     def begin_loop(self) -> None:
         session = self._session

@@ -15,6 +15,7 @@ from torch.optim import optimizer as optimizers
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from accel._collectives import collectives_so_far
+from accel._errors import SettingsError
 from accel._managed import group
 from accel._managed.job import Level, is_launched, job
 from accel._managed.patching import wrap
@@ -25,8 +26,13 @@ _PLAIN = "it trains with neither Trainer nor Accelerate's prepare()"
 
 
 class _Watcher:
-    def __init__(self) -> None:
+    def __init__(self, why: str) -> None:
         self._session = job.open(raw.WATCH_ONLY)
+        if (steps := self._session.setting("training.skip_steps")) != "off":
+            raise SettingsError(
+                f"training.skip_steps = {steps} does not work in a script that is only watched, "
+                f"as this one is, because {why}; leave those batches out in the script"
+            )
         self._counted: Callable[[], object] = lambda: None  # the optimizer whose updates are steps
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._count, name="accel-watch", daemon=True)
@@ -75,7 +81,7 @@ def watch(why: str) -> None:
     global _watcher
     group.give_back()
     if job.level is None and is_launched() and not job.has_own_run:
-        _watcher = _Watcher()
+        _watcher = _Watcher(why)
         _watcher.enter(raw.Phase.COMPUTE)
     job.announce(Level.WATCHED, why)
 

@@ -139,6 +139,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "reword": (None, c.c_char_p, c.c_char_p),
     "say": (None, pointer, c.c_char_p),
     "is_chosen": (c.c_bool, pointer, c.c_char_p),
+    "skips": (c.c_bool, pointer, u64),
+    "parents": (c.c_char_p, pointer, c.c_char_p),
     "recall": (c.c_bool, pointer),
     "tell": (c.c_int, pointer, pointer),
     "seek": (c.c_int, pointer, pointer),

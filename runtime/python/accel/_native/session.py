@@ -87,6 +87,11 @@ class Session:
         """Whether the setting is the user's, rather than a default."""
         return bool(self.lib.accel_is_chosen(self.handle, name.encode()))
 
+    def parents(self, name: str) -> int | None:
+        """At a fork's start, the parent's value of a setting or of "samples"; otherwise None."""
+        text = self.lib.accel_parents(self.handle, name.encode())
+        return int(text) if text else None
+
     def enter(self, phase: int) -> int:
         """Counts the time from now on towards a phase, and returns the one that it leaves."""
         return self.check(self.lib.accel_enter(self.handle, phase))

@@ -17,6 +17,7 @@ from accel._errors import UsageError
 from accel._managed.job import job
 from accel._managed.patching import replaced
 from accel._managed.trainer import schedule
+from accel._managed.trainer.forks import follow_fork
 from accel._managed.trainer.micro_batches import MicroBatches
 from accel._managed.trainer.progress import Progress
 from accel._managed.trainer.recipe import Recipe
@@ -88,6 +89,7 @@ class Loop:
         engine.start()
         if resume:
             resume.seek(engine, recipe)
+        follow_fork(self._trainer, engine, recipe, self._progress.place)
         self._began = time.time() - self._progress.place.seconds
 
     def _agree(self) -> None:

@@ -51,6 +51,19 @@ class MicroBatches:
         self._share.append(batch._replace(data=data))
         return (count.item(), count.dtype) if isinstance(count, torch.Tensor) else (count, None)
 
+    def _pass_over(self, share: list[MicroBatch]) -> int:
+        """For a step in training.skip_steps, of which only a stream has read anything."""
+        engine = self._engine
+        self._share, self._is_empty = share, True
+        engine.seed_step()
+        if self._recipe.source.length() != raw.STREAM:
+            self._count = engine.step.micro_batches
+        else:
+            self._count = sum(engine.session.gather_objects(sum(map(self._is_trained_on, share))))
+        # Trainer logs the mean loss of the steps since this one, and a skipped step has no loss.
+        self._trainer._globalstep_last_logged += self._count > 0
+        return self._count
+
     def load(self) -> int:
         """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
         trainer, session, source = self._trainer, self._engine.session, self._recipe.source
@@ -58,6 +71,8 @@ class MicroBatches:
         with session.timing(raw.Phase.DATA):
             source.begin_step(self._engine.step)
             loaded = source.take_share(self._engine.step)
+        if self._engine.step.skipped:
+            return self._pass_over([batch for batch, _ in loaded])
         with self._world.hidden():
             for batch, seed in loaded:
                 if self._is_trained_on(batch):

@@ -37,6 +37,7 @@ class Place:
     gradient_norm: float | None = None
     learning_rate: float | None = None
     seconds: float = 0.0
+    has_changed_windows: bool = False  # by a fork, at some step behind us
 
 
 class Progress:
