@@ -141,9 +141,9 @@ static int cut_metrics(const struct rewind *rewind, struct fault *fault) {
     int fd = rewind->metrics;
     if (fd < 0 || !metrics_reach(fd, chosen))
         return 0;
-    if (ftruncate(fd, (off_t)chosen->metrics_length) < 0 || lseek(fd, 0, SEEK_END) < 0 ||
+    if (lseek(fd, (off_t)chosen->metrics_length, SEEK_SET) < 0 ||
         file_write_all(fd, chosen->metrics_lines.data, chosen->metrics_lines.size) < 0 ||
-        fsync(fd) < 0)
+        ftruncate(fd, lseek(fd, 0, SEEK_CUR)) < 0 || fsync(fd) < 0)
         return fail(fault, "cannot write %s/" METRICS_FILE ": %s", rewind->folder, strerror(errno));
     return 0;
 }

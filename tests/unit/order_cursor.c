@@ -148,3 +148,29 @@ Test(cursor, knows_the_runs_length_and_its_short_windows_when_drop_last_changes)
     }
     cr_assert_eq(cursor.step, 8);
 }
+
+Test(cursor, jumps_and_totals_agree_with_a_walk_from_any_place) {
+    uint64_t state = 7;
+    for (int round = 0; round < 2000; round++) {
+        struct order order = draw_order(&state);
+        *(round % 2 ? &order.epochs : &order.steps) = round % 2 ? 3 : 40;
+        /* As after a fork, the steps so far say nothing of the place in the data. */
+        struct cursor start = {.step = draw(&state, 0, 30),
+                               .epoch = draw(&state, 0, 1),
+                               .position = draw(&state, 0, order.samples - 1),
+                               .samples_applied = draw(&state, 0, 99)};
+        cursor_align(&order, &start);
+        cursor_pass_dropped_window(&order, &start);
+        struct cursor walked = start, jumped = start;
+        while (!cursor_at_end(&order, &walked)) {
+            struct window window = cursor_window(&order, &walked);
+            cursor_consume(&walked, &window);
+            walked.samples_applied += window.samples;
+        }
+        cr_assert_eq(cursor_total_steps(&order, &start), walked.step);
+        cr_assert_eq(cursor_total_samples(&order, &start), walked.samples_applied);
+        cursor_advance(&order, &jumped, walked.step - start.step);
+        cr_assert(jumped.step == walked.step && jumped.epoch == walked.epoch &&
+                  jumped.position == walked.position);
+    }
+}

@@ -230,7 +230,9 @@ class Reader:
                 own = fingerprint(items)
             if position == start:
                 self._first_fingerprint = own
-        data, samples = self._collate(items, wanted.seed) if items and wanted.collates else (None, len(items))
+        data, samples = (
+            self._collate(items, wanted.seed) if items and wanted.collates else (None, len(items))
+        )
         return Found(
             data, wanted.position, len(items), samples, own, self._first_fingerprint, state
         )

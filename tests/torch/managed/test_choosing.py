@@ -1,0 +1,63 @@
+"""training.skip_steps and forks in managed scripts."""
+
+import pytest
+
+from e2e.saved_runs import digests, resumes
+from harness import json_lines
+
+FIXED = {"training__reference_workers": 2}
+SCRIPT = """
+    import sys, tiny
+    trainer = tiny.language_trainer(num_train_epochs=3, seed=int(sys.argv[1]), logging_steps=2)
+    trainer.train()
+    tiny.report(trainer)
+"""
+
+
+def lines(tmp_path, name):
+    return json_lines(tmp_path / name / "run/metrics.jsonl")
+
+
+def test_trainer_skips_steps_and_is_forked_with_another_seed_and_batch(managed, ctl, tmp_path):
+    saving = {"checkpoint__every_steps": 1, "checkpoint__keep": "all"}
+    parent = managed(SCRIPT, 0, n=1, name="parent", training__skip_steps="3-4,6", **FIXED, **saving)
+    parent.finish()
+    steps = lines(tmp_path, "parent")
+    assert [line["step"] for line in steps if line["skipped"]] == [3, 4, 6]
+    logged = {each["step"]: each["loss"] for each in managed.history("parent") if "loss" in each}
+    assert list(logged) == [2, 6, 8]
+    assert logged[6] == pytest.approx(steps[4]["loss"], rel=1e-3)
+
+    for name, step in (("same", 2), ("other", 7)):
+        ctl("fork", "parent/run", step, f"{name}/run").finish()
+    job = managed(SCRIPT, 0, name="same", mishaps="kill:1:5:forward")
+    assert digests(job) == digests(parent)
+    assert resumes(job) == [2, 4]
+    assert managed.history("same") == managed.history("parent")
+
+    # Trainer would make 2 epochs of 11 steps of these, and the run is in its third.
+    smaller = {"n": 1, "name": "other", "training__global_batch": 2, "supervisor__max_restarts": 0}
+    assert "with training.steps = 15 or" in managed(SCRIPT, 1, **smaller).finish(1).err
+    job = managed(SCRIPT, 1, **smaller, training__steps=15).finish()
+    assert "training.seed was 0 and is now 1" in job.err
+    after = [(line["epoch"], line["samples"]) for line in lines(tmp_path, "other")[7:]]
+    assert after == [(2, 2)] * 7 + [(2, 1)]
+
+
+def test_trainer_reads_a_stream_past_skipped_steps(managed, tmp_path):
+    skips = {"training__skip_steps": "6-7", **FIXED}
+    alone = managed("stream.py", n=1, name="alone", **skips)
+    assert digests(managed("stream.py", **skips)) == digests(alone)
+    steps = lines(tmp_path, "run")
+    assert steps == lines(tmp_path, "alone")
+    assert [(line["epoch"], line["loss"]) for line in steps[5:7]] == [(1, None), (2, None)]
+    assert [each["step"] for each in managed.history("run") if "eval_loss" in each] == [3, 6, 9, 10]
+
+
+def test_scripts_that_count_their_own_steps_refuse_to_skip_any(managed):
+    options = {"n": 1, "training__skip_steps": 3, "supervisor__max_restarts": 0}
+    plain = "import torch; torch.optim.SGD([torch.zeros(1)]).step()"
+    watched, loop = managed(plain, name="plain", **options), managed("loop.py", **options)
+    assert "does not work in a script that is only watched" in watched.finish(1).err
+    assert "does not work in an Accelerate loop" in loop.finish(None).err
+    assert loop.status != 0
