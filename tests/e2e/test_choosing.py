@@ -228,3 +228,11 @@ def test_both_work_on_format_1(run, new, ctl):
         job = each.start("size=4", program=worker("plain")).finish()
         assert (resumes(job), job.digest) == ([7], "2e7200c06ab8e7c5")
         assert each.steps_in_metrics() == list(range(1, 27))
+
+
+def test_a_fork_of_a_rescue_does_its_hooks_again_and_stays(run, new, ctl):
+    run.start("hooks=1", "at=hook:1:7:kill", supervisor__max_restarts=0).finish(None)
+    assert "hooks_due" in run.manifest(7)
+    ctl("fork", "run", 7, "new").finish()
+    new.ends_unbroken(new.start("hooks=1"), "hooks=1")
+    assert new.steps() == [7, 26]
