@@ -31,7 +31,6 @@ static int fail_with_steps(const char *folder, uint64_t step, const struct listi
 
 int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step,
                 struct fault *fault) {
-    static _Atomic uint64_t progress;
     struct path checkpoints = path_join(folder, CHECKPOINTS_FOLDER);
     char name[32];
     snprintf(name, sizeof name, "step-%" PRIu64, step);
@@ -43,7 +42,7 @@ int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step
         listing_free(&listing);
         return -1;
     }
-    if (checkpoint_open(checkpoint, path.text, &progress, fault) < 0)
+    if (checkpoint_open(checkpoint, path.text, fault) < 0)
         return fail(fault, "%s cannot be used: %s", path.text, fault->text);
     if (checkpoint->manifest.cursor.step == step && checkpoint->manifest.kind != KIND_NAMED)
         return 0;

@@ -5,7 +5,8 @@
 
 #define METRICS_FILE "metrics.jsonl"
 
-/* Opens the run folder's checkpoint of a step. If there is none, the fault lists those there are.
+/* Opens the run folder's checkpoint of a step, without verifying it. If there is none, the fault
+ * lists those there are.
  */
 int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step,
                 struct fault *fault);

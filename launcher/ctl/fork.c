@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "launcher/ctl/chosen.h"
@@ -87,19 +88,39 @@ static int write_manifest(struct fork *fork, const char *folder, struct fault *f
     return result;
 }
 
+/* All are opened before any is copied, since the parent's job may prune them meanwhile. */
 static int copy_files(const struct checkpoint *chosen, const char *folder, struct fault *fault) {
-    for (size_t file = 0; file < FILE_COUNT; file++)
-        if (chosen->manifest.files[file].bytes > 0 &&
-            write_copy(path_join(folder, tensor_file_names[file]).text, chosen->fds[file],
-                       chosen->manifest.files[file].bytes, NULL, fault) < 0)
-            return -1;
-    return 0;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+    int *fds = allocate(json_object_size(chosen->manifest.files) + 1, sizeof *fds), result = 0;
+    size_t opened = 0, copied = 0;
+    const char *name = NULL;
+    json_t *packed = NULL;
+    json_object_foreach (chosen->manifest.files, name, packed) {
+        struct path path = path_join(chosen->path.text, name);
+        if (result == 0 && (fds[opened++] = open(path.text, O_RDONLY | O_CLOEXEC | O_NONBLOCK)) < 0)
+            result = fail(fault, "cannot open %s: %s", path.text, strerror(errno));
+    }
+    json_object_foreach (chosen->manifest.files, name, packed) {
+        struct file_record record;
+        file_record_unpack(packed, &record);
+        if (result == 0)
+            result =
+                write_copy(path_join(folder, name).text, fds[copied++], record.bytes, NULL, fault);
+    }
+    while (opened > 0)
+        close_fd(&fds[--opened]);
+    free(fds);
+    return result;
 }
 
-static int verify_copy(const struct fork *fork, struct fault *fault) {
+/* This finds damage to the original too, without reading that a second time. */
+static int verify_copy(const struct fork *fork, const char *folder, struct fault *fault) {
     struct checkpoint copy;
-    if (chosen_open(&copy, fork->draft.text, fork->chosen.manifest.cursor.step, fault) < 0)
-        return -1;
+    if (checkpoint_open_verified(&copy, folder, NULL, fault) < 0)
+        return fail(fault, "the copy of %s cannot be used: %s", fork->chosen.path.text,
+                    fault->text);
     checkpoint_close(&copy);
     return 0;
 }
@@ -113,8 +134,8 @@ static int fill_draft(struct fork *fork, struct fault *fault) {
     unlink(path_join(fork->draft.text, METRICS_FILE).text);
     if (folder_make(folder.text) < 0)
         return fail(fault, "cannot make %s: %s", folder.text, strerror(errno));
-    if (copy_metrics(fork, fault) < 0 || copy_files(&fork->chosen, folder.text, fault) < 0 ||
-        write_manifest(fork, folder.text, fault) < 0 || verify_copy(fork, fault) < 0)
+    if (copy_files(&fork->chosen, folder.text, fault) < 0 || copy_metrics(fork, fault) < 0 ||
+        write_manifest(fork, folder.text, fault) < 0 || verify_copy(fork, folder.text, fault) < 0)
         return -1;
     if (symlink(name, path_join(fork->draft.text, LATEST_LINK).text) < 0)
         complain("cannot make the link \"latest\": %s; resuming does not need it", strerror(errno));

@@ -178,6 +178,8 @@ static void say_what_moved(const struct rewind *rewind) {
 }
 
 static int go_back(struct rewind *rewind, struct fault *fault) {
+    if (checkpoint_verify(&rewind->chosen, true, NULL, fault) < 0)
+        return fail(fault, "%s cannot be used: %s", rewind->chosen.path.text, fault->text);
     if (find_later(rewind, fault) < 0 || open_metrics(rewind, fault) < 0)
         return -1;
     bool sets_aside = json_array_size(rewind->later) > 0 || has_later_metrics(rewind);

@@ -67,17 +67,20 @@ static bool changes_windows(const struct order *order, const struct manifest *sa
             saved_count(saved, TRAINING_GLOBAL_BATCH) != order->global_batch);
 }
 
-static int resolve_start(struct recipe *recipe, const struct manifest *saved, struct fault *fault) {
-    recipe->start = saved->cursor;
+struct cursor recipe_place(const struct recipe *recipe, const struct manifest *saved) {
+    struct cursor cursor = saved->cursor;
     if (changes_windows(&recipe->order, saved)) {
         /* The place in other data means nothing, so the epoch begins again. */
         if (saved->samples != recipe->order.samples)
-            recipe->start.position = 0;
-        cursor_align(&recipe->order, &recipe->start);
+            cursor.position = 0;
+        cursor_align(&recipe->order, &cursor);
     }
-    cursor_pass_dropped_window(&recipe->order, &recipe->start);
-    if (!saved->forked_from)
-        return 0;
+    cursor_pass_dropped_window(&recipe->order, &cursor);
+    return cursor;
+}
+
+static int record_parents(struct recipe *recipe, const struct manifest *saved,
+                          struct fault *fault) {
     recipe->parents = json_deep_copy(saved->settings);
     json_t *samples = json_sprintf("%" PRIu64, saved->samples);
     return json_object_set_new(recipe->parents, "samples", samples) < 0 ? fail_memory(fault) : 0;
@@ -110,14 +113,15 @@ static uint64_t length_from(const struct order *order, const struct cursor *curs
     return schedule->unit == UNIT_STEPS ? steps : min_u64(steps, INT64_MAX / each) * each;
 }
 
-static uint64_t run_length(const struct recipe *recipe) {
-    return length_from(&recipe->order, &recipe->start, &recipe->schedule);
+static uint64_t run_length(const struct recipe *recipe, const struct manifest *saved) {
+    struct cursor place = saved ? recipe_place(recipe, saved) : (struct cursor){0};
+    return length_from(&recipe->order, &place, &recipe->schedule);
 }
 
 /* A schedule that ended with the parent's run ends with the fork's, whose length follows from its
  * own batch and data. One that the user gave another end keeps that. */
 static bool schedule_follows_fork(const struct recipe *recipe, const struct manifest *saved) {
-    if (!changes_windows(&recipe->order, saved) || run_length(recipe) == 0)
+    if (!changes_windows(&recipe->order, saved) || run_length(recipe, saved) == 0)
         return false;
     const char *last_window = text_in(saved->settings, TRAINING_LAST_WINDOW);
     struct order parents = {.samples = saved->samples,
@@ -182,7 +186,7 @@ static int resolve_schedule(struct recipe *recipe, const struct settings *settin
     schedule->timescale = remembered(settings, NULL, SCHEDULER_TIMESCALE,
                                      schedule->warmup > 0 ? schedule->warmup : 10000);
     schedule->total = remembered(settings, schedule_follows_fork(recipe, saved) ? NULL : saved,
-                                 SCHEDULER_TOTAL, run_length(recipe));
+                                 SCHEDULER_TOTAL, run_length(recipe, saved));
     int result = resolve_peak(recipe, settings, fault);
     return result < 0 ? result : check_schedule(schedule, settings, fault);
 }
@@ -257,8 +261,8 @@ int recipe_resolve(struct recipe *recipe, const struct settings *settings,
     if (settings_check(settings, fault) < 0)
         return ACCEL_ERROR_SETTINGS;
     int result = resolve_order(&recipe->order, settings, recipe->schedule.reference_workers, fault);
-    if (result == 0 && saved)
-        result = resolve_start(recipe, saved, fault);
+    if (result == 0 && saved && saved->forked_from)
+        result = record_parents(recipe, saved, fault);
     if (result == 0)
         result = resolve_skipped(recipe, settings, options, fault);
     if (result == 0)
@@ -315,12 +319,12 @@ static int check_extension(const struct recipe *recipe, const struct settings *s
     if (recipe_has_same_length(recipe, saved))
         length = TRAINING_LAST_WINDOW;
     if (!schedule_uses_total(schedule->kind) || settings_has_number(settings, SCHEDULER_TOTAL) ||
-        !has_changed(recipe, saved, length) || run_length(recipe) <= schedule->total)
+        !has_changed(recipe, saved, length) || run_length(recipe, saved) <= schedule->total)
         return 0;
     return refuse(fault,
                   "%s goes beyond the schedule's end at %" PRIu64 "; set scheduler.total = %" PRIu64
                   " to stretch the schedule, or %" PRIu64 " to stay at its last rate",
-                  settings_cite(settings, length).text, schedule->total, run_length(recipe),
+                  settings_cite(settings, length).text, schedule->total, run_length(recipe, saved),
                   schedule->total);
 }
 
@@ -392,8 +396,7 @@ static enum resume_rule rule_for(const struct recipe *recipe, const struct manif
 }
 
 static void describe_new_place(const struct recipe *recipe, const struct manifest *saved,
-                               struct buffer *changes) {
-    const struct cursor *start = &recipe->start;
+                               const struct cursor *start, struct buffer *changes) {
     uint64_t steps = cursor_total_steps(&recipe->order, start);
     buffer_printf(changes, "; epoch %" PRIu64 " goes on from sample %" PRIu64, start->epoch,
                   start->position);
@@ -426,8 +429,9 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                           fault->text);
         buffer_printf(changes, "%s%s", changes->size > 0 ? "; " : "", fault->text);
     }
+    struct cursor place = recipe_place(recipe, saved);
     if (changes_windows(&recipe->order, saved))
-        describe_new_place(recipe, saved, changes);
+        describe_new_place(recipe, saved, &place, changes);
     else if (recipe->order.drop_last && has_changed(recipe, saved, TRAINING_LAST_WINDOW) &&
              cursor_used_short_window(&recipe->order, &saved->cursor))
         return refuse(fault,
@@ -435,17 +439,17 @@ int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                       "on an epoch's short last step; restore it, or choose another run folder",
                       settings->of[TRAINING_LAST_WINDOW].origin);
     /* Only a manifest that was made by hand can fail this. */
-    if (recipe->start.position % recipe->order.global_batch != 0)
+    if (place.position % recipe->order.global_batch != 0)
         return fail_as(ACCEL_ERROR_CHECKPOINT, fault, "its place in the data is impossible");
     const struct schedule *schedule = &recipe->schedule;
     if (has_changed(recipe, saved, TRAINING_LAST_WINDOW) && schedule_uses_total(schedule->kind) &&
-        run_length(recipe) > 0 && run_length(recipe) < schedule->total)
+        run_length(recipe, saved) > 0 && run_length(recipe, saved) < schedule->total)
         buffer_printf(changes,
                       "; the run now ends before the schedule's %" PRIu64
                       ", unless you set scheduler.total = %" PRIu64,
-                      schedule->total, run_length(recipe));
+                      schedule->total, run_length(recipe, saved));
     compare_groups(recipe, saved, changes);
-    result = check_not_past_end(&recipe->order, settings, &recipe->start, fault);
+    result = check_not_past_end(&recipe->order, settings, &place, fault);
     return result < 0 ? result : check_extension(recipe, settings, saved, fault);
 }
 

@@ -10,7 +10,6 @@
 struct recipe {
     struct order order;
     struct schedule schedule;
-    struct cursor start;        /* where a resume goes on in `order` */
     struct step_ranges skipped; /* training.skip_steps */
     double clip_norm;           /* 0 for none */
     bool exact;
@@ -32,6 +31,8 @@ void recipe_free(struct recipe *recipe);
 /* Refuses what may not change on resume, and appends to `changes` what has changed and may. */
 int recipe_compare(const struct recipe *recipe, const struct settings *settings,
                    const struct manifest *saved, struct buffer *changes, struct fault *fault);
+/* Where a resume from the checkpoint goes on, in this recipe's order. */
+struct cursor recipe_place(const struct recipe *recipe, const struct manifest *saved);
 /* Whether the run's length is what the checkpoint was written under. */
 bool recipe_has_same_length(const struct recipe *recipe, const struct manifest *saved);
 

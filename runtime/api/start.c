@@ -205,7 +205,7 @@ static int load_tensors(accel_run *run, struct start *start) {
 static int take_place(accel_run *run, struct start *start) {
     const struct manifest *saved = start->saved;
     if (saved) {
-        run->cursor = run->recipe.start;
+        run->cursor = recipe_place(&run->recipe, saved);
         run->run_id = saved->run_id;
         run->generation = saved->attempt + 1;
         run->finished_early = saved->finished_early && recipe_has_same_length(&run->recipe, saved);
