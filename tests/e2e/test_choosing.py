@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from e2e.saved_runs import ENDLESS, Run, resumes
+from e2e.saved_runs import ENDLESS, SHARDED, Run, resumes
 from e2e.tabular import batching, mixed_table, train_fixture  # noqa: F401
 from harness import ROOT, json_lines, worker
 
@@ -236,3 +236,17 @@ def test_a_fork_of_a_rescue_does_its_hooks_again_and_stays(run, new, ctl):
     ctl("fork", "run", 7, "new").finish()
     new.ends_unbroken(new.start("hooks=1"), "hooks=1")
     assert new.steps() == [7, 26]
+
+
+def test_both_take_all_parts_of_a_sharded_run_which_then_skips_steps(run, new, ctl):
+    script = "pieces=3", "frozen=600000"
+    recipe = {"training__steps": 8, "training__skip_steps": "5-6"}
+    run.stop_at(5, *script, n=3, checkpoint__every_steps=1, checkpoint__keep="all", **SHARDED)
+    ctl("fork", "run", 3, "new").finish()
+    original, copy = (each.checkpoints / "step-3" for each in (run, new))
+    assert files_in(copy).keys() == files_in(original).keys()
+    assert max(path.stat().st_nlink for path in original.iterdir()) > 1
+    assert max(path.stat().st_nlink for path in copy.iterdir()) == 1
+    ctl("rewind", "run", 3).finish()
+    run.ends_unbroken(run.start(*script, n=3, **recipe, **SHARDED), *script, **recipe)
+    new.ends_unbroken(new.start(*script, **recipe), *script, **recipe)
