@@ -141,6 +141,8 @@ static void train(const struct trainer *trainer) {
         peek(trainer);
         for (const accel_batch *batch; (batch = accel_next_batch(run));)
             take_batch(trainer, *batch, (float)step->loss_scale);
+        if (step->skipped)
+            peek(trainer);
         bool applied = accel_sync(run);
         if (accel_status(run) < 0)
             return;
