@@ -126,7 +126,7 @@ static int read_wish(const struct command *command, char **words, struct wish *w
     if (count == 0 && !(wish->folders[0] = newest_folder()))
         return fail(fault, "name a run folder; there is none in " RUNS_FOLDER "/");
     for (struct stat lock; count-- > 0;)
-        if (!is_run_folder(wish->folders[count], &lock))
+        if (!is_run_folder(wish->folders[count], &lock) && !client_job_runs(wish->folders[count]))
             return fail(fault, "%s is not a run folder", wish->folders[count]);
     return 0;
 }

@@ -30,9 +30,10 @@ static const char *skipped_steps(const struct manifest *manifest) {
     return text_at(manifest->settings, "training.skip_steps");
 }
 
-/* The next start would adopt a rescue that was left aside, or else delete it. */
+/* The next start would adopt a rescue that was left aside, and commit a save that a failure had
+ * interrupted, or else delete them. */
 static bool is_other_and_later(const struct rewind *rewind, const char *name) {
-    if (starts_with(name, "aside-attempt-"))
+    if (starts_with(name, ASIDE_PREFIX) || starts_with(name, BEING_WRITTEN))
         return true;
     if (*name == '.' || strcmp(name, "latest") == 0 ||
         (starts_with(name, "step-") && !strchr(name, '.')))

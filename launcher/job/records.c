@@ -64,12 +64,17 @@ static int open_for_lines(struct job *job, const char *name, struct fault *fault
     return fd;
 }
 
+static bool is_set_in_mid_run(enum setting_id id) {
+    return id == TRAINING_SHARD || id == TRAINING_SHARD_COPIES || id == TRAINING_SKIP_STEPS ||
+           id == CHECKPOINT_KEEP_EVERY;
+}
+
 /* Of what decides the result, so that a requeue finds the folder and another command does not. */
 static uint32_t hash_of_run(const struct job *job) {
     struct buffer text = {0};
     append_command(&text, job->plan->program->argv, job->plan->program->argc);
     for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++)
-        if (job->settings->of[id].layer != LAYER_DEFAULT)
+        if (job->settings->of[id].layer != LAYER_DEFAULT && !is_set_in_mid_run(id))
             buffer_printf(&text, "\n%s=%s", setting_table[id].name,
                           settings_text(job->settings, id));
     for (size_t i = 0; i < job->settings->variable_count; i++)

@@ -1,6 +1,7 @@
 #include "runtime/recovery/preflight.h"
 
 #include <sys/random.h>
+#include <unistd.h>
 
 #include "config/base/clock.h"
 #include "runtime/protocol/result.h"
@@ -28,6 +29,7 @@ static int find_if_shared(struct group *group, struct store *store, uint64_t tok
 int preflight_storage(struct group *group, struct store *store, uint64_t *token, bool *is_shared,
                       struct fault *fault) {
     bool leads = group->link->rank == 0;
+    bool had_folder = leads && access(store->checkpoints.text, F_OK) == 0;
     struct fault problem, later;
     if (getrandom(token, sizeof *token, 0) < 0)
         *token = (uint64_t)clock_now_ns();
@@ -36,8 +38,7 @@ int preflight_storage(struct group *group, struct store *store, uint64_t *token,
     int result = group->channel->ops->broadcast(group->channel, token, sizeof *token, 0, fault);
     if (result == 0)
         result = find_if_shared(group, store, *token, is_shared, fault);
-    store->is_the_jobs = link_is_on_first_node(group->link) || *is_shared;
-    if (leads && probe_end(store, works ? &problem : &later) < 0)
+    if (leads && probe_end(store, had_folder, works ? &problem : &later) < 0)
         works = false;
     if (result == 0 && !works) {
         *fault = problem;

@@ -46,7 +46,8 @@ int rescuer_leave_shards(struct saver *saver, struct manifest *manifest, struct 
 static int take_shards(struct saver *saver, struct manifest *manifest, struct snapshot *snapshot,
                        struct fault *fault) {
     struct path folder = left_shards_folder(&saver->store, saver->token, manifest);
-    int result = store_begin(&saver->store, fault), copies = saver->snapshots.registry->copies;
+    int result = store_make_folder(&saver->store, saver->store.hidden.text, fault),
+        copies = saver->snapshots.registry->copies;
     for (int shard = 0; result == 0 && shard < saver->store.link->workers; shard++) {
         if (left_shards_take(&saver->store, folder.text, shard, manifest->files))
             continue;

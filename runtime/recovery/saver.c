@@ -25,6 +25,10 @@ static bool is_committer(const struct saver *saver) {
     return saver->store.link->rank == 0;
 }
 
+static bool sees_checkpoints(const struct saver *saver) {
+    return saver->snapshots.shares_storage || link_is_on_first_node(saver->store.link);
+}
+
 static void await_thread(struct saver *saver) {
     if (saver->working)
         pthread_join(saver->thread, NULL);
@@ -204,6 +208,7 @@ int saver_start(struct saver *saver, const struct manifest *resumed, bool is_fin
     const struct registry *registry = saver->snapshots.registry;
     replicas_note_start(registry);
     saver->last_commit = resumed ? resumed->commit : 0;
+    saver->store.has_saved = resumed && sees_checkpoints(saver);
     saver->last_step = resumed ? resumed->cursor.step : UINT64_MAX;
     saver->prepared_for = registry->count;
     int result = snapshots_prepare(&saver->snapshots, fault);
@@ -240,6 +245,7 @@ static int begin_save(struct saver *saver, struct manifest *manifest, const char
     *manifest = (struct manifest){0};
     if (result < 0)
         return result;
+    saver->store.has_saved = saver->last_commit > 0 && sees_checkpoints(saver);
     saver->manifest.commit = ++saver->last_commit;
     saver->manifest.files = json_object();
     saver->name = name;

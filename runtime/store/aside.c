@@ -14,12 +14,10 @@
 #include "runtime/store/reader.h"
 #include "runtime/store/writer.h"
 
-#define PREFIX "aside-attempt-"
-
 int aside_commit(struct store *store, const struct manifest *manifest, struct fault *fault) {
     char name[96];
-    snprintf(name, sizeof name, PREFIX "%" PRIu64 "-step-%" PRIu64 "-rank-%d", manifest->attempt,
-             manifest->cursor.step, store->link->rank);
+    snprintf(name, sizeof name, ASIDE_PREFIX "%" PRIu64 "-step-%" PRIu64 "-rank-%d",
+             manifest->attempt, manifest->cursor.step, store->link->rank);
     struct path path = path_join(store->checkpoints.text, name);
     if (store_seal(store, manifest, fault) < 0)
         return -1;
@@ -30,7 +28,7 @@ int aside_commit(struct store *store, const struct manifest *manifest, struct fa
 
 /* One that has been found damaged has a dot in its name. */
 static int is_aside(const struct dirent *entry) {
-    return starts_with(entry->d_name, PREFIX) && !strchr(entry->d_name, '.');
+    return starts_with(entry->d_name, ASIDE_PREFIX) && !strchr(entry->d_name, '.');
 }
 
 /* Gives it the next commit number, and only then the name that makes it count. */

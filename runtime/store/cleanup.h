@@ -3,7 +3,6 @@
 
 #include "runtime/store/store.h"
 
-#define BEING_WRITTEN ".accel-writing"
 #define LEFT_SHARDS ".accel-shards"
 #define RECEIPT_SUFFIX ".receipt"
 

@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "runtime/store/cleanup.h"
@@ -28,8 +27,8 @@ static struct path receipt_of(const char *folder, struct part_name part) {
 int left_shards_put(const struct store *store, const char *folder, struct part *part,
                     struct fault *fault) {
     struct path receipt = receipt_of(folder, part->name);
-    if (mkdir(folder, 0777) < 0 && errno != EEXIST)
-        return fail(fault, "cannot make %s: %s", folder, strerror(errno));
+    if (store_make_folder(store, folder, fault) < 0)
+        return -1;
     int fd = open(receipt.text, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (fd < 0)
         return errno == EEXIST ? 0

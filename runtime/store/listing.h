@@ -5,6 +5,8 @@
 #include "runtime/store/manifest.h"
 
 #define CHECKPOINTS_FOLDER "checkpoints"
+#define BEING_WRITTEN ".accel-writing"
+#define ASIDE_PREFIX "aside-attempt-"
 
 enum entry_state {
     ENTRY_READABLE,

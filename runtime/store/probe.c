@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/statvfs.h>
+#include <unistd.h>
 
 #include "config/base/number.h"
 #include "runtime/store/cleanup.h"
@@ -18,9 +19,8 @@ static int write_sample(const struct store *store, struct fault *fault) {
 }
 
 int probe_begin(struct store *store, struct fault *fault) {
-    if (folder_make(store->checkpoints.text) < 0)
-        return fail(fault, "cannot make %s: %s", store->checkpoints.text, strerror(errno));
-    return store_begin(store, fault) < 0 ? -1 : write_sample(store, fault);
+    return store_make_folder(store, store->hidden.text, fault) < 0 ? -1
+                                                                   : write_sample(store, fault);
 }
 
 bool probe_join(const struct store *store) {
@@ -28,13 +28,15 @@ bool probe_join(const struct store *store) {
     return write_sample(store, &ignored) == 0;
 }
 
-int probe_end(const struct store *store, struct fault *fault) {
+int probe_end(const struct store *store, bool had_folder, struct fault *fault) {
     struct path renamed;
     int result =
         move_aside(store->hidden.text, "probe", &renamed) < 0
             ? fail(fault, "cannot rename the folder %s: %s", store->hidden.text, strerror(errno))
             : 0;
     store_remove(store, result < 0 ? store->hidden.text : renamed.text);
+    if (!had_folder)
+        rmdir(store->checkpoints.text);
     return result;
 }
 
@@ -45,7 +47,9 @@ int probe_room(const struct store *store, uint64_t bytes, uint64_t largest, stru
                     number_format_bytes(largest).text, number_format_bytes(limit.rlim_cur).text);
     /* Some file systems in user space give no figures. */
     struct statvfs disk;
-    if (statvfs(store->checkpoints.text, &disk) < 0 || disk.f_blocks == 0)
+    if ((statvfs(store->checkpoints.text, &disk) < 0 &&
+         fstatvfs(store->link->folder.fd, &disk) < 0) ||
+        disk.f_blocks == 0)
         return 0;
     uint64_t available = (uint64_t)disk.f_bavail * disk.f_frsize;
     return bytes > available ? fail(fault, "a checkpoint needs %s, but %s has %s free",

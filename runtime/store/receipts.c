@@ -39,7 +39,9 @@ static json_int_t newest_commit(const struct store *store) {
 int receipts_announce(struct store *store, const struct manifest *manifest, json_t *writers,
                       struct fault *fault) {
     struct buffer text = {0};
-    int result = store_begin(store, fault) < 0 ? -1 : manifest_encode(manifest, &text, fault);
+    int result = store_make_folder(store, store->hidden.text, fault) < 0
+                     ? -1
+                     : manifest_encode(manifest, &text, fault);
     json_t *draft = json_pack("{ss sO sI}", "manifest", buffer_text(&text), "writers", writers,
                               "follows", newest_commit(store));
     if (result == 0)

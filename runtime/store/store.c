@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -33,25 +34,28 @@ int store_locate(struct store *store, uint64_t token, struct fault *fault) {
 }
 
 /* It never makes the run folder itself, which would then be a second one, with no lock. */
-int store_begin(struct store *store, struct fault *fault) {
-    const char *hidden = store->hidden.text;
-    int made = mkdir(hidden, 0777);
-    if (made < 0 && errno == ENOENT && mkdir(store->checkpoints.text, 0777) == 0) {
-        if (store->is_the_jobs)
-            link_say(store->link, "%s has gone, with every checkpoint in it; it is made anew",
-                     store->checkpoints.text);
-        folder_sync(path_join(store->checkpoints.text, "..").text);
-    }
-    if (made < 0 && (errno == ENOENT || errno == EEXIST))
-        made = mkdir(hidden, 0777);
-    return made < 0 && errno != EEXIST ? fail(fault, "cannot make %s: %s", hidden, strerror(errno))
+static int make_checkpoints(const struct store *store) {
+    struct path parent = store->checkpoints;
+    if (mkdir(store->checkpoints.text, 0777) < 0)
+        return errno == EEXIST ? 0 : -1;
+    if (store->has_saved)
+        link_say(store->link, "%s has gone, with every checkpoint in it; it is made anew",
+                 store->checkpoints.text);
+    return folder_sync(dirname(parent.text));
+}
+
+int store_make_folder(const struct store *store, const char *folder, struct fault *fault) {
+    int made = mkdir(folder, 0777);
+    if (made < 0 && errno == ENOENT)
+        made = make_checkpoints(store) < 0 ? -1 : mkdir(folder, 0777);
+    return made < 0 && errno != EEXIST ? fail(fault, "cannot make %s: %s", folder, strerror(errno))
                                        : 0;
 }
 
 int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
                 json_t *files, struct fault *fault) {
     struct listing earlier = {0};
-    int result = store_begin(store, fault);
+    int result = store_make_folder(store, store->hidden.text, fault);
     for (size_t i = 0; result == 0 && i < snapshot_count(snapshot); i++) {
         struct part *part = snapshot_part(snapshot, i);
         if (part_count(part) == 0 && part->text.size == 0) /* a shard with no state */

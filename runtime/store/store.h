@@ -17,7 +17,7 @@ struct store {
     uint64_t keep, keep_every; /* 0 to keep all, and for none */
     struct path checkpoints;
     struct path hidden; /* into which the present save writes */
-    bool is_the_jobs;   /* the folder is node 0's, and not merely one of the same name */
+    bool has_saved;     /* in this folder, so that it is a loss if `checkpoints` is not there */
     bool told_of_link;
 };
 
@@ -26,9 +26,9 @@ struct store {
  * cannot spoil a later one. It fails as run_folder_locate does. */
 int store_locate(struct store *store, uint64_t token, struct fault *fault);
 
-/* Makes the hidden folder, unless another writer has. */
-int store_begin(struct store *store, struct fault *fault);
-/* That, and then this worker's parts, whose records it adds to `files`. */
+/* Makes a folder among the checkpoints, unless another writer has. */
+int store_make_folder(const struct store *store, const char *folder, struct fault *fault);
+/* Writes this worker's parts into the hidden folder, and adds their records to `files`. */
 int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
                 json_t *files, struct fault *fault);
 /* Adds the manifest and syncs the hidden folder, once all the parts are there. */

@@ -77,7 +77,7 @@ def test_nothing_is_published_until_a_slow_rank_has_given_its_part(run):
     job = run.start(*script, n=3, checkpoint__every_steps=5, checkpoint__keep="all")
     run.await_hold(job, 5, 2)
     job.until(lambda: 5 in run.steps_in_metrics(), "rank 0 to have had time")
-    assert run.names() == []
+    assert not run.checkpoints.exists()
     run.release(5)
     job.finish()
     assert run.tensors(5) == run.unbroken(script[0], n=3, training__steps=5).tensors(5)

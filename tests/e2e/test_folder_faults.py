@@ -31,7 +31,7 @@ def test_a_run_that_could_never_be_saved_takes_no_step(run, lacking, words):
     job = run.start(f"lacks={lacking}", "trace=1", program=FAULTY_DISK).finish(1)
     assert f"the run could not be saved: {words}" in job.err
     assert run.trace_size() == 0
-    assert run.names() == []
+    assert not run.checkpoints.exists()
 
 
 def test_a_restart_on_such_a_disk_warns_and_goes_on(run):

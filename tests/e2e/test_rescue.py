@@ -81,7 +81,7 @@ def test_a_survivor_finishes_its_update_before_it_rescues(run):
     run.await_hold(job, 9, 0, 1)
     os.kill(job.workers()[0], signal.SIGKILL)
     job.says("has failed; waiting")
-    assert run.names() == []
+    assert not run.checkpoints.exists()
     run.release(9)
     run.ends_unbroken(job)
     assert resumes(job) == [9]

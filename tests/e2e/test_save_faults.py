@@ -79,7 +79,7 @@ class Trials:
 def test_a_save_writes_syncs_renames_syncs_the_folder_and_only_then_prunes(run):
     run.start(program=FAULTY_DISK, **RECIPE).finish()
     done = operations(run)
-    second = done[done.index("mkdir .accel-writing", done.index("mkdir .accel-writing") + 1) :]
+    second = done[done.index("mkdir .accel-writing", done.index("rename .accel-writing step-2")) :]
     changes = [line for line in second if line.split()[0] not in ("open", "close")]
     assert changes[: changes.index("rmdir .accel-removing")] == [
         "mkdir .accel-writing",

@@ -174,6 +174,21 @@ def test_a_save_whose_parts_are_all_written_outlasts_a_death(run, point):
     assert run.values(4) == run.unbroken(*PIECES, training__steps=4).values(4)
 
 
+def test_a_rewind_sets_such_a_save_aside(run, ctl):
+    run.stop_at(2, *PIECES)
+    (run.folder / "faulty").touch()
+    script = [*PIECES, "fault=hold", "on=fsync", "victim=1", "at=update:*:5:hold"]
+    values = {"checkpoint__every_steps": 4, "supervisor__max_restarts": 0, **SHARDED}
+    job = run.start(*script, "at=update:2:5:kill", n=3, program=FAULTY_DISK, **values)
+    run.await_hold(job, 5, 0, 1, 2)
+    (run.folder / "faulty").unlink()
+    job.until(lambda: [p for p in run.checkpoints.glob("*/rank-2.*") if p.stat().st_size], "rank 2")
+    run.release(5)
+    job.finish(137)
+    ctl("rewind", run.path, 2).finish()
+    assert resumes(run.start(*PIECES).finish()) == [2]
+
+
 def test_a_save_that_a_death_cuts_short_is_reported(run):
     script = [*PIECES, "fault=kill", "on=fsync", "victim=1", "at=compute:*:5:hold"]
     (run.folder / "faulty").touch()
