@@ -7,6 +7,7 @@ from pathlib import Path
 
 import torch
 from torch import nn
+from torch.optim import Optimizer
 from torch.utils.data import TensorDataset
 
 import accel
@@ -33,11 +34,27 @@ class Network(nn.Module):
         return self.fc2.forward(hidden)
 
 
+def make_optimizers(kind: str, model: Network) -> Optimizer | list[Optimizer]:
+    if kind == "sgd":
+        return torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    if kind == "adafactor":
+        return torch.optim.Adafactor(model.parameters(), lr=0.05)
+    if kind == "muon":  # which takes only matrices
+        return [
+            torch.optim.Muon([model.fc1.weight, model.fc2.weight], lr=0.02),
+            torch.optim.AdamW([model.fc1.bias, model.fc2.bias], lr=2e-3),
+        ]
+    return torch.optim.AdamW(model.parameters(), lr=2e-3, fused=True)
+
+
 def read_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser()
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--samples", type=int)
     parser.add_argument("--hidden", type=int, default=256)
+    parser.add_argument(
+        "--optimizer", choices=["adamw", "sgd", "adafactor", "muon"], default="adamw"
+    )
     return parser.parse_args()
 
 
@@ -45,7 +62,7 @@ def main() -> None:
     arguments = read_arguments()
     training = fashion_mnist(arguments.data, "train", arguments.samples)
     model = Network(arguments.hidden).to(accel.device())
-    optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3, fused=True)
+    optimizer = make_optimizers(arguments.optimizer, model)
     run = accel.Run(
         model,
         optimizer,

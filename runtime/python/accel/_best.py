@@ -6,7 +6,7 @@ from pathlib import Path
 
 import safetensors
 
-from accel._checkpoint import read_object
+from accel._checkpoint import manifests, read_object
 from accel._engine import Engine
 from accel._errors import Error, UsageError
 
@@ -16,14 +16,12 @@ _SAVED_AS = "accel/best_scores"
 def _score_on_disk(checkpoints: Path, name: str) -> float:
     """That of the named checkpoint, if this run wrote it; otherwise NaN."""
     try:
-        named, latest = (
-            json.loads((checkpoints / each / "manifest.json").read_bytes())["run"]
-            for each in (name, "latest")
-        )
+        named = json.loads((checkpoints / name / "manifest.json").read_bytes())["run"]
+        latest = manifests(checkpoints)[-1][1]["run"]
         return (
             float(read_object(checkpoints / name, _SAVED_AS)[name]) if named == latest else math.nan
         )
-    except (OSError, ValueError, KeyError, safetensors.SafetensorError):
+    except (OSError, ValueError, LookupError, safetensors.SafetensorError):
         return math.nan
 
 

@@ -1,11 +1,15 @@
 """Using a run's weights outside it."""
 
+import contextlib
+import fnmatch
+import json
 import os
 import warnings
 from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 
 from accel._errors import Error
 from accel._native import library as raw
@@ -20,6 +24,56 @@ def _verify(folder: Path) -> None:
         warnings.warn(f"without accel's runtime, {folder} is not checked for damage", stacklevel=3)
         return
     raw.check(lib.accel_verify(os.fsencode(folder)))
+
+
+def _steps(checkpoints: Path) -> dict[Path, int]:
+    numbers = {each: each.name.removeprefix("step-") for each in checkpoints.glob("step-*")}
+    return {folder: int(number) for folder, number in numbers.items() if number.isdecimal()}
+
+
+def manifests(checkpoints: Path) -> list[tuple[Path, dict[str, Any]]]:
+    """The steps' folders whose manifests can be read, with the newest last. The link `latest` is
+    not used, since a file system may have no links, and it may be stale or dangling."""
+    found = {}
+    for folder in _steps(checkpoints):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            manifest = json.loads((folder / "manifest.json").read_bytes())
+            found[int(manifest["commit"]), folder] = manifest
+    return [(folder, found[commit, folder]) for commit, folder in sorted(found)]
+
+
+def _newest(checkpoints: Path) -> Path | None:
+    steps, readable = _steps(checkpoints), [folder for folder, _ in manifests(checkpoints)]
+    newest = readable[-1] if readable else None
+    for folder, step in steps.items():
+        if folder not in readable and not (newest and steps.get(newest, step) >= step):
+            raise Error(
+                f"{folder} is damaged: its manifest.json cannot be read; to load an earlier "
+                "checkpoint, name its folder"
+            )
+    return newest
+
+
+def _find(path: Path) -> Path:
+    folder: Path | None = path
+    if (path / "checkpoints").exists():
+        folder = _newest(path / "checkpoints")
+    elif path.name == "latest" and _steps(path.parent):
+        folder = _newest(path.parent)
+    if not folder or not (folder / "manifest.json").exists():
+        raise Error(f"{path} holds no checkpoint")
+    return folder.resolve()
+
+
+def _read_model(folder: Path) -> dict[str, torch.Tensor]:
+    """The tensors are mapped from their files, so they take no memory of their own."""
+    files = json.loads((folder / "manifest.json").read_bytes())["files"]
+    return {
+        name: tensor
+        for file in files
+        if fnmatch.fnmatch(file, "model*.safetensors")
+        for name, tensor in plainly(safetensors.torch.load_file(folder / file).items())
+    }
 
 
 def read_object(checkpoint: Path, name: str) -> Any:
@@ -38,15 +92,10 @@ def load(model: Models, path: str | os.PathLike[str]) -> None:
     Raises:
         Error: If there is no checkpoint, or it is damaged.
     """
-    folder, module = Path(path), as_one(model)
-    folder = (
-        folder / "checkpoints/latest" if (folder / "checkpoints").exists() else folder
-    ).resolve()
-    if not (folder / "manifest.json").exists():
-        raise Error(f"{path} holds no checkpoint")
+    module, folder = as_one(model), _find(Path(path))
     _verify(folder)
     wanted = dict(plainly(module.state_dict(keep_vars=True).items()))
-    tensors = dict(plainly(safetensors.torch.load_file(folder / "model.safetensors").items()))
+    tensors = _read_model(folder)
     # Tied tensors are saved once, under their first name.
     found = {id(wanted[name]): tensor for name, tensor in tensors.items() if name in wanted}
     for name, value in wanted.items():

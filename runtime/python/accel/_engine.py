@@ -13,6 +13,7 @@ It does not load data, and does not decide when to evaluate, save or stop. A cli
     close
 """
 
+import contextlib
 import ctypes as c
 import enum
 import os
@@ -67,9 +68,8 @@ class Engine:
         defaults: Mapping[str, object],
     ) -> None:
         session, device = self.session, self.state.device
-        options = raw.Options(
-            c.sizeof(raw.Options), samples, flags=raw.HANDS_OVER | raw.ALLOWS_ROUNDS
-        )
+        flags = raw.HANDS_OVER | raw.ALLOWS_ROUNDS | raw.ALLOWS_SHARDING
+        options = raw.Options(c.sizeof(raw.Options), samples, flags=flags)
         options.adopt = session.callback(raw.Adopt, self.state.adopt, None)
         if schedule:
             options.schedule = session.callback(
@@ -286,20 +286,27 @@ class Engine:
             rates = [rate for each in self.state.optimizers for rate in each.rates()]
             self.session.call("set_learning_rates", (c.c_double * len(rates))(*rates), len(rates))
 
-    def sync(self) -> bool:
-        """Leaves the mean gradient in `.grad`. False if the step is skipped. Collective."""
+    def sync(self, reader: str) -> bool:
+        """Leaves the mean gradient in `.grad`. False if the step is skipped. Collective.
+
+        `reader` names whatever in the program may look at `.grad` before `apply`, if anything does.
+        Unless some rank has one, a sharded run gives each mean only to the parameter's owners.
+        """
         session, model = self.session, self.state.model
         self._refuse_stray_gradients()
         for index, loss in enumerate(self._losses):
             if loss:
                 session.call("set_loss", index, loss[0].item() * loss[1])
         model.buffers.share_outcome()
+        readers = session.gather(reader.encode()) if self.state.is_sharded else []
         applies = bool(session.lib.accel_sync(session.handle))
         session.check()
         self.stage = Stage.SYNCED if applies else Stage.UPDATED
         self._seed(randomness.UPDATE, self.step.number)
         if applies:
             model.gradients.mean.give()
+            if any(readers):
+                model.gradients.mean.give_foreign(next(filter(None, readers)))
             model.buffers.take_outcome()
         else:
             model.buffers.reset()
@@ -310,9 +317,13 @@ class Engine:
         state = self.state
         self.stage = Stage.UPDATED
         self._report_rates()
-        for optimizer in state.optimizers:
-            optimizer.take_rates()
-            optimizer.step()
+        mean = state.model.gradients.mean
+        with mean.only_owned() if state.is_sharded else contextlib.nullcontext():
+            for optimizer in state.optimizers:
+                optimizer.take_rates()
+                optimizer.step(state.device)
+        if state.is_sharded:
+            state.share_update(self._finishing)
         for scheduler in state.schedulers.values():
             scheduler.step(self.step.loss)
 
@@ -359,6 +370,22 @@ class Engine:
                 "hook, or after step.update()"
             )
         self.state.save_as(name, self.stage in (Stage.UPDATED, Stage.ENDED), self._finishing)
+
+    def advise_on(self, error: BaseException | None) -> None:
+        """Before `close`: adds to an error about a lack of memory what would save some."""
+        session = self.session
+        is_short = isinstance(error, torch.cuda.OutOfMemoryError) or (
+            isinstance(error, RuntimeError) and "DefaultCPUAllocator" in str(error)
+        )
+        if not (error and is_short and session.is_open) or self.state.is_sharded:
+            return
+        if (workers := session.workers) > 1:
+            has_too_many = int(session.setting("training.shard_copies")) >= workers
+            copies = f" with training.shard_copies = {workers - 1}" * has_too_many
+            error.args = (
+                f"{error} [accel: training.shard = optimizer{copies} divides the optimizer's "
+                f"state among the {workers} workers, and gives the same weights]",
+            )
 
     def abandon(self) -> None:
         """For a failure that has left the state sound: has the last finished step saved."""

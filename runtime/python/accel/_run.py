@@ -233,7 +233,8 @@ class Run:
             raise UsageError("a run can be entered only once")
         try:
             self._start()
-        except BaseException:
+        except BaseException as error:
+            self._engine.advise_on(error)
             self._close()
             raise
         return self
@@ -245,6 +246,7 @@ class Run:
 
     def __exit__(self, _kind: object, error: BaseException | None, *_: object) -> None:
         try:
+            self._engine.advise_on(error)
             if error is None and self._step:  # after a break
                 self._finish_early()
             elif getattr(error, _FROM_EVALUATION, False):

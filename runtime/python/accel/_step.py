@@ -111,10 +111,14 @@ class Step:
 
         This is optional, since `update` does it too. Call it to look at the gradient, or to change
         it alike on all ranks, before it is applied. It is unscaled, and clipped to `clip_norm`.
+        In a sharded run this call costs each worker a copy of the gradient.
 
         Returns:
             False if the step is skipped; `.grad` is then None. Call `update` in either case.
         """
+        return self._sync("a program that calls step.sync()")
+
+    def _sync(self, reader: str) -> bool:
         engine = self._engine
         if not self._synced:
             if engine.stage is not Stage.MICRO_BATCHES_DONE and (
@@ -124,7 +128,7 @@ class Step:
                     "step.update() needs every micro-batch read, and step.backward() for each"
                 )
             self._source.end_step(engine.step)
-            engine.sync()
+            engine.sync(reader)
             self._synced = True
             self._read_facts()
             self._advice.after_sync(engine.step)
@@ -133,7 +137,8 @@ class Step:
     def update(self, *only: object) -> bool:
         """Syncs, sets the rates, and steps every optimizer and scheduler. Call it once a step.
 
-        The mean gradient stays in `.grad` until the loop's body ends.
+        The mean gradient stays in `.grad` until the loop's body ends. In a sharded run it does so
+        only if the program has called `sync`, and otherwise `.grad` is None.
 
         Args:
             *only: Refused. All optimizers step together.
@@ -143,7 +148,7 @@ class Step:
         """
         if self.updated or only:
             raise UsageError(ALTERNATING)
-        applies = self.sync()
+        applies = self._sync(reader="")
         self.updated = True
         if applies:
             self._engine.apply()

@@ -84,6 +84,8 @@ def watch(why: str) -> None:
         _watcher = _Watcher(why)
         _watcher.enter(raw.Phase.COMPUTE)
     job.announce(Level.WATCHED, why)
+    if _watcher and job.session().setting("training.shard") != "off":
+        job.say("training.shard does nothing for a script that is only watched")
 
 
 def _watch_if_undecided() -> None:

@@ -11,9 +11,9 @@ from accel._errors import Error, PeerFailed, SettingsError, UsageError
 from accel._native.wording import WORDS
 
 STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_CHECKPOINT, ERROR_PEER = 1, -1, -2, -5, -8
-FROZEN, SCALAR, OPTIONAL, ALLOWS_ROUNDS = 2, 8, 16, 32
+FROZEN, SCALAR, OPTIONAL, ALLOWS_ROUNDS, ALLOWS_SHARDING = 2, 8, 16, 32, 64
 SUMS_ONLY, WATCH_ONLY, HANDS_OVER = 1 << 32, 1 << 33, 1 << 34
-STREAM = 2**64 - 1
+STREAM = NOT_IN_MEAN = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
 
@@ -106,6 +106,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "depends_on": (c.c_int, pointer, c.c_char_p, c.c_char_p),
     "parameter": (pointer, pointer, pointer),
     "state": (pointer, pointer, pointer),
+    "owns": (c.c_bool, pointer),
+    "optimizer_state": (pointer, pointer, pointer),
     "state_bytes": (pointer, pointer, pointer),
     "move": (c.c_int, pointer, pointer),
     "group_factor": (c.c_int, pointer, c.c_uint32, c.c_double),
@@ -118,6 +120,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "count_samples": (c.c_int, pointer, u64),
     "add": (c.c_int, pointer, c.c_double, c.c_double),
     "sync": (c.c_bool, pointer),
+    "share_update": (c.c_int, pointer),
     "learning_rate": (c.c_double, pointer, c.c_uint32),
     "set_learning_rates": (c.c_int, pointer, pointer, c.c_uint32),
     "hooks_begin": (c.POINTER(StepFacts), pointer),
@@ -149,6 +152,9 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "hand_over": (c.c_int64, pointer, u64, u64, pointer, c.c_char_p, c.c_float),
     "describe_gradient": (c.c_bool, pointer, pointer, pointer),
     "lend_mean": (c.c_int, pointer, pointer),
+    "first_owner": (c.c_int, pointer),
+    "share_means": (c.c_int, pointer, pointer),
+    "describe_model": (c.c_int, pointer, c.c_char_p),
     "set_loss": (c.c_int, pointer, u64, c.c_double),
     "enter": (c.c_int, pointer, c.c_int),
     "watch_step": (None, pointer, c.c_double),

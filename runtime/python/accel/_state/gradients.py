@@ -44,12 +44,13 @@ class Gradients:
         self._early: set[int] = set()  # the open micro-batch's that have been handed over
         self._lent: dict[int, torch.Tensor] = {}  # those of them that the runtime has yet to read
         self._was_cut_short = self._has_told_of_copy = False
-        self._hooks_before_forward = 0
+        self._hooks_before_forward = self._elements = 0
 
     def add_trained(self, name: str, parameter: nn.Parameter) -> None:
         """In the order of their registration."""
         self._names.append(name)
         self._trained.append(parameter)
+        self._elements += parameter.numel()
 
     def add_frozen(self, name: str, parameter: nn.Parameter, optimized: bool) -> None:
         self._frozen.append((name, parameter, optimized and parameter.numel() > 0))
@@ -125,7 +126,7 @@ class Gradients:
         """Two neighbours often arrive in the wrong order, which costs next to nothing."""
         if self._has_told_of_copy or len(self._lent) <= 2:
             return
-        if sum(map(torch.numel, self._lent.values())) > self.mean.floats / 4:
+        if sum(map(torch.numel, self._lent.values())) > self._elements / 4:
             awaited = self._names[max(set(range(len(self._trained))) - self._early)]
             self._tell_of_copy(
                 f'other gradients wait for that of "{awaited}", so a worker holds up to one more '

@@ -72,7 +72,9 @@ class Saved:
         trained: bool = False,
         copied: bool = False,
         optional: bool = False,
+        state_of: "Saved | None" = None,
     ) -> None:
+        """`state_of` is the trained parameter, for an optimizer's state that belongs to one."""
         self.name, self.fetch, self._session = name, fetch, session
         tensor = fetch()
         _refuse_unfit(name, tensor)
@@ -91,7 +93,11 @@ class Saved:
         spec.flags = raw.FROZEN * (in_model and not trained) | raw.SCALAR * (tensor.dim() == 0)
         spec.flags |= raw.OPTIONAL * optional
         register = session.lib.accel_parameter if in_model else session.lib.accel_state
-        self.handle: int = register(session.handle, c.byref(spec))
+        self.handle: int = (
+            session.lib.accel_optimizer_state(state_of.handle, c.byref(spec))
+            if state_of
+            else register(session.handle, c.byref(spec))
+        )
         session.check()
 
     @functools.cached_property

@@ -26,6 +26,7 @@ class Model:
         self.gradients = Gradients(session, module)
         self._by_name = dict(plainly(module.named_parameters(remove_duplicate=False)))
         self._ids = {id(parameter) for parameter in self._by_name.values()}
+        self.trained: dict[str, Saved] = {}
         self._parameters = [
             self._add(name, parameter, optimized)
             for name, parameter in plainly(module.named_parameters())
@@ -48,6 +49,7 @@ class Model:
             self._session, name, lambda: self._by_name[name], in_model=True, trained=trained
         )
         if trained:
+            self.trained[name] = saved
             self.gradients.add_trained(name, parameter)
         else:
             self.gradients.add_frozen(name, parameter, id(parameter) in optimized)

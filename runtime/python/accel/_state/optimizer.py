@@ -1,9 +1,9 @@
 """An optimizer: its rates, and its state, which PyTorch makes only when it is first needed."""
 
+import contextlib
 import copy
 import operator
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
 import torch
@@ -17,25 +17,15 @@ from accel._state.memory import TYPES, Saved
 from accel._state.modes import Modes
 from accel._state.names import plain_name, plainly
 from accel._state.objects import Objects
+from accel._state.owners import Owners
+from accel._state.shard import Shard, all_have_own_names, has_own_name, plain_part
+from accel._state.shardable import checking_step, refuse_unshardable
 
 ALTERNATING = (
     "alternating updates, as in a GAN, are not supported: all optimizers step together, once "
     "a step, in step.update(), on one loss for each micro-batch"
 )
 _requires_grad = operator.attrgetter("requires_grad")
-
-
-def _has_own_name(key: object, value: object) -> bool:
-    return isinstance(value, torch.Tensor) and isinstance(key, str) and "." not in key
-
-
-def _all_have_own_names(states: list[Any]) -> bool:
-    """A quick look, which may say no in error."""
-    if set(map(type, states)) - {dict}:
-        return False
-    kinds = set(map(type, chain.from_iterable(map(dict.values, states))))
-    keys = set(chain.from_iterable(states))
-    return kinds <= {torch.Tensor} and all(isinstance(key, str) and "." not in key for key in keys)
 
 
 def _differs(value: object, given: object) -> bool:
@@ -85,12 +75,21 @@ class Optimizer:
         self._saved: dict[tuple[str, str], Saved] = {}
         self._census: Census | None = None
         self._stepping = False
+        self.shard: Shard | None = None
 
     def parameter_ids(self) -> set[int]:
         return {id(parameter) for parameter, _ in self._parameters.values()}
 
-    def attach(self, session: Session, objects: Objects, modes: Modes, peak: float) -> None:
-        self._session, self._modes = session, modes
+    def attach(
+        self, session: Session, objects: Objects, modes: Modes, owners: Owners, peak: float
+    ) -> None:
+        """Collective, if the run is sharded."""
+        self._session, self._modes, self._owners = session, modes, owners
+        if owners.is_asked_for:
+            refuse_unshardable(self.optimizer)
+        if owners.is_sharded:
+            parameters = {name: each for name, (each, _) in self._parameters.items()}
+            self.shard = Shard(session, self.optimizer, parameters, owners)
         for number, rate in enumerate(self.base_rates, self._first_group):
             session.call("group_factor", number, rate / peak if peak else 1)
         self._given = [
@@ -111,6 +110,8 @@ class Optimizer:
     def detach(self) -> None:
         if hasattr(self, "_hook"):
             self._hook.remove()
+            if self.shard:
+                self.shard.detach()
             if not self._scheduled:
                 self._set_rates(self.base_rates)
 
@@ -121,11 +122,11 @@ class Optimizer:
     def _plain_state(self) -> dict[str, Any]:
         """Of the groups' values, only those that have changed: the rest are the program's."""
         states: dict[str, dict[Any, Any]] = {}
-        is_usual = _all_have_own_names(list(self.optimizer.state.values()))
+        foreign = self.shard.foreign_plain if self.shard else {}
+        is_usual = not foreign and all_have_own_names(list(self.optimizer.state.values()))
         for name, (parameter, _) in () if is_usual else self._parameters.items():
-            for key, value in self.optimizer.state.get(parameter, {}).items():
-                if not _has_own_name(key, value):
-                    states.setdefault(name, {})[key] = value
+            if plain := foreign.get(name) or plain_part(self.optimizer.state.get(parameter, {})):
+                states[name] = plain
         left_out = ("params",) if self._scheduled else ("params", "lr")
         groups = [
             {
@@ -152,6 +153,8 @@ class Optimizer:
     def _load_plain_state(self, plain: dict[str, Any]) -> None:
         for name, state in plainly(plain["states"].items()):
             self.optimizer.state[self._parameters[name][0]].update(state)
+        if self.shard:
+            self.shard.drop_foreign()
         for group, values in zip(self.optimizer.param_groups, plain["groups"], strict=False):
             group.update(values)
         for name in plain["frozen"]:
@@ -167,13 +170,14 @@ class Optimizer:
             f"{self._prefix}.{name}.{key}",
             lambda: optimizer.state[parameter][key],
             in_model=False,
+            state_of=self._owners.trained.get(name),
         )
 
     def adopt(self, spec: raw.TensorSpec) -> None:
-        """Makes room for a saved tensor, if it is this optimizer's."""
+        """Makes room for a saved tensor, if it is this optimizer's and this worker's."""
         prefix, _, rest = spec.name.decode().partition(".")
         name, _, key = rest.rpartition(".")
-        if prefix != self._prefix or name not in self._parameters:
+        if prefix != self._prefix or name not in self._parameters or name in self._owners.foreign:
             return
         parameter, group = self._parameters[name]
         shape, dtype = tuple(spec.shape[: spec.dimensions]), TYPES[spec.type]
@@ -191,17 +195,21 @@ class Optimizer:
 
     def refresh(self) -> bool:
         """True if a tensor may have moved, or is new."""
+        if self.shard:
+            self.shard.refuse_unshared_changes()
         if self._census and self._census.holds():
             for saved in self._census.copied:
                 saved.refresh()
             return False
+        if self.shard:
+            self.shard.drop_foreign()
         for (name, key), saved in self._saved.items():
             if key not in self.optimizer.state.get(self._parameters[name][0], ()):
                 raise UsageError(f'"{saved.name}" was removed; to reset it, fill it with zeros')
             saved.refresh()
         for name, (parameter, _) in self._parameters.items():
             for key, value in self.optimizer.state.get(parameter, {}).items():
-                if (name, key) not in self._saved and _has_own_name(key, value):
+                if (name, key) not in self._saved and has_own_name(key, value):
                     self._register(name, key)
         self._census = Census(self._tables, self._saved.values())
         return True
@@ -233,9 +241,10 @@ class Optimizer:
         groups = range(self._first_group, self._first_group + len(self._rates))
         self._set_rates([lib.accel_learning_rate(handle, group) for group in groups])
 
-    def step(self) -> None:
-        self._stepping = True
+    def step(self, device: torch.device) -> None:
+        self._stepping, may_shard = True, self._owners.is_asked_for
         try:
-            self.optimizer.step()
+            with checking_step(self.optimizer, device) if may_shard else contextlib.nullcontext():
+                self.optimizer.step()
         finally:
             self._stepping = False

@@ -15,6 +15,8 @@ from accel._state.modes import Modes
 from accel._state.names import WRAPPERS, PlainlyNamed, plainly
 from accel._state.objects import Objects, Stateful
 from accel._state.optimizer import Optimizer
+from accel._state.owners import Owners
+from accel._state.pretrained import config_of
 from accel._state.scheduler import Scheduler
 
 Optimizers = torch.optim.Optimizer | Sequence[torch.optim.Optimizer]
@@ -64,6 +66,7 @@ class TrainingState:
         )
         self.objects = Objects(session, self.device, self._refuse_changes)
         self._marks, self._marks_are_outdated = Marks(()), True
+        self.is_sharded = False
         self._spoiled = ""  # a tensor whose value from the step's end is gone
 
     def adopt(self, spec: Any) -> None:
@@ -76,6 +79,10 @@ class TrainingState:
             session.call("ignore_in_names", wrapper)
         optimized = {each for optimizer in self.optimizers for each in optimizer.parameter_ids()}
         self.model = Model(session, self.module, optimized, self._chains_batch_norm)
+        self._owners = Owners(session, self.model.trained)
+        self.is_sharded = self._owners.is_sharded
+        if config := config_of(self.module):
+            session.call("describe_model", config)
         for name, part in plainly(self.module.named_modules()):
             if type(part).get_extra_state is not nn.Module.get_extra_state:
                 objects.register(f"extra_state.{name}", part.get_extra_state, part.set_extra_state)
@@ -83,7 +90,7 @@ class TrainingState:
         self.modes = modes = Modes(self.module)
         objects.register("accel/modes", modes.state_dict, modes.load_state_dict, optional=True)
         for optimizer in self.optimizers:
-            optimizer.attach(session, objects, modes, self.peak)
+            optimizer.attach(session, objects, modes, self._owners, self.peak)
         for scheduler in self.schedulers.values():
             scheduler.begin()
         others: dict[str, Stateful] = {**self.schedulers, **self._own}
@@ -105,6 +112,20 @@ class TrainingState:
         self._marks_are_outdated |= self.model.refresh(finishing)
         for optimizer in self.optimizers:
             self._marks_are_outdated |= optimizer.refresh()
+
+    def share_update(self, finishing: bool) -> None:
+        """In a sharded run, once the owners have stepped. Collective."""
+        self._marks_are_outdated |= self.model.refresh(finishing)
+        foreign = [self._owners.trained[name] for name in self._owners.foreign]
+        # PyTorch does not see the runtime's writes, and both autograd and the marks must know.
+        for saved in foreign:
+            torch.autograd.graph.increment_version(saved.memory)
+        self._session.call("share_update")
+        for saved in foreign:
+            saved.restore()
+        for optimizer in self.optimizers:
+            if optimizer.shard:
+                optimizer.shard.share_plain()
 
     def note_step_end(self, finishing: bool) -> None:
         """Makes the program's present state the one that a save or a rescue writes."""

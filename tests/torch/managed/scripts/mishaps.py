@@ -53,7 +53,8 @@ def save(value, path, *rest, stock=torch.save, **more):
 
 if OWN:
     torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
-    register_optimizer_step_pre_hook(lambda *_: reach("update"))
     torch.save = save
+if any(where == "update" for *_, where in OWN):  # a sharded run would refuse this hook
+    register_optimizer_step_pre_hook(lambda *_: reach("update"))
 sys.argv = sys.argv[1:]
 runpy.run_path(sys.argv[0], run_name="__main__")

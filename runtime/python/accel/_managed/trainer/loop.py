@@ -10,6 +10,7 @@ import time
 from typing import Any
 
 import torch
+from transformers import TrainerCallback
 
 from accel._data.randomness import HOOKS, seed_all, seed_of_epoch
 from accel._engine import Engine
@@ -85,7 +86,9 @@ class Loop:
         recipe.source.register(engine.state.objects)
         engine.register()
         if resume:
-            resume.load(engine, recipe)
+            # In a world of one, Trainer reads the optimizer's state into the host's memory.
+            with self._world.hidden() if engine.state.is_sharded else contextlib.nullcontext():
+                resume.load(engine, recipe)
         engine.start()
         if resume:
             resume.seek(engine, recipe)
@@ -96,7 +99,7 @@ class Loop:
         """A callback may ask on one rank alone. This also waits for the rank that saves."""
         trainer = self._trainer
         own = vars(trainer.control), trainer.state.best_model_checkpoint
-        everyones = self._engine.session.gather_objects(own)
+        everyones = self._saving.wait_and_gather(own)
         for name in vars(trainer.control):
             setattr(trainer.control, name, any(flags[name] for flags, _ in everyones))
         trainer.state.best_model_checkpoint = everyones[0][1]
@@ -178,9 +181,18 @@ class Loop:
                 raise UsageError("the training data has too few samples for one batch")
             place.first_epoch = cursor.epoch + 1
 
+    def _gradient_reader(self) -> str:
+        """Callbacks can see `.grad` only in these two events."""
+        for callback in self._trainer.callback_handler.callbacks:
+            for event in ("on_pre_optimizer_step", "on_optimizer_step"):
+                function = getattr(getattr(callback, event), "__func__", None)
+                if function is not getattr(TrainerCallback, event):
+                    return f"{type(callback).__name__}.{event}"
+        return ""
+
     def _update(self) -> None:
         trainer, engine, place = self._trainer, self._engine, self._progress.place
-        applies = engine.sync()
+        applies = engine.sync(self._gradient_reader())
         self._event("on_pre_optimizer_step")
         if applies:
             engine.apply()
@@ -253,7 +265,7 @@ class Loop:
         self._prepare_trainer(None if saved else folder)
         engine = self._engine = self._make_engine()
         self._micro_batches = MicroBatches(trainer, self._world, engine, recipe)
-        saving = self._saving = Saving(trainer, engine, recipe)
+        saving = self._saving = Saving(trainer, self._world, engine, recipe)
         stock_save = trainer._save_checkpoint
         try:
             self._start(resume)
@@ -264,7 +276,8 @@ class Loop:
             ):
                 self._begin(engine.steps_done > 0 and (self._has_checkpoint or bool(saved)))
                 self._train()
-        except BaseException:
+        except BaseException as error:
+            engine.advise_on(error)
             engine.close()  # at once, so that the others need not wait for this process to end
             raise
         finally:

@@ -1,14 +1,16 @@
 """Saving a run into one of Trainer's folders, and starting a new run folder from one."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from accel._engine import Engine
-from accel._errors import SettingsError
+from accel._errors import SettingsError, UsageError
 from accel._managed.job import job
 from accel._managed.trainer import folders
 from accel._managed.trainer.recipe import Recipe
+from accel._managed.trainer.world import World
 from accel._native import library as raw
 
 # Trainer's own files hold the model, the optimizer and the scheduler.
@@ -19,20 +21,51 @@ _SECONDS_FOR_A_SAVE = 600
 
 
 class Saving:
-    def __init__(self, trainer: Any, engine: Engine, recipe: Recipe) -> None:
-        self._trainer, self._engine, self._recipe = trainer, engine, recipe
+    def __init__(self, trainer: Any, world: World, engine: Engine, recipe: Recipe) -> None:
+        self._trainer, self._world, self._engine, self._recipe = trainer, world, engine, recipe
         self.is_between_steps = False
 
+    def wait_and_gather(self, value: object) -> list[Any]:
+        """Every rank's `value`, once none is saving. Collective.
+
+        A callback may have made one rank save alone. That rank gives None here when it needs the
+        others' parts of a sharded optimizer.
+        """
+        (optimizer,) = self._engine.state.optimizers
+        while None in (everyones := self._engine.session.gather_objects(value)):
+            assert optimizer.shard
+            with optimizer.shard.gathered(keeps=False):
+                pass
+        return everyones
+
+    @contextlib.contextmanager
+    def _whole_optimizer(self) -> Iterator[None]:
+        args, (optimizer,) = self._trainer.args, self._engine.state.optimizers
+        if not optimizer.shard or args.save_only_model:
+            yield
+            return
+        # The script's own code sees the true world, and the other ranks may be anywhere then.
+        if not (self.is_between_steps and self._world.is_hidden):
+            raise UsageError(
+                "the script calls _save_checkpoint itself, where the other workers cannot send "
+                "their parts of the optimizer's state (training.shard = optimizer); set "
+                "control.should_save = True in a callback instead"
+            )
+        self._engine.session.gather_objects(None)
+        with optimizer.shard.gathered(keeps=args.should_save):
+            yield
+
     def save(self, stock: Callable[..., None], model: Any, trial: Any) -> None:
-        """Around `_save_checkpoint`. A script may call that on one rank, so nothing here waits."""
+        """Around `_save_checkpoint`. A script may call that on one rank, so nothing here waits,
+        unless the optimizer is sharded."""
         trainer, session = self._trainer, self._engine.session
-        if trainer.args.should_save:
-            name = f"checkpoint-{trainer.state.global_step}"
-            folders.begin_writing(Path(trainer._get_output_dir(trial), name))
         if scaler := trainer.accelerator.scaler:  # for stock Trainer, since the runtime scales
             scaler.load_state_dict({**scaler.state_dict(), "scale": session.tell().loss_scale})
         session.call("long_work", _SECONDS_FOR_A_SAVE)
-        with session.timing(raw.Phase.CHECKPOINT):
+        with session.timing(raw.Phase.CHECKPOINT), self._whole_optimizer():
+            if trainer.args.should_save:
+                name = f"checkpoint-{trainer.state.global_step}"
+                folders.begin_writing(Path(trainer._get_output_dir(trial), name))
             stock(model, trial)
         session.call("long_work", 0)
         self._engine.save()

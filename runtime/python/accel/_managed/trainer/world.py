@@ -21,6 +21,10 @@ class World:
         self.micro_batches: int = args.gradient_accumulation_steps
         self._truth: _Facts | None = None  # while it is hidden
 
+    @property
+    def is_hidden(self) -> bool:
+        return self._truth is not None
+
     def _swap(self, facts: _Facts) -> _Facts:
         shared = PartialState._shared_state
         args = self._args
