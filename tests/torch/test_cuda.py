@@ -50,6 +50,15 @@ def test_dropout_autocast_and_lazy_state_keep_the_promise(on_gpus, fused):
     assert resumes(job) == [10]
 
 
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_sharded_optimizer_has_the_same_bits_after_a_kill(on_gpus, fused):
+    alone = on_gpus(f"FUSED, LOADERS, KILL = {fused}, 0, 0{AWKWARD}", 1)
+    program = f"FUSED, LOADERS, KILL = {fused}, 0, 11{AWKWARD}"
+    job = on_gpus(program, 3, "--set", "training.shard=optimizer")
+    assert digests(job) == digests(alone)
+    assert resumes(job) == [10] and "the optimizer's state is sharded" in job.err
+
+
 def test_gradients_on_a_stream_of_the_programs_are_the_whole_batchs(on_gpus):
     text = """
 model = nn.Sequential(nn.Linear(4, 4096), nn.ReLU(), nn.Linear(4096, 1)).to(accel.device())

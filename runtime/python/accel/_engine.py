@@ -171,6 +171,8 @@ class Engine:
         else:
             if self.stage in _COMPUTING:
                 state.model.buffers.undo_forward()
+            if self.stage is Stage.SYNCED and state.is_sharded:  # it ends without its update
+                state.share_update(self._finishing)
             if not self._is_last_step():  # an eval() there is not meant for a longer run's steps
                 state.modes.note()
             state.note_step_end(self._finishing)

@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 import numpy
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
@@ -21,9 +22,10 @@ from torch.utils.data import TensorDataset
 import accel
 
 __all__ = [
-    "Awkward", "Counter", "Noisy", "Path", "TensorDataset", "accel", "copy", "cross_entropy",
-    "die_once", "digest", "done", "in_folder", "is_hurried", "metrics", "mse_loss", "nn", "numpy",
-    "os", "raises", "rows", "sgd", "signal", "stopping_at", "time", "torch", "train", "warned",
+    "Awkward", "Counted", "Counter", "Noisy", "Path", "TensorDataset", "accel", "copy",
+    "cross_entropy", "die_once", "digest", "done", "in_folder", "is_hurried", "metrics", "mse_loss",
+    "nn", "numpy", "os", "raises", "rows", "saved_digest", "sgd", "signal", "stopping_at", "time",
+    "torch", "train", "warned",
 ]  # fmt: skip
 torch.manual_seed(0)
 
@@ -84,6 +86,24 @@ class Counter:
         self.state = state
 
 
+class Counted(torch.optim.Optimizer):
+    """A program's own, with state that is no tensor. It gives its parameters other memory."""
+
+    treats_parameters_apart = True
+
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, {"lr": lr})
+
+    def step(self):
+        for group in self.param_groups:
+            for each in (each for each in group["params"] if each.grad is not None):
+                state = self.state[each]
+                state["count"] = state.get("count", 0) + 1
+                state["recent"] = [each.grad.clone(), *state.get("recent", [])[:1]]
+                state["sum"] = state.get("sum", 0) + sum(state["recent"])
+                each.data = each.data - group["lr"] * state["sum"] / state["count"]
+
+
 def sgd(model, lr=0.1):
     return torch.optim.SGD(model.parameters(), lr=lr)
 
@@ -102,6 +122,16 @@ def digest(model):
         value.cpu().double().contiguous().numpy().tobytes() for value in model.state_dict().values()
     ]
     return hashlib.sha256(b"".join(values)).hexdigest()[:16]
+
+
+def saved_digest(run):
+    """Of every tensor and object in the newest checkpoint, whichever of its files has it."""
+    files = (run.folder / "checkpoints/latest").glob("*.safetensors")
+    tensors = [each for file in files for each in safetensors.torch.load_file(file).items()]
+    total = hashlib.sha256()
+    for name, tensor in sorted(tensors, key=lambda each: each[0]):
+        total.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
+    return total.hexdigest()[:16]
 
 
 def done(run, model):

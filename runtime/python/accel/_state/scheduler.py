@@ -75,6 +75,13 @@ class Scheduler:
                 "yourself"
             )
 
+    def refuse_sharding(self) -> None:
+        if any(each.__name__ == "AdafactorSchedule" for each in type(self._scheduler).__mro__):
+            raise UsageError(
+                f"{self._kind} reads the optimizer's state, of which training.shard = optimizer "
+                "leaves a worker only a part; use another scheduler, or turn sharding off"
+            )
+
     def begin(self) -> None:
         self._initial = decode(encode(self._state(), f"the {self._kind}"))
         self._counts = self._counts_now()

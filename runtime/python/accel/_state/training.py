@@ -92,6 +92,8 @@ class TrainingState:
         for optimizer in self.optimizers:
             optimizer.attach(session, objects, modes, self._owners, self.peak)
         for scheduler in self.schedulers.values():
+            if self._owners.is_asked_for:
+                scheduler.refuse_sharding()
             scheduler.begin()
         others: dict[str, Stateful] = {**self.schedulers, **self._own}
         for name, each in others.items():
@@ -115,6 +117,9 @@ class TrainingState:
 
     def share_update(self, finishing: bool) -> None:
         """In a sharded run, once the owners have stepped. Collective."""
+        for optimizer in self.optimizers:
+            if optimizer.shard:
+                optimizer.shard.share_plain()
         self._marks_are_outdated |= self.model.refresh(finishing)
         foreign = [self._owners.trained[name] for name in self._owners.foreign]
         # PyTorch does not see the runtime's writes, and both autograd and the marks must know.
@@ -123,9 +128,6 @@ class TrainingState:
         self._session.call("share_update")
         for saved in foreign:
             saved.restore()
-        for optimizer in self.optimizers:
-            if optimizer.shard:
-                optimizer.shard.share_plain()
 
     def note_step_end(self, finishing: bool) -> None:
         """Makes the program's present state the one that a save or a rescue writes."""

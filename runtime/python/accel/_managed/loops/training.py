@@ -43,11 +43,6 @@ class Training:
         session = self.session = job.open(raw.SUMS_ONLY | raw.HANDS_OVER)
         if name := next(filter(session.is_chosen, _THE_SCRIPTS_OWN), None):
             raise SettingsError(f"{name} is set, but an Accelerate loop decides that itself")
-        if session.setting("training.shard") != "off":
-            raise SettingsError(
-                "training.shard is set, but an Accelerate loop steps and saves its optimizer "
-                "itself, so accel cannot shard it; turn that off, or use Trainer or accel.Run"
-            )
         job.announce(Level.LOOP, "it has a loop of its own on Accelerate")
         self.rank, self.workers = session.rank, session.workers
         seed = torch.initial_seed()  # as the script has set it
