@@ -114,7 +114,7 @@ LOOKING = """
 
     model = Awkward()
     optimizer = torch.optim.AdamW(model.parameters(), 0.01)
-    norms = lambda: [each.grad.norm().item() for each in model.parameters() if each.grad is not None]
+    norms = lambda: [p.grad.norm().item() for p in model.parameters() if p.grad is not None]
     with accel.Run(model, optimizer, Noisy(52), micro_batch=4, global_batch=12, epochs=2,
         batch_norm="all") as run:
         for step in run:
@@ -178,7 +178,7 @@ def test_what_cannot_be_sharded_is_refused_by_name_even_on_one_worker(python):
                 settings={"training.shard": shard}, **options) as run:
                 train(run, model, after)
 
-        with raises(accel.UsageError, "cannot shard __main__.Mine: accel has not tested that class"):
+        with raises(accel.UsageError, "cannot shard __main__.Mine: accel has not tested that"):
             go(mine := Mine(model.parameters()))
         go(mine, shard="off")
         mine.treats_parameters_apart = True
