@@ -23,15 +23,15 @@ def muon(parameters, lr):
 
 kinds = [
     optim.AdamW, partial(optim.AdamW, fused=True), partial(optim.Adam, foreach=True, amsgrad=True),
-    optim.SGD, partial(optim.SGD, momentum=0.9, nesterov=True), optim.Adafactor, muon,
-    optim.Adagrad, partial(optim.RMSprop, momentum=0.5, centered=True), optim.Adadelta,
-    optim.Adamax, optim.NAdam, optim.RAdam, Counted,
+    optim.SGD, partial(optim.SGD, momentum=0.9, nesterov=True), muon, optim.Adadelta, optim.Adamax,
+    optim.Adagrad, partial(optim.RMSprop, momentum=0.5, centered=True), optim.NAdam, optim.RAdam,
+    partial(optim.Adafactor, eps=(1e-7, 1e-3)), Counted,
 ]
 models = nn.ModuleList(Awkward() for _ in kinds)
 optimizers = [kind(model.parameters(), 0.01) for kind, model in zip(kinds, models)]
-for model in models[::2]:  # state from before the run, of which rank 0's counts
+for model in models[1::2]:  # state from before the run, of which rank 0's counts
     model.tied.bias.grad = torch.full([4], 1.0 + int(os.environ.get("RANK", 0)))
-for optimizer in optimizers[::2]:
+for optimizer in optimizers[1::2]:
     optimizer.step()
 models.zero_grad()
 
@@ -201,6 +201,9 @@ def test_what_cannot_be_sharded_is_refused_by_name_even_on_one_worker(python):
             go(Noise(model.parameters(), 0.1))
         with raises(accel.UsageError, "AdafactorSchedule reads the optimizer's state"):
             go(optimizer := Adafactor(model.parameters()), scheduler=AdafactorSchedule(optimizer))
+        with raises(accel.UsageError, "a group mixes torch.bfloat16 and torch.float32"):
+            model = Awkward()
+            go(torch.optim.Adafactor(model.parameters()))
     """
     python(text).finish()
 

@@ -78,4 +78,4 @@ def test_the_lower_levels_do_not_ignore_the_setting_in_silence(managed):
     """
     watched = managed(text, n=1, **SHARDED)
     assert "training.shard does nothing for a script that is only watched" in watched.finish().err
-    assert re.search("training.shard.*steps and saves its optimizer itself", loop.finish(1).err)
+    assert re.search("training.shard.*steps and saves its optimizer itself", loop.finish(2).err)

@@ -45,7 +45,21 @@ def _obstacle(optimizer: torch.optim.Optimizer) -> str:
     return "its step method has been replaced" if _has_other_step(optimizer) else ""
 
 
+def _refuse_shared_epsilon(optimizer: torch.optim.Optimizer) -> None:
+    """PyTorch's Adafactor takes a whole group's default from the first parameter that it steps."""
+    for group in optimizer.param_groups:
+        types = {str(each.dtype) for each in group["params"] if each.requires_grad}
+        if group["eps"][0] is None and len(types) > 1:
+            raise UsageError(
+                "training.shard = optimizer cannot shard this Adafactor: a group mixes "
+                f"{' and '.join(sorted(types))}, and its default `eps` follows whichever of them a "
+                "worker steps first; give `eps`, or a group for each type"
+            )
+
+
 def refuse_unshardable(optimizer: torch.optim.Optimizer) -> None:
+    if isinstance(optimizer, getattr(torch.optim, "Adafactor", ())):
+        _refuse_shared_epsilon(optimizer)
     if not _is_declared(optimizer) and (why := _obstacle(optimizer)):
         kind = type(optimizer)
         raise UsageError(
