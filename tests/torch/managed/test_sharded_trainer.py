@@ -43,6 +43,12 @@ def test_adafactors_steps_outlive_a_kill_and_a_resume_from_trainers_folder(manag
     assert "resuming exactly from step 3" in job.err and resumes(job) == [5]
 
 
+def test_state_that_a_constructor_has_made_gives_way_to_that_of_trainers_folder(managed, tmp_path):
+    alone = managed(SCRIPT, "adagrad", n=1, name="alone", **FIXED).finish()
+    job = managed(SCRIPT, "adagrad", tmp_path / "alone/out/checkpoint-3", **ONE_COPY)
+    assert sharded_outcome(job) == outcome(alone)
+
+
 def test_muon_on_two_machines_with_the_oldest_libraries(managed, start, meeting):
     managed = type(managed)(start, managed.env, managed.folder, "oldest")
     alone = managed(SCRIPT, "muon", n=1, name="alone", **FIXED)

@@ -104,7 +104,6 @@ class Optimizer:
             name: each for name, (each, _) in self._parameters.items() if each.requires_grad
         }
         objects.register(self._prefix, self._plain_state, self._load_plain_state)
-        self.refresh()
         self._hook = self.optimizer.register_step_pre_hook(self._refuse_other_steps)
 
     def detach(self) -> None:
