@@ -46,7 +46,8 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
     assert outcome(finetune(3, "three"), "three") == alone
 
     job = finetune(2, "run")
-    job.until((tmp_path / "run/checkpoints/.accel-writing").exists, "the best model's writing")
+    unfinished = "run/checkpoints/.accel-writing-*/model*.safetensors"
+    job.until(lambda: any(tmp_path.glob(unfinished)), "the best model's writing")
     os.kill(job.workers()[0], signal.SIGKILL)
     job.says("step 4: perplexity")
     os.kill(job.workers()[1], signal.SIGKILL)

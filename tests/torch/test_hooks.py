@@ -105,10 +105,12 @@ def test_named_checkpoints_hold_the_present_state_and_a_failed_one_can_be_caught
             assert saved(run.folder) == digest(model)
             for score in (float("nan"), 0.5, 0.5, 0.4, 0.7):
                 scores.append(run.save_best(score, "accuracy", higher_is_better=True))
-            (blocker := run.folder / "checkpoints/.accel-writing").touch()
+            (blocker := run.folder / "checkpoints").rename("aside")
+            blocker.touch()
             with raises(accel.Error, 'the checkpoint "accuracy" was not written'):
                 run.save_best(0.9, "accuracy", higher_is_better=True)
             blocker.unlink()
+            Path("aside").rename(blocker)
             assert run.save_best(0.8, "accuracy", higher_is_better=True)
         assert scores == [False, True, False, False, True]
     """

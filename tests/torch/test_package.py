@@ -21,7 +21,7 @@ def test_wrong_use_raises_and_says_what_is_expected(python):
             with raises(kind, words), accel.Run(**{**given, **options}) as run:
                 for step in run:
                     body(step)
-            assert not (Path("run/checkpoints")).exists()
+            assert not list(Path("run").glob("checkpoints/*"))
 
         def read(step):
             for x, y in step:

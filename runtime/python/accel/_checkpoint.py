@@ -35,11 +35,13 @@ def manifests(checkpoints: Path) -> list[tuple[Path, dict[str, Any]]]:
     """The steps' folders whose manifests can be read, with the newest last. The link `latest` is
     not used, since a file system may have no links, and it may be stale or dangling."""
     found = {}
-    for folder in _steps(checkpoints):
+    for folder, step in _steps(checkpoints).items():
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             manifest = json.loads((folder / "manifest.json").read_bytes())
-            found[int(manifest["commit"]), folder] = manifest
-    return [(folder, found[commit, folder]) for commit, folder in sorted(found)]
+            # As in the runtime, a copy under another step's name comes before its original.
+            order = int(manifest["commit"]), manifest["cursor"]["step"] == step, step
+            found[order] = folder, manifest
+    return [found[order] for order in sorted(found)]
 
 
 def _newest(checkpoints: Path) -> Path | None:

@@ -115,7 +115,7 @@ class Engine:
             self._lent_interrupt = True
         if may_wait_elsewhere():
             session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
-        # Only now, since a client may have loaded other tensors, and none can move before the start.
+        # Only now, since a client may have loaded others, and no tensor can move before the start.
         for optimizer in state.optimizers:
             optimizer.refresh()
         state.model.gradients.start()
