@@ -1,15 +1,12 @@
 #include "launcher/ctl/chosen.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "launcher/support.h"
 
-enum { CHUNK_BYTES = 1 << 20, MOST_STEPS_LISTED = 40 };
+enum { MOST_STEPS_LISTED = 40 };
 
 static int fail_with_steps(const char *folder, uint64_t step, const struct listing *listing,
                            struct fault *fault) {
@@ -50,31 +47,4 @@ int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step
               checkpoint_kind_names[checkpoint->manifest.kind], checkpoint->manifest.cursor.step);
     checkpoint_close(checkpoint);
     return -1;
-}
-
-bool metrics_reach(int fd, const struct manifest *manifest) {
-    char last = 0;
-    return manifest->metrics_length == 0 ||
-           (file_read_at(fd, &last, 1, manifest->metrics_length - 1) == 0 && last == '\n');
-}
-
-int write_copy(const char *path, int fd, uint64_t bytes, const struct buffer *tail,
-               struct fault *fault) {
-    char *chunk = allocate(CHUNK_BYTES, 1);
-    int copy = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    bool can_read = true, can_write = copy >= 0;
-    for (uint64_t done = 0; can_read && can_write && done < bytes; done += CHUNK_BYTES) {
-        size_t size = min_u64(CHUNK_BYTES, bytes - done);
-        can_read = file_read_at(fd, chunk, size, done) == 0;
-        can_write = !can_read || file_write_all(copy, chunk, size) == 0;
-    }
-    int result = 0;
-    if (!can_read)
-        result = fail(fault, "cannot read the original of %s: %s", path, strerror(errno));
-    else if (!can_write || (tail && file_write_all(copy, tail->data, tail->size) < 0) ||
-             fsync(copy) < 0)
-        result = fail(fault, "cannot write %s: %s", path, strerror(errno));
-    close_fd(&copy);
-    free(chunk);
-    return result;
 }

@@ -13,7 +13,9 @@
 #include <unistd.h>
 
 #include "launcher/ctl/chosen.h"
+#include "launcher/ctl/copy.h"
 #include "launcher/ctl/ctl.h"
+#include "runtime/metrics/lines.h"
 #include "runtime/protocol/run_folder.h"
 
 struct fork {

@@ -14,8 +14,11 @@
 #include <unistd.h>
 
 #include "launcher/ctl/chosen.h"
+#include "launcher/ctl/copy.h"
 #include "launcher/ctl/ctl.h"
+#include "runtime/metrics/lines.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/latest.h"
 
 struct rewind {
     const char *folder;
@@ -87,17 +90,31 @@ static bool has_later_metrics(const struct rewind *rewind) {
     return rewind->metrics_bytes > chosen->metrics_length + chosen->metrics_lines.size;
 }
 
-static int make_aside(struct rewind *rewind, struct fault *fault) {
-    int made = -1;
-    errno = EEXIST;
-    for (int serial = 1; made < 0 && errno == EEXIST; serial++) {
-        char name[32];
-        snprintf(name, sizeof name, "rewound-%d", serial);
+/* Checkpoints are only ever renamed. So if `checkpoints` is a link to another disk, they stay on
+ * that one, in a folder to which the new run folder has a link. */
+static int make_folders(struct rewind *rewind) {
+    char name[32], inner[48];
+    struct stat status;
+    int serial = 0;
+    do {
+        snprintf(name, sizeof name, "rewound-%d", ++serial);
+        snprintf(inner, sizeof inner, "%s.kept", name);
         rewind->aside = path_join(rewind->folder, name);
-        made = mkdir(rewind->aside.text, 0777);
-    }
+    } while (lstat(rewind->aside.text, &status) == 0 ||
+             lstat(path_join(rewind->checkpoints.text, inner).text, &status) == 0);
+    struct path near = path_join(rewind->checkpoints.text, inner);
+    struct path target = path_join(rewind->aside.text, CHECKPOINTS_FOLDER);
+    if (mkdir(rewind->aside.text, 0777) < 0 || mkdir(near.text, 0777) < 0)
+        return -1;
+    if (rename(near.text, target.text) == 0)
+        return 0;
+    return errno == EXDEV ? symlink(path_join("../" CHECKPOINTS_FOLDER, inner).text, target.text)
+                          : -1;
+}
+
+static int make_aside(struct rewind *rewind, struct fault *fault) {
     const char *aside = rewind->aside.text;
-    if (made < 0 || folder_make(path_join(aside, CHECKPOINTS_FOLDER).text) < 0)
+    if (make_folders(rewind) < 0)
         return fail(fault, "cannot make %s: %s", aside, strerror(errno));
     struct path draft = path_join(aside, "." METRICS_FILE);
     if (write_copy(draft.text, rewind->metrics, rewind->metrics_bytes, NULL, fault) < 0)
@@ -109,16 +126,11 @@ static int make_aside(struct rewind *rewind, struct fault *fault) {
 }
 
 static void move_latest(const struct rewind *rewind) {
-    struct path latest = path_join(rewind->folder, LATEST_LINK), moved;
-    struct path next = path_join(rewind->checkpoints.text, ".accel-latest");
-    struct stat status;
-    /* A copy that followed links has made it a folder. */
-    if (lstat(latest.text, &status) == 0 && !S_ISLNK(status.st_mode))
-        move_aside(latest.text, "old", &moved);
-    unlink(next.text);
-    if (symlink(path_last_part(rewind->chosen.path.text), next.text) < 0 ||
-        rename(next.text, latest.text) < 0)
-        complain("cannot move %s: %s; resuming does not need it", latest.text, strerror(errno));
+    struct path moved;
+    struct fault fault;
+    if (latest_point_at(rewind->checkpoints.text, path_last_part(rewind->chosen.path.text), &moved,
+                        &fault) < 0)
+        complain("%s", fault.text);
 }
 
 static int move_later(const struct rewind *rewind, struct fault *fault) {

@@ -64,12 +64,14 @@ static int open_for_lines(struct job *job, const char *name, struct fault *fault
     return fd;
 }
 
+/* A user changes these between two starts of one run, which must not then begin again. */
 static bool is_set_in_mid_run(enum setting_id id) {
     return id == TRAINING_SHARD || id == TRAINING_SHARD_COPIES || id == TRAINING_SKIP_STEPS ||
            id == CHECKPOINT_KEEP_EVERY;
 }
 
-/* Of what decides the result, so that a requeue finds the folder and another command does not. */
+/* Of what tells one run from another, so that a requeue finds the folder and another command does
+ * not. */
 static uint32_t hash_of_run(const struct job *job) {
     struct buffer text = {0};
     append_command(&text, job->plan->program->argv, job->plan->program->argc);

@@ -14,6 +14,17 @@ const char *accel_parents(accel_run *run, const char *name) {
     return run ? json_string_value(json_object_get(run->recipe.parents, name)) : NULL;
 }
 
+bool accel_has_hooks_due(accel_run *run) {
+    return run && run->hooks_due;
+}
+
+const char *accel_find_run_dir(accel_run *run) {
+    static _Thread_local struct path now;
+    struct fault ignored; /* the next save reports a folder that has gone */
+    return run && run_folder_locate(&run->link.folder, &now, &ignored) == 0 ? now.text
+                                                                            : accel_run_dir(run);
+}
+
 accel_result accel_tell(accel_run *run, struct cursor *cursor) {
     int result = run_expect(run, RUN_STARTED, __func__);
     if (result == 0)

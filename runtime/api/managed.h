@@ -34,6 +34,14 @@ bool accel_skips(accel_run *run, uint64_t step);
  * value that a setting had in the parent, or with "samples" its count of them. Otherwise NULL. */
 const char *accel_parents(accel_run *run, const char *name);
 
+/* After accel_start: whether the run has resumed in the middle of a step's hooks. Their end is that
+ * step's, so a checkpoint follows even if the run stops at once. */
+bool accel_has_hooks_due(accel_run *run);
+
+/* Like accel_run_dir, but follows a folder that has been moved. The text lasts until this thread's
+ * next call. */
+const char *accel_find_run_dir(accel_run *run);
+
 /* Before accel_start: finds the checkpoint that it will load, and takes on the settings which that
  * remembers, training.reference_workers included. True if there is one. Collective. */
 bool accel_recall(accel_run *run);

@@ -9,6 +9,34 @@ static bool wants_shards(const accel_run *run) {
     return settings_word(&run->settings, TRAINING_SHARD) == SHARD_OPTIMIZER;
 }
 
+static int by_address(const void *one, const void *other) {
+    uintptr_t first = (uintptr_t)(*(const accel_tensor *const *)one)->data;
+    uintptr_t second = (uintptr_t)(*(const accel_tensor *const *)other)->data;
+    return (first > second) - (first < second);
+}
+
+/* Unsharded, such memory gets both updates. With two owners, one would overwrite the other. */
+static int refuse_shared_memory(const struct registry *registry, struct fault *fault) {
+    accel_tensor **sorted =
+        (accel_tensor **)calloc(registry->trainable_count + 1, sizeof(accel_tensor *));
+    if (!sorted)
+        return fail_memory(fault);
+    size_t count = 0;
+    for (size_t i = 0; i < registry->trainable_count; i++)
+        if (registry->trainable[i]->bytes > 0)
+            sorted[count++] = registry->trainable[i];
+    qsort((void *)sorted, count, sizeof(accel_tensor *), by_address);
+    int result = 0;
+    for (size_t i = 1; result == 0 && i < count; i++)
+        if ((uintptr_t)sorted[i]->data - (uintptr_t)sorted[i - 1]->data < sorted[i - 1]->bytes)
+            result = fail_as(ACCEL_ERROR_USAGE, fault,
+                             "training.shard = optimizer cannot shard \"%s\" and \"%s\", which "
+                             "overlap in memory; make them one parameter, or turn sharding off",
+                             sorted[i - 1]->name, sorted[i]->name);
+    free((void *)sorted);
+    return result;
+}
+
 int run_choose_owners(accel_run *run) {
     if (run->registry.has_owners)
         return 0;
@@ -18,6 +46,9 @@ int run_choose_owners(accel_run *run) {
                        run_service(run) == SERVICE_FULL
                            ? "the program lacks the flag ACCEL_ALLOWS_SHARDING"
                            : "the script steps and saves its optimizer itself");
+    int result = wants_shards(run) ? refuse_shared_memory(&run->registry, &run->fault) : 0;
+    if (result < 0)
+        return result;
     int copies = wants_shards(run) ? (int)settings_count(&run->settings, TRAINING_SHARD_COPIES)
                                    : run->link.workers;
     return registry_choose_owners(&run->registry, &run->group.topology, run->link.rank, copies,

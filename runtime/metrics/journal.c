@@ -12,12 +12,11 @@
 #include "config/base/clock.h"
 #include "config/base/thread.h"
 #include "config/base/words.h"
+#include "runtime/metrics/lines.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
 
-#define FILE_NAME "metrics.jsonl"
-#define STEP_KEY "{\"step\":"
-#define LINE_START STEP_KEY "%" PRIu64 ","
+#define LINE_START METRICS_STEP_KEY "%" PRIu64 ","
 #define WRITE_EVERY_NS (250 * NS_PER_MS)
 #define SYNC_EVERY_NS NS_PER_S
 
@@ -75,32 +74,9 @@ static void advance_durable(struct journal *journal, struct journal_mark durable
     journal->durable = durable;
 }
 
-/* Where the line that holds the byte at `offset` begins. */
-static uint64_t start_of_line(int fd, uint64_t offset) {
-    char chunk[4096];
-    while (offset > 0) {
-        size_t size = min_u64(offset, sizeof chunk);
-        offset -= size;
-        const char *end =
-            file_read_at(fd, chunk, size, offset) == 0 ? memrchr(chunk, '\n', size) : NULL;
-        if (end)
-            return offset + (uint64_t)(end - chunk) + 1;
-    }
-    return 0;
-}
-
-/* The step in the last line of the first `length` bytes, or 0 if that is no line of ours. */
-static uint64_t last_step_before(int fd, uint64_t length) {
-    char text[32] = "";
-    if (length == 0 || pread(fd, text, sizeof text - 1, (off_t)start_of_line(fd, length - 1)) < 0 ||
-        !starts_with(text, STEP_KEY))
-        return 0;
-    return strtoull(text + strlen(STEP_KEY), NULL, 10);
-}
-
 /* Appending, so that a file which somebody has cut short gets no hole. */
 static int open_file(const struct journal *journal) {
-    return openat(journal->link->folder.fd, FILE_NAME, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
+    return openat(journal->link->folder.fd, METRICS_FILE, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
                   0666);
 }
 
@@ -140,11 +116,11 @@ static int adopt_file(struct journal *journal, struct journal_mark *durable, con
         close_fd(&fd);
         return -1;
     }
-    uint64_t length = (uint64_t)size + (last != '\n'), found = last_step_before(fd, length);
+    uint64_t length = (uint64_t)size + (last != '\n'), found = metrics_last_step(fd, length);
     uint64_t step = min_u64(max_u64(found, durable->step), journal->written.step);
     link_say(journal->link,
-             FILE_NAME " has been %s by another program, and may lack earlier lines; it goes on "
-                       "after step %" PRIu64,
+             METRICS_FILE " has been %s by another program, and may lack earlier lines; it goes on "
+                          "after step %" PRIu64,
              fate, step);
     close_fd(&journal->fd);
     journal->fd = fd;
@@ -156,7 +132,7 @@ static int adopt_file(struct journal *journal, struct journal_mark *durable, con
 /* Makes sure that the next line goes to the end of the file that has the name now. */
 static int prepare_file(struct journal *journal, struct journal_mark *durable) {
     struct stat status;
-    if (run_folder_has_lost(&journal->link->folder, FILE_NAME, journal->fd))
+    if (run_folder_has_lost(&journal->link->folder, METRICS_FILE, journal->fd))
         return adopt_file(journal, durable, "removed or replaced");
     if (cut_tail(journal) < 0 || fstat(journal->fd, &status) < 0)
         return -1;
@@ -193,8 +169,8 @@ static void show_records(struct journal *journal, const struct buffer *records) 
 
 /* An editor that saves, or a removal of the whole folder, gets one round to finish undisturbed. */
 static bool gives_way(struct journal *journal) {
-    journal->gave_way =
-        !journal->gave_way && run_folder_has_lost(&journal->link->folder, FILE_NAME, journal->fd);
+    journal->gave_way = !journal->gave_way &&
+                        run_folder_has_lost(&journal->link->folder, METRICS_FILE, journal->fd);
     return journal->gave_way;
 }
 
@@ -235,7 +211,7 @@ static void write_pending(struct journal *journal) {
     pthread_mutex_lock(&journal->lock);
     if (result < 0 && !journal->failing)
         link_say(journal->link,
-                 "cannot write %s/" FILE_NAME ": %s; its lines are kept until it can",
+                 "cannot write %s/" METRICS_FILE ": %s; its lines are kept until it can",
                  journal->link->folder.path.text, strerror(cause));
     journal->failing = result < 0;
     advance_durable(journal, durable);
@@ -267,32 +243,17 @@ void journal_init(struct journal *journal, const struct link *link) {
     pthread_mutex_init(&journal->lock, NULL);
 }
 
-static uint64_t last_step_in_file(const struct manifest *resumed) {
-    uint64_t step = manifest_last_line(resumed);
-    for (size_t i = 0; i < resumed->metrics_lines.size; i++)
-        step -= resumed->metrics_lines.data[i] == '\n';
-    return step;
-}
-
-/* The step is checked too: in a file that was edited, a line may end there by chance. */
-static bool has_expected_lines(int fd, const struct manifest *resumed) {
-    uint64_t length = resumed->metrics_length;
-    char last = 0;
-    return length == 0 || (file_read_at(fd, &last, 1, length - 1) == 0 && last == '\n' &&
-                           last_step_before(fd, length) == last_step_in_file(resumed));
-}
-
 /* Leaves the file as it was at the checkpoint. One that is not this run's is kept aside. */
 static int rewind_file(struct journal *journal, const char *folder,
                        const struct manifest *resumed) {
     const struct link *link = journal->link;
-    struct path path = path_join(folder, FILE_NAME);
+    struct path path = path_join(folder, METRICS_FILE);
     uint64_t length = resumed ? resumed->metrics_length : 0;
     struct stat status;
     journal->fd = open_file(journal);
     if (journal->fd < 0 || fstat(journal->fd, &status) < 0)
         return -1;
-    bool lost = resumed && !has_expected_lines(journal->fd, resumed);
+    bool lost = resumed && !metrics_reach(journal->fd, resumed);
     if (lost) {
         link_say(link, "%s lacks lines that the checkpoint expects, so it begins anew", path.text);
         length = 0;
@@ -311,7 +272,7 @@ static int rewind_file(struct journal *journal, const char *folder,
         close_fd(&journal->fd);
         if (move_aside(path.text, "old", &moved) < 0)
             return -1;
-        link_say(link, "the earlier " FILE_NAME " is kept as %s", path_last_part(moved.text));
+        link_say(link, "the earlier " METRICS_FILE " is kept as %s", path_last_part(moved.text));
         journal->fd = open_file(journal);
     }
     journal->written = (struct journal_mark){resumed ? manifest_last_line(resumed) : 0, length};
@@ -330,10 +291,10 @@ int journal_start(struct journal *journal, const struct manifest *resumed, bool 
     if (run_folder_locate(&journal->link->folder, &folder, fault) < 0)
         return ACCEL_ERROR_SYSTEM;
     if (rewind_file(journal, folder.text, resumed) < 0)
-        return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot write %s/" FILE_NAME ": %s", folder.text,
-                       strerror(errno));
+        return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot write %s/" METRICS_FILE ": %s",
+                       folder.text, strerror(errno));
     if (for_tensorboard)
-        open_tensorboard(journal, resumed ? last_step_in_file(resumed) : 0);
+        open_tensorboard(journal, resumed ? metrics_expected_step(resumed) : 0);
     if (resumed)
         tensorboard_add_lines(&journal->tensorboard, buffer_text(&resumed->metrics_lines));
     journal->durable = journal->written;
@@ -398,7 +359,7 @@ int journal_record(struct journal *journal, const accel_step *step, const struct
         return fail_memory(fault);
     if (journal->running && backlog > GIVE_UP_AT_BYTES)
         return fail_as(ACCEL_ERROR_SYSTEM, fault,
-                       "%d MiB of lines wait for " FILE_NAME ", which cannot be written",
+                       "%d MiB of lines wait for " METRICS_FILE ", which cannot be written",
                        GIVE_UP_AT_BYTES >> 20);
     if (journal->running && backlog > WAIT_AT_BYTES && !failing)
         journal_flush(journal);
@@ -413,7 +374,7 @@ void journal_close_with(struct journal *journal, uint64_t step, const struct buf
     /* The mark stays before this line, so that the next call replaces it. */
     struct journal_mark steps = journal->written;
     if (prepare_file(journal, &steps) < 0 || append_lines(journal, &line, 0) < 0)
-        link_say(journal->link, "cannot write %s/" FILE_NAME ": %s",
+        link_say(journal->link, "cannot write %s/" METRICS_FILE ": %s",
                  journal->link->folder.path.text, strerror(errno));
     journal->written = steps;
     journal->has_tail = true;

@@ -60,6 +60,14 @@ void store_remove(const struct store *store, const char *folder) {
                  moved.text);
 }
 
+void remove_receipts(const char *folder) {
+    struct names names = names_in(folder);
+    for (int i = 0; i < names.count; i++)
+        if (ends_with(names.list[i]->d_name, RECEIPT_SUFFIX))
+            unlink(path_join(folder, names.list[i]->d_name).text);
+    names_free(names);
+}
+
 /* Without a manifest to go by, as in one that is damaged, the names must do. */
 bool holds_only_our_files(const char *folder) {
     if (!is_folder(folder))
@@ -71,7 +79,7 @@ bool holds_only_our_files(const char *folder) {
     bool is_ours = names.count >= 0;
     for (int i = 0; i < names.count; i++) {
         const char *name = names.list[i]->d_name;
-        is_ours &= strcmp(name, MANIFEST_NAME) == 0 ||
+        is_ours &= strcmp(name, MANIFEST_NAME) == 0 || ends_with(name, RECEIPT_SUFFIX) ||
                    (is_listed ? json_object_get(manifest.files, name) != NULL
                               : part_kind_of(name) < PART_KINDS);
     }

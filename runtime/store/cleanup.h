@@ -23,3 +23,6 @@ void store_forget_shards(const struct store *store);
 /* Removes every other hidden folder but the present one. If a writer died between moving a
  * checkpoint aside and publishing its replacement, it first puts that back. */
 void store_recover(const struct store *store);
+
+/* From a checkpoint that has just been published. */
+void remove_receipts(const char *folder);

@@ -67,9 +67,6 @@ int receipts_gather(const struct store *store, const json_t *writers, json_t *fi
             return fail(fault, "rank %" JSON_INTEGER_FORMAT " has left no receipt for its parts",
                         rank);
     }
-    unlink(path_join(store->hidden.text, DRAFT_NAME).text);
-    for (size_t i = 0; i < json_array_size(writers); i++)
-        unlink(receipt_of(store, json_integer_value(json_array_get(writers, i))).text);
     return 0;
 }
 
@@ -84,6 +81,8 @@ static void salvage(struct store *store) {
         manifest_decode(&manifest, json_string_value(text), json_string_length(text), &fault) ==
             0 &&
         json_integer_value(json_object_get(draft, "follows")) == newest_commit(store)) {
+        /* The committer may have died while it wrote this. */
+        unlink(path_join(store->hidden.text, MANIFEST_NAME).text);
         if (receipts_gather(store, json_object_get(draft, "writers"), manifest.files, &fault) ==
                 0 &&
             store_commit(store, &manifest, &fault) == 0)

@@ -10,7 +10,8 @@
 int receipts_announce(struct store *store, const struct manifest *manifest, json_t *writers,
                       struct fault *fault);
 int receipts_leave(const struct store *store, json_t *files, struct fault *fault);
-/* Adds the writers' records to `files`, and takes the receipts and the draft out of the folder. */
+/* Adds the writers' records to `files`. The receipts and the draft stay until the folder is
+ * published, so that a death at any moment before then loses nothing. */
 int receipts_gather(const struct store *store, const json_t *writers, json_t *files,
                     struct fault *fault);
 

@@ -10,10 +10,9 @@
 #include <unistd.h>
 
 #include "runtime/store/cleanup.h"
+#include "runtime/store/latest.h"
 #include "runtime/store/reuse.h"
 #include "runtime/store/writer.h"
-
-#define NEXT_LATEST ".accel-latest"
 
 int store_locate(struct store *store, uint64_t token, struct fault *fault) {
     struct path folder;
@@ -100,20 +99,14 @@ int store_seal(const struct store *store, const struct manifest *manifest, struc
 }
 
 void store_mark_latest(struct store *store, const char *name) {
-    struct path latest = path_join(store->checkpoints.text, "latest");
-    struct path next = path_join(store->checkpoints.text, NEXT_LATEST), moved;
-    struct stat status;
-    /* A copy that followed links has made it a folder. */
-    if (lstat(latest.text, &status) == 0 && !S_ISLNK(status.st_mode) &&
-        move_aside(latest.text, "old", &moved) == 0)
-        link_say(store->link, "%s was not a link, and is now %s", latest.text, moved.text);
-    unlink(next.text);
-    bool points = symlink(name, next.text) == 0 && rename(next.text, latest.text) == 0;
+    struct path moved;
+    struct fault fault;
+    bool points = latest_point_at(store->checkpoints.text, name, &moved, &fault) == 0;
+    if (*moved.text)
+        link_say(store->link, "%s/latest was not a link, and is now %s", store->checkpoints.text,
+                 moved.text);
     if (!points && !store->told_of_link)
-        link_say(store->link, "cannot point %s at %s: %s; resuming does not need it", latest.text,
-                 name, strerror(errno));
-    if (!points)
-        unlink(next.text);
+        link_say(store->link, "%s", fault.text);
     store->told_of_link = !points;
 }
 
@@ -125,8 +118,8 @@ enum predecessor {
 };
 
 /* A predecessor that is not kept is left in the hidden folder's place. */
-static int publish(const struct store *store, const char *path, enum predecessor predecessor,
-                   struct fault *fault) {
+static int put_in_place(const struct store *store, const char *path, enum predecessor predecessor,
+                        struct fault *fault) {
     const char *hidden = store->hidden.text;
     bool replacing = predecessor != PREDECESSOR_KEPT && holds_only_our_files(path);
     if (replacing && renameat2(AT_FDCWD, hidden, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
@@ -143,6 +136,14 @@ static int publish(const struct store *store, const char *path, enum predecessor
     if (made_way &&
         !(replacing && predecessor == PREDECESSOR_REMOVED && rename(moved.text, hidden) == 0))
         link_say(store->link, "%s was in the way, and is now %s", path, moved.text);
+    return 0;
+}
+
+static int publish(const struct store *store, const char *path, enum predecessor predecessor,
+                   struct fault *fault) {
+    if (put_in_place(store, path, predecessor, fault) < 0)
+        return -1;
+    remove_receipts(path);
     return 0;
 }
 

@@ -3,6 +3,7 @@
 import itertools
 import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -77,6 +78,20 @@ def test_rewind_sets_all_that_is_later_aside_and_the_run_goes_on_unbroken(run, c
     out = ctl("rewind", "run", 5).finish().out
     assert "run/rewound-2" in out
     assert "training.skip_steps = 12-14 was set after this checkpoint; set it again" in out
+
+
+def test_checkpoints_on_another_disk_are_set_aside_on_that_disk(run, new, ctl):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as other:
+        run.path.mkdir()
+        run.checkpoints.symlink_to(other)
+        run.start(**EVERY_FIVE).finish()
+        ctl("rewind", "run", 10).finish()
+        assert run.names() == ["latest", "rewound-1.kept", "step-10", "step-5"]
+        job = run.start()
+        run.ends_unbroken(job)
+        assert resumes(job) == [10]
+        ctl("fork", "run/rewound-1", 20, "new").finish()
+    assert resumes(new.start().finish()) == [20]
 
 
 def test_rewind_goes_by_commit_as_well_as_by_step(run, ctl):

@@ -139,6 +139,20 @@ def save_from_an_editor(path, lines):
     return b"".join(lines[1:])
 
 
+def test_a_line_that_somebody_appends_repeats_no_step(run):
+    """The steps are written four times a second but synced once, so most are still pending."""
+    lines = run.unbroken().metrics().splitlines(keepends=True)
+    job = run.start("at=compute:0:6:hold", "at=boundary:0:9:stop")
+    run.await_hold(job, 6, 0)
+    job.until(lambda: run.metrics() == b"".join(lines[:5]), "five lines")
+    with (run.path / "metrics.jsonl").open("ab") as metrics:
+        metrics.write(b"a note\n")
+    run.release(6)
+    job.finish()
+    assert "metrics.jsonl" not in run.start().finish().err
+    assert run.metrics() == b"".join([*lines[:5], b"a note\n", *lines[5:]])
+
+
 @pytest.mark.threads
 @pytest.mark.parametrize("meddle", [remove, empty, cut_in_a_line, save_from_an_editor])
 def test_metrics_go_on_in_the_file_that_is_there_and_a_resume_keeps_it(run, meddle):

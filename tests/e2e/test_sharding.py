@@ -130,6 +130,11 @@ def test_a_program_without_the_flag_is_refused_on_any_number_of_workers(run):
     assert "training.shard = optimizer (--set), but the program lacks the flag" in job.err
 
 
+def test_so_are_parameters_that_overlap_in_memory(run):
+    job = run.start("pieces=3", "overlap=1", n=1, **SHARDED).finish(1)
+    assert 'cannot shard "weights.2" and "again", which overlap in memory' in job.err
+
+
 def test_an_update_that_is_not_shared_is_refused(run):
     job = run.start(*PIECES, "unshared=1", n=3, **SHARDED).finish(1)
     assert "accel_next_step was called where accel_share_update was expected" in job.err
@@ -172,6 +177,16 @@ def test_a_save_whose_parts_are_all_written_outlasts_a_death(run, point):
     assert resumes(job) == [4]
     assert run.steps() == [*range(4, 26, 4), 26]
     assert run.values(4) == run.unbroken(*PIECES, training__steps=4).values(4)
+
+
+def test_such_a_save_outlasts_a_death_just_before_it_is_published(run):
+    (run.folder / "faulty").touch()
+    script = [*PIECES, "fault=kill", "on=rename"]
+    job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=4, **SHARDED)
+    run.ends_unbroken(job, *PIECES)
+    assert "the parts of step 4 were all written, so it is committed" in job.err
+    assert run.values(4) == run.unbroken(*PIECES, training__steps=4).values(4)
+    assert not list(run.checkpoints.glob("*/*.receipt"))
 
 
 def test_a_rewind_sets_such_a_save_aside(run, ctl):

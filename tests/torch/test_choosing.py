@@ -140,3 +140,42 @@ def test_a_fork_may_change_the_seed_the_batch_or_the_data_of_every_kind(python):
     job = python(text).finish()
     assert job.err.count("it gives other items, so epoch 0 begins again") == 4
     assert job.err.count("stays the parent's, though it now gives another") == 1
+
+
+def test_a_fork_with_hooks_due_compares_its_stream_to_the_end_although_it_is_stopped(python):
+    text = f"""{KINDS}
+    class Interrupting(Replayed):
+        # A second Ctrl-C would end the process.
+        unsent = [signal.SIGINT]
+
+        def __iter__(self):
+            if self.unsent:
+                os.kill(os.getpid(), self.unsent.pop())
+            yield from self.items
+
+    def with_hook(folder, stream, hook):
+        in_folder(folder)
+        model = nn.Linear(1, 1)
+        with accel.Run(model, sgd(model), stream, micro_batch=2, global_batch=4, epochs=1) as run:
+            run.after_step(hook)
+            for step in run:
+                for x in step:
+                    seen.extend(x.tolist())
+                    step.backward(model(x[:, None].float() / 100).square().mean())
+                step.update()
+
+    import itertools, types
+    from accel._data import reader
+    # With this clock the reader looks for a stop after every micro-batch.
+    ticks = itertools.count(0, 0.6 * reader._SECONDS_BETWEEN_REPORTS)
+    reader.time = types.SimpleNamespace(monotonic=ticks.__next__)
+    seen, others = [], list(range(100, 114))
+    with raises(ZeroDivisionError, ""):
+        with_hook("parent", Replayed(list(range(18))), lambda step: 1 / (step.number - 3))
+    with raises(SystemExit, "130"):
+        with_hook(fork("parent", 3, "child"), Interrupting(others), lambda step: None)
+    seen.clear()
+    with_hook("child", Replayed(others), lambda step: None)
+    assert seen == others, seen
+    """
+    python(text).finish()

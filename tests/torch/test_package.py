@@ -21,7 +21,7 @@ def test_wrong_use_raises_and_says_what_is_expected(python):
             with raises(kind, words), accel.Run(**{**given, **options}) as run:
                 for step in run:
                     body(step)
-            assert not list(Path("run").glob("checkpoints/*"))
+            assert not (Path("run/checkpoints")).exists()
 
         def read(step):
             for x, y in step:
@@ -220,3 +220,21 @@ def test_it_installs_from_a_wheel_and_from_git_and_says_when_the_runtime_is_miss
     env = {"PYTHONPATH": "git", "PATH": str(BUILD / "bin"), "OMP_NUM_THREADS": "1"}
     injected = start(LAUNCHER, TORCH_PYTHON, *example, env={"PYTHONPATH": "wheel"})
     assert start(TORCH_PYTHON, *example, env=env).finish().digest == injected.finish().digest
+
+
+def test_a_run_follows_its_folder_and_load_passes_over_what_is_no_checkpoint(python):
+    text = """
+        import warnings
+
+        model = nn.Linear(4, 1)
+        in_folder("run")
+        with accel.Run(model, sgd(model), rows(8), micro_batch=2) as run:
+            train(run, model, lambda step: step.number == 2 and not Path("run").rename("moved"))
+            assert run.save_as("end") == Path("moved/checkpoints/end").resolve()
+        Path("moved/checkpoints/step-99").mkdir()
+        with warnings.catch_warnings(record=True) as said:
+            accel.load(loaded := nn.Linear(4, 1), run.folder)
+        assert digest(loaded) == digest(model)
+        assert "step-99 is no checkpoint, and is passed over" in str(said[0].message)
+    """
+    python(text).finish()

@@ -152,6 +152,7 @@ def test_a_program_that_syncs_sees_the_whole_gradient_and_never_a_part_of_the_st
     assert digests(job) == digests(alone)
     assert re.search("norms .*", job.out)[0] == re.search("norms .*", alone.out)[0]
     assert job.err.count("step.sync() may read .grad, so every worker gets the whole mean") == 1
+    assert job.err.count(".grad is None after step.update() unless step.sync() was called") == 1
 
 
 def test_what_cannot_be_sharded_is_refused_by_name_even_on_one_worker(python):
@@ -204,6 +205,10 @@ def test_what_cannot_be_sharded_is_refused_by_name_even_on_one_worker(python):
         with raises(accel.UsageError, "a group mixes torch.bfloat16 and torch.float32"):
             model = Awkward()
             go(torch.optim.Adafactor(model.parameters()))
+        with raises(accel.UsageError, '"0.weight" and "1.weight", which overlap in memory'):
+            model = nn.Sequential(nn.Linear(4, 2), nn.Linear(2, 4), nn.Linear(4, 1))
+            model[1].weight.data = model[0].weight.data.t()
+            go(sgd(model))
     """
     python(text).finish()
 

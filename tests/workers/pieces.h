@@ -4,6 +4,7 @@
  *   frozen=N     floats in each of four parameters that feed the weights, and never change
  *   teacher=N    floats in a frozen parameter that follows the weights
  *   touch=STEP   in which one float of a frozen parameter changes, far from any probe
+ *   overlap=1    registers the last float once more, as a trained parameter of its own
  *   unshared=1   leaves accel_share_update out */
 #pragma once
 
@@ -52,6 +53,9 @@ static inline struct toy pieces_register(struct pieces *pieces, accel_run *run, 
             accel_parameter(run, &ACCEL_TENSOR(.name = name, .data = whole.weights + first,
                                                .shape = {floats}))};
     }
+    if (argument(argv, "overlap", 0))
+        accel_parameter(
+            run, &ACCEL_TENSOR(.name = "again", .data = whole.weights + size - 1, .shape = {1}));
     for (struct toy *piece = pieces->each; piece < pieces->each + count; piece++) {
         snprintf(name, sizeof name, "momentum.%td", piece - pieces->each);
         if (accel_owns(piece->tensor))

@@ -48,11 +48,14 @@ def _newest(checkpoints: Path) -> Path | None:
     steps, readable = _steps(checkpoints), [folder for folder, _ in manifests(checkpoints)]
     newest = readable[-1] if readable else None
     for folder, step in steps.items():
-        if folder not in readable and not (newest and steps.get(newest, step) >= step):
+        if folder in readable or (newest and steps.get(newest, step) >= step):
+            continue
+        if (folder / "manifest.json").exists() or any(folder.glob("state*.safetensors")):
             raise Error(
                 f"{folder} is damaged: its manifest.json cannot be read; to load an earlier "
                 "checkpoint, name its folder"
             )
+        warnings.warn(f"{folder} is no checkpoint, and is passed over", stacklevel=4)
     return newest
 
 

@@ -115,7 +115,7 @@ class Engine:
             self._lent_interrupt = True
         if may_wait_elsewhere():
             session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
-        # Only now, since a client may have loaded others, and no tensor can move before the start.
+        # A client may have loaded a state_dict since `register`, which replaces the state's tensors.
         for optimizer in state.optimizers:
             optimizer.refresh()
         state.model.gradients.start()

@@ -35,6 +35,11 @@ def _check_choice(name: str, value: object, *choices: str) -> None:
         raise UsageError(f"`{name}` is {' or '.join(map(repr, choices))}, not {value!r}")
 
 
+_NO_GRADIENT = (
+    b"in a sharded run, .grad is None after step.update() unless step.sync() was called first"
+)
+
+
 class Run:
     """A training run that gives the same weights on any number of workers, and after any crash.
 
@@ -51,7 +56,6 @@ class Run:
         rank: This worker's number, from 0.
         workers: How many there are.
         seed: The run's seed. It is known before `with`, for the initial weights.
-        folder: The run folder, with the checkpoints and the metrics.
     """
 
     def __init__(
@@ -195,7 +199,11 @@ class Run:
         self.rank: int = session.rank
         self.workers: int = session.workers
         self.seed: int = self._engine.seed
-        self.folder = Path(os.fsdecode(session.lib.accel_run_dir(session.handle)))
+
+    @property
+    def folder(self) -> Path:
+        """The run folder, with the checkpoints and the metrics. It follows one that is renamed."""
+        return self._engine.session.folder
 
     @property
     def steps_done(self) -> int:
@@ -224,6 +232,8 @@ class Run:
         engine.register()
         engine.start()
         self._source.follow_fork(objects)
+        if engine.state.is_sharded and self.rank == 0:
+            session.lib.accel_say(session.handle, _NO_GRADIENT)
         self._advice = Advice(session, engine.state.module, self._batch_norm, self._weighting)
         if self._source.length() != raw.STREAM:
             self._advice.at_start(self._source.length())

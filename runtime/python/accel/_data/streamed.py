@@ -99,9 +99,11 @@ class Streamed(Source):
             bookmark=mark,
         )
         end = mark.start + global_batch
+        # The checkpoint that follows those hooks is the fork's own, so it needs the answer.
+        may_stop = not session.lib.accel_has_hooks_due(session.handle)
         try:
             while reader.catch_up(end).position < end:
-                if session.lib.accel_stop_is_pending(session.handle):
+                if may_stop and session.lib.accel_stop_is_pending(session.handle):
                     return None
                 session.call("long_work", 0)
         except StreamChanged:
@@ -148,7 +150,7 @@ class Streamed(Source):
         self._catching_up_to, arrived, told = position, 0, began
         feed = self._feed_of(epoch)
         while arrived < max(self._loaders, 1):
-            if session.lib.accel_stop_is_pending(session.handle):
+            if may_stop and session.lib.accel_stop_is_pending(session.handle):
                 return  # no step will follow
             progress: Progress = next(feed)
             arrived = arrived + 1 if progress.position == position else 0

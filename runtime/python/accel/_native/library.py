@@ -144,6 +144,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "is_chosen": (c.c_bool, pointer, c.c_char_p),
     "skips": (c.c_bool, pointer, u64),
     "parents": (c.c_char_p, pointer, c.c_char_p),
+    "has_hooks_due": (c.c_bool, pointer),
+    "find_run_dir": (c.c_char_p, pointer),
     "recall": (c.c_bool, pointer),
     "tell": (c.c_int, pointer, pointer),
     "seek": (c.c_int, pointer, pointer),

@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 from accel._errors import Error, UsageError
@@ -30,6 +31,7 @@ class Session:
         self._raised: BaseException | None = None
         self._declined: BaseException | None = None
         self._last_said = ""
+        self._folder = Path()
 
     @property
     def handle(self) -> c.c_void_p:
@@ -49,6 +51,13 @@ class Session:
     def workers(self) -> int:
         return int(self.lib.accel_workers(self.handle))
 
+    @property
+    def folder(self) -> Path:
+        """Where the run folder is now, or was at the close."""
+        if self.is_open:
+            self._folder = Path(os.fsdecode(self.lib.accel_find_run_dir(self.handle)))
+        return self._folder
+
     def open(self, options: raw.Options) -> None:
         """Before the start it may be called again, with other options."""
         earlier, Session.current = Session._unstarted, self
@@ -56,6 +65,7 @@ class Session:
         if self.is_open:
             self.call("reopen", c.byref(options))
         elif earlier and os.environ.get("ACCEL_LINK"):  # the launcher lets a worker join only once
+            earlier._folder = earlier.folder
             self._handle, earlier._handle = earlier._handle, c.c_void_p()
             self.call("reopen", c.byref(options))
         else:
@@ -71,6 +81,7 @@ class Session:
     def close(self) -> int:
         if Session._unstarted is self:
             Session._unstarted = None
+        self._folder = self.folder
         handle, self._handle = self._handle, c.c_void_p()
         return int(self.lib.accel_close(handle)) if handle else 0
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from accel._native.session import Session
 from accel._state.memory import Saved
+from accel._state.shardable import refuse_shared_memory
 
 
 class Owners:
@@ -20,6 +21,8 @@ class Owners:
         """Once every parameter is registered."""
         lib, self.trained = session.lib, trained
         self.is_asked_for = session.setting("training.shard") != "off"
+        if self.is_asked_for:
+            refuse_shared_memory({name: each.fetch() for name, each in trained.items()})
         ranks = {name: lib.accel_first_owner(each.handle) for name, each in trained.items()}
         self.first: dict[str, int] = {name: rank for name, rank in ranks.items() if rank >= 0}
         self.foreign = {name for name in self.first if not lib.accel_owns(trained[name].handle)}

@@ -1,7 +1,8 @@
-"""Which optimizers give the same bits when each worker steps only some of the parameters."""
+"""Which optimizers and models give the same bits when each worker steps only some of the parameters."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 
 import torch
 from torch.optim import optimizer as optimizers
@@ -67,6 +68,22 @@ def refuse_unshardable(optimizer: torch.optim.Optimizer) -> None:
             "If no parameter's update depends on another's gradient, state or value, set "
             f"`{_DECLARATION} = True` on the optimizer or its class; otherwise turn sharding off"
         )
+
+
+def _extent(tensor: torch.Tensor) -> tuple[int, int]:
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
+
+
+def refuse_shared_memory(trained: Mapping[str, torch.Tensor]) -> None:
+    """The runtime cannot see that a transposed parameter overlaps, since it is given a copy."""
+    extents = sorted((*_extent(tensor), name) for name, tensor in trained.items())
+    for (_, end, first), (start, _, second) in itertools.pairwise(extents):
+        if start < end:
+            raise UsageError(
+                f'training.shard = optimizer cannot shard "{first}" and "{second}", which overlap '
+                "in memory; make them one parameter, or turn sharding off"
+            )
 
 
 def _generators(device: torch.device) -> torch.Tensor:

@@ -192,7 +192,7 @@ class Loop:
 
     def _update(self) -> None:
         trainer, engine, place = self._trainer, self._engine, self._progress.place
-        applies = engine.sync(self._gradient_reader())
+        applies = engine.sync(self._gradient_reader() if engine.state.is_sharded else "")
         self._event("on_pre_optimizer_step")
         if applies:
             engine.apply()
