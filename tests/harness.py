@@ -89,6 +89,17 @@ def variables_of(pid):
     return None
 
 
+def workers_of(launcher):
+    """Rank -> pid of the workers that the launcher of this pid runs now."""
+    pids = {}
+    for keeper in children_of(launcher):
+        for pid in children_of(keeper):
+            # Orphans that the keeper has adopted come after the workers.
+            if found := re.search(rb"(?:^|\0)RANK=(\d+)", variables_of(pid) or b""):
+                pids.setdefault(int(found[1]), pid)
+    return pids
+
+
 def clean_environment(folder):
     """The caller's, without anything that would steer the launcher."""
     steering = (
@@ -177,14 +188,7 @@ class Job:
         return self.until(lambda: re.search(pattern, self.out + self.err), repr(pattern))
 
     def workers(self):
-        """Rank -> pid of the workers that run now."""
-        pids = {}
-        for keeper in children_of(self.pid):
-            for pid in children_of(keeper):
-                # Orphans that the keeper has adopted come after the workers.
-                if found := re.search(rb"(?:^|\0)RANK=(\d+)", variables_of(pid) or b""):
-                    pids.setdefault(int(found[1]), pid)
-        return pids
+        return workers_of(self.pid)
 
     def send(self, number):
         self.process.send_signal(number)

@@ -6,7 +6,7 @@ BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,synthetic allreduce limits)
 .PHONY: bench
 bench:
 	@scripts/packages.sh install build data mpi bench cluster
-	@$(SUBMAKE) all $(BENCH_PROGRAMS) $(TORCH_ENV)/ready
+	@$(SUBMAKE) all $(BENCH_PROGRAMS) $(addprefix $(BUILD)/tests/,mishap faulty_disk) $(TORCH_ENV)/ready
 	@BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' PYTHONPATH=tests $(TORCH_ENV)/bin/python -B -m bench $(ONLY)
 
 $(BUILD)/tests/bench/synthetic: NEEDS = $(subst /../,/../../,$(TRAINER_LIBS))

@@ -58,7 +58,12 @@ def started(command, folder=None, stdout=subprocess.PIPE):
             **streams,
         ) as process:
             process.began, process.may_fail = began, False
-            yield process
+            try:
+                yield process
+            except BaseException:
+                # Leaving the block waits for the process, and some of them never end by themselves.
+                process.terminate()
+                raise
         if process.returncode and not process.may_fail:
             raise SystemExit(f"{' '.join(words)} failed:\n{(own / 'stderr').read_text()}")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bench.gradients import CLUSTER, PORTS, measure, on_machines
 from bench.measuring import accel, alternate, judge, scratch, show, started
-from harness import children_of, json_lines, variables_of, wait_until, worker
+from harness import json_lines, wait_until, worker, workers_of
 
 SHARDED = {"training__shard": "optimizer"}
 KILLS = 50
@@ -63,11 +63,6 @@ def writers():
     return judge(f"{most:.0%}, of at most 45%", most <= 0.45)
 
 
-def workers_of(launcher):
-    everyone = [pid for keeper in children_of(launcher.pid) for pid in children_of(keeper)]
-    return [pid for pid in everyone if "RANK" in variables_of(pid)]
-
-
 def trace_of(folder):
     """Pairs of an attempt and a step that one of its workers has finished."""
     path = Path(folder, "trace")
@@ -81,7 +76,7 @@ def kill_at_random(launcher, folder, chance):
     wait_until(lambda: len(trace_of(folder)) >= lines + 15, "progress")
     starts = sum(event["event"] == "start" for event in json_lines(events))
     time.sleep(chance.uniform(0, 0.3))
-    os.kill(chance.choice(workers_of(launcher)), signal.SIGKILL)
+    os.kill(chance.choice(list(workers_of(launcher.pid).values())), signal.SIGKILL)
     wait_until(
         lambda: sum(event["event"] == "start" for event in json_lines(events)) > starts, "a restart"
     )
