@@ -113,7 +113,8 @@ def kills():
         ):
             with started([*flags, *model], folder) as job:
                 digests += re.findall(r"digest=(\w+)", job.communicate()[0])
-    dear = sum(cost > 1 for cost in costs)
+    # The step in flight is the one that a kill may cost, so no finished step may be repeated.
+    dear = sum(cost > 0 for cost in costs)
     print(
         f"  {KILLS} kills and 4 resizes in {len(finished)} steps; digests {' and '.join(digests)}"
     )
