@@ -26,6 +26,18 @@ static int fail_with_steps(const char *folder, uint64_t step, const struct listi
     return -1;
 }
 
+/* After a rewind that went too far, this is the way back. */
+static void mention_rewound(const char *folder, const char *name, struct fault *fault) {
+    for (int serial = 1;; serial++) {
+        struct path aside;
+        snprintf(aside.text, sizeof aside.text, "%.3000s/" REWOUND_PREFIX "%d", folder, serial);
+        if (access(aside.text, F_OK) < 0)
+            return;
+        if (access(path_join(path_join(aside.text, CHECKPOINTS_FOLDER).text, name).text, F_OK) == 0)
+            fault_set(fault, "%s; accel-ctl fork can take it from %s", fault->text, aside.text);
+    }
+}
+
 int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step,
                 struct fault *fault) {
     struct path checkpoints = path_join(folder, CHECKPOINTS_FOLDER);
@@ -37,6 +49,7 @@ int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step
         if (listing_read(&listing, checkpoints.text, fault) == 0)
             fail_with_steps(folder, step, &listing, fault);
         listing_free(&listing);
+        mention_rewound(folder, name, fault);
         return -1;
     }
     if (checkpoint_open(checkpoint, path.text, fault) < 0)

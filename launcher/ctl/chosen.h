@@ -3,6 +3,8 @@
 
 #include "runtime/store/reader.h"
 
+#define REWOUND_PREFIX "rewound-"
+
 /* Opens the run folder's checkpoint of a step, without verifying it. If there is none, the fault
  * lists those there are.
  */

@@ -35,6 +35,15 @@ static int check_empty(const char *folder, struct fault *fault) {
     return name ? fail(fault, "%s is not empty; name a new folder", folder) : 0;
 }
 
+/* The parent would take the new run folder for one of its checkpoints, and a damaged one. */
+static int check_outside_checkpoints(const char *parent, const char *folder, struct fault *fault) {
+    struct path checkpoints;
+    if (realpath(path_join(parent, CHECKPOINTS_FOLDER).text, checkpoints.text) &&
+        strcmp(checkpoints.text, folder) == 0)
+        return fail(fault, "%s is for checkpoints; name a folder outside it", folder);
+    return 0;
+}
+
 /* A link to an empty folder stands for that folder, which may be on a larger disk. */
 static int choose_paths(struct fork *fork, const char *named, struct fault *fault) {
     struct path above, last, real;
@@ -44,6 +53,8 @@ static int choose_paths(struct fork *fork, const char *named, struct fault *faul
     const char *folder = dirname(above.text), *name = basename(last.text);
     if (folder_make(folder) < 0 || !realpath(folder, real.text))
         return fail(fault, "cannot make %s: %s", folder, strerror(errno));
+    if (check_outside_checkpoints(fork->parent, real.text, fault) < 0)
+        return -1;
     char *hidden = format_text(".%s.accel-forking", name);
     fork->target = path_join(real.text, name);
     fork->draft = path_join(real.text, hidden);

@@ -29,10 +29,6 @@ struct rewind {
     uint64_t metrics_bytes;
 };
 
-static const char *skipped_steps(const struct manifest *manifest) {
-    return text_at(manifest->settings, "training.skip_steps");
-}
-
 /* The next start would adopt a rescue that was left aside, and commit a save that a failure had
  * interrupted, or else delete them. */
 static bool is_other_and_later(const struct rewind *rewind, const char *name) {
@@ -97,7 +93,7 @@ static int make_folders(struct rewind *rewind) {
     struct stat status;
     int serial = 0;
     do {
-        snprintf(name, sizeof name, "rewound-%d", ++serial);
+        snprintf(name, sizeof name, REWOUND_PREFIX "%d", ++serial);
         snprintf(inner, sizeof inner, "%s.kept", name);
         rewind->aside = path_join(rewind->folder, name);
     } while (lstat(rewind->aside.text, &status) == 0 ||
@@ -161,8 +157,9 @@ static int cut_metrics(const struct rewind *rewind, struct fault *fault) {
     return 0;
 }
 
-/* The settings go back with the checkpoint, and the user may count on an earlier spike's list. */
-static void mention_forgotten_skips(const struct rewind *rewind) {
+/* The settings go back with the checkpoint, and the user may count on one that came later, such as
+ * an earlier spike's list or checkpoint.keep. */
+static void mention_forgotten_settings(const struct rewind *rewind) {
     struct path checkpoints = path_join(rewind->aside.text, CHECKPOINTS_FOLDER);
     struct listing listing;
     struct manifest newest = {0};
@@ -170,14 +167,31 @@ static void mention_forgotten_skips(const struct rewind *rewind) {
     if (listing_read(&listing, checkpoints.text, &ignored) == 0 && listing.count > 0)
         entry_read_manifest(path_join(checkpoints.text, listing.entries[0].name).text, &newest,
                             &ignored);
-    const char *then = skipped_steps(&newest);
-    if (*then && strcmp(then, skipped_steps(&rewind->chosen.manifest)) != 0) {
-        fputs("training.skip_steps = ", stdout);
-        print_text(then);
+    const char *name = NULL;
+    json_t *value = NULL;
+    json_object_foreach (newest.chosen, name, value) {
+        if (json_equal(value, json_object_get(rewind->chosen.manifest.chosen, name)))
+            continue;
+        print_text(name);
+        fputs(" = ", stdout);
+        print_text(json_string_value(value));
         puts(" was set after this checkpoint; set it again to keep it");
     }
     manifest_free(&newest);
     listing_free(&listing);
+}
+
+/* The first cure for a spike may not work, and a file of any name saves a checkpoint from pruning.
+ */
+static void keep_chosen(const struct rewind *rewind) {
+    struct path note = path_join(rewind->chosen.path.text, "rewound-to.txt");
+    struct buffer text = {0};
+    struct fault fault;
+    buffer_printf(&text, "accel-ctl rewind went back to this checkpoint. It is not pruned while "
+                         "this file is here.\n");
+    if (access(note.text, F_OK) < 0 && write_copy(note.text, -1, 0, &text, &fault) < 0)
+        complain("%s; this checkpoint may be pruned", fault.text);
+    buffer_free(&text);
 }
 
 static void say_what_moved(const struct rewind *rewind) {
@@ -187,7 +201,7 @@ static void say_what_moved(const struct rewind *rewind) {
         fputs(", ", stdout);
     }
     puts("a copy of " METRICS_FILE);
-    mention_forgotten_skips(rewind);
+    mention_forgotten_settings(rewind);
 }
 
 static int go_back(struct rewind *rewind, struct fault *fault) {
@@ -198,6 +212,8 @@ static int go_back(struct rewind *rewind, struct fault *fault) {
     bool sets_aside = json_array_size(rewind->later) > 0 || has_later_metrics(rewind);
     if (sets_aside && make_aside(rewind, fault) < 0)
         return -1;
+    if (sets_aside)
+        keep_chosen(rewind);
     move_latest(rewind);
     if (sets_aside && (move_later(rewind, fault) < 0 || cut_metrics(rewind, fault) < 0))
         return fail(fault, "%s; nothing is lost, and the same command does the rest", fault->text);

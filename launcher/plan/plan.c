@@ -1,7 +1,9 @@
 #include "launcher/plan/plan.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config/base/number.h"
 #include "launcher/cluster/delegate.h"
@@ -162,6 +164,10 @@ static int load_manager(struct plan *plan, struct fault *fault) {
     if (strchr(folder.text, ':'))
         return fail(fault, "%s: PYTHONPATH cannot name %s; install accel in a path without a colon",
                     origin, folder.text);
+    struct path hook = path_join(folder.text, "sitecustomize.py");
+    if (access(hook.text, R_OK) < 0)
+        return fail(fault, "%s: cannot read %s: %s; install accel again", origin, hook.text,
+                    strerror(errno));
     const char *others = environment_get(&plan->shared, "PYTHONPATH");
     char *path = others && *others ? format_text("%s:%s", folder.text, others)
                                    : format_text("%s", folder.text);

@@ -244,7 +244,9 @@ static void announce_resume(const accel_run *run, const struct start *start) {
         link_say(link, "resuming from step %" PRIu64 ", whose hooks were cut short and run again",
                  run->cursor.step);
     else if (run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor))
-        link_say(link, "this run has already finished, at step %" PRIu64 "; it trains no further",
+        link_say(link,
+                 "this run has already finished, at step %" PRIu64
+                 "; it trains no further unless it is made longer",
                  run->cursor.step);
     else
         link_say(link, "resuming from step %" PRIu64, run->cursor.step);

@@ -117,6 +117,7 @@ static void report_failure(struct saver *saver) {
 static void commit(struct saver *saver) {
     struct store *store = &saver->store;
     page_set(store->link->page->disk_work, DISK_SAVING);
+    store_follow(store);
     if (saver->result == 0 && has_other_writers(saver))
         saver->result =
             receipts_gather(store, saver->writers, saver->manifest.files, &saver->fault);

@@ -18,9 +18,9 @@ int aside_commit(struct store *store, const struct manifest *manifest, struct fa
     char name[96];
     snprintf(name, sizeof name, ASIDE_PREFIX "%" PRIu64 "-step-%" PRIu64 "-rank-%d",
              manifest->attempt, manifest->cursor.step, store->link->rank);
-    struct path path = path_join(store->checkpoints.text, name);
     if (store_seal(store, manifest, fault) < 0)
         return -1;
+    struct path path = path_join(store->checkpoints.text, name);
     if (rename(store->hidden.text, path.text) < 0 || folder_sync(store->checkpoints.text) < 0)
         return fail(fault, "cannot write %s: %s", path.text, strerror(errno));
     return 0;

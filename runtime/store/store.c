@@ -14,7 +14,7 @@
 #include "runtime/store/reuse.h"
 #include "runtime/store/writer.h"
 
-int store_locate(struct store *store, uint64_t token, struct fault *fault) {
+static int locate(struct store *store, const char *hidden_name, struct fault *fault) {
     struct path folder;
     int result = run_folder_locate(&store->link->folder, &folder, fault);
     if (result < 0)
@@ -25,11 +25,22 @@ int store_locate(struct store *store, uint64_t token, struct fault *fault) {
         strcmp(checkpoints.text, store->checkpoints.text) != 0)
         link_say(store->link, "the run folder has been moved to %s, and the run goes on there",
                  folder.text);
+    store->checkpoints = checkpoints;
+    store->hidden = path_join(checkpoints.text, hidden_name);
+    return 0;
+}
+
+int store_locate(struct store *store, uint64_t token, struct fault *fault) {
     char name[48];
     snprintf(name, sizeof name, BEING_WRITTEN "-%016" PRIx64, token);
-    store->checkpoints = checkpoints;
-    store->hidden = path_join(checkpoints.text, name);
-    return 0;
+    return locate(store, name, fault);
+}
+
+/* If the folder cannot be found, the next file operation fails and says so. */
+void store_follow(struct store *store) {
+    struct path before = store->hidden;
+    struct fault ignored;
+    locate(store, path_last_part(before.text), &ignored);
 }
 
 /* It never makes the run folder itself, which would then be a second one, with no lock. */
@@ -54,6 +65,7 @@ int store_make_folder(const struct store *store, const char *folder, struct faul
 int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
                 json_t *files, struct fault *fault) {
     struct listing earlier = {0};
+    store_follow(store);
     int result = store_make_folder(store, store->hidden.text, fault);
     for (size_t i = 0; result == 0 && i < snapshot_count(snapshot); i++) {
         struct part *part = snapshot_part(snapshot, i);
@@ -63,6 +75,7 @@ int store_write(struct store *store, const struct snapshot *snapshot, enum check
             listing_read(&earlier, store->checkpoints.text, fault);
         if (!part->is_frozen || !reuse_part(store, &earlier, part, kind, files))
             result = part_write(part, store->hidden.text, store->link->page, files, fault);
+        store_follow(store);
     }
     listing_free(&earlier);
     return result;
@@ -84,17 +97,18 @@ static int check_parts(const struct store *store, json_t *files, struct fault *f
     return 0;
 }
 
-int store_seal(const struct store *store, const struct manifest *manifest, struct fault *fault) {
-    const char *hidden = store->hidden.text;
+int store_seal(struct store *store, const struct manifest *manifest, struct fault *fault) {
     struct buffer text = {0};
     int result = check_parts(store, manifest->files, fault);
     if (result == 0)
         result = manifest_encode(manifest, &text, fault);
     if (result == 0)
-        result = text_write(path_join(hidden, MANIFEST_NAME).text, &text, fault);
+        result = text_write(path_join(store->hidden.text, MANIFEST_NAME).text, &text, fault);
     buffer_free(&text);
-    if (result == 0 && folder_sync(hidden) < 0)
-        result = fail(fault, "cannot sync %s: %s", hidden, strerror(errno));
+    store_follow(store);
+    if (result == 0 && folder_sync(store->hidden.text) < 0)
+        result = fail(fault, "cannot sync %s: %s", store->hidden.text, strerror(errno));
+    store_follow(store);
     return result;
 }
 

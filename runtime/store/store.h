@@ -25,6 +25,8 @@ struct store {
  * save's writers share that, and no other save has it, so a writer that was cut off from the job
  * cannot spoil a later one. It fails as run_folder_locate does. */
 int store_locate(struct store *store, uint64_t token, struct fault *fault);
+/* Finds it again in the middle of a save, after whatever may have taken long. */
+void store_follow(struct store *store);
 
 /* Makes a folder among the checkpoints, unless another writer has. */
 int store_make_folder(const struct store *store, const char *folder, struct fault *fault);
@@ -32,7 +34,7 @@ int store_make_folder(const struct store *store, const char *folder, struct faul
 int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
                 json_t *files, struct fault *fault);
 /* Adds the manifest and syncs the hidden folder, once all the parts are there. */
-int store_seal(const struct store *store, const struct manifest *manifest, struct fault *fault);
+int store_seal(struct store *store, const struct manifest *manifest, struct fault *fault);
 
 /* Whether the run's newest checkpoint makes this one needless. If so, the manifest gets its kind.
  */

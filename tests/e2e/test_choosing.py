@@ -12,6 +12,7 @@ from e2e.tabular import batching, mixed_table, train_fixture  # noqa: F401
 from harness import ROOT, json_lines, worker
 
 EVERY_FIVE = {"checkpoint__every_steps": 5, "checkpoint__keep": "all"}
+NOTE = "rewound-to.txt"
 
 # Kills its process before the file operation of the number in DIE_AT.
 KILLER = r"""
@@ -41,7 +42,7 @@ def new(launch, tmp_path):
 
 
 def files_in(folder):
-    paths = [path for path in folder.rglob("*") if path.is_file()]
+    paths = [path for path in folder.rglob("*") if path.is_file() and path.name != NOTE]
     return {str(path.relative_to(folder)): path.read_bytes() for path in paths}
 
 
@@ -78,6 +79,22 @@ def test_rewind_sets_all_that_is_later_aside_and_the_run_goes_on_unbroken(run, c
     out = ctl("rewind", "run", 5).finish().out
     assert "run/rewound-2" in out
     assert "training.skip_steps = 12-14 was set after this checkpoint; set it again" in out
+
+
+def test_rewind_names_the_settings_that_go_back_and_its_step_is_not_pruned(run, ctl):
+    run.stop_at(5)
+    run.start(training__clip_norm=3, **EVERY_FIVE).finish()
+    forgotten = [line for line in ctl("rewind", "run", 5).finish().out.split("\n") if "=" in line]
+    assert forgotten == [
+        f"{setting} was set after this checkpoint; set it again to keep it"
+        for setting in ("training.clip_norm = 3", "checkpoint.keep = all")
+    ]
+    assert ctl("rewind", "run", 20).finish(1).err.endswith("fork can take it from run/rewound-1\n")
+    run.start(checkpoint__every_steps=5, checkpoint__keep=1).finish()
+    assert run.steps() == [5, 26]
+    (run.checkpoints / "step-5" / NOTE).unlink()
+    run.start(training__steps=30).finish()
+    assert run.steps() == [30]
 
 
 def test_checkpoints_on_another_disk_are_set_aside_on_that_disk(run, new, ctl):
@@ -123,6 +140,7 @@ def test_what_cannot_be_chosen_is_refused_and_nothing_changes(run, ctl, tmp_path
         assert "usage: accel-ctl" in ctl(command, 10, *more).finish(2).err
         assert "is not a run folder" in ctl(command, "nowhere", 10, *more).finish(2).err
     assert "run is not empty; name a new folder" in ctl("fork", "run", 10, "run").finish(1).err
+    assert "is for checkpoints" in ctl("fork", "run", 10, "run/checkpoints/step-20").finish(1).err
     assert run.contents() == before
     assert set(tmp_path.iterdir()) == beside
     assert not list(run.path.glob("rewound-*"))

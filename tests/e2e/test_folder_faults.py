@@ -113,6 +113,24 @@ def test_a_sharded_run_saves_into_its_folder_after_that_has_been_moved(run):
     assert not before.exists()
 
 
+@pytest.mark.parametrize(
+    ("values", "victim", "match"),
+    [({}, 0, "model.s"), ({}, 0, "manifest.json"), (SHARDED, 2, "optimizer-")],
+    ids=["first_part", "manifest", "shard"],
+)
+def test_a_save_follows_a_folder_that_is_moved_while_it_is_written(run, values, victim, match):
+    (run.folder / "faulty").touch()
+    script = ["pieces=5", "fault=hold", "on=fsync", f"victim={victim}", f"match={match}"]
+    job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=10, **values)
+    operations = run.folder / "operations"
+    job.until(lambda: operations.exists() and "fsync" in operations.read_text(), "the save")
+    run.path = run.path.rename(run.folder / "moved")
+    run.checkpoints = run.path / "checkpoints"
+    (run.folder / "faulty").unlink()
+    run.ends_unbroken(job, "pieces=5")
+    assert run.steps() == [10, 20, 26]
+
+
 def test_a_run_whose_folder_is_removed_fails_at_its_next_save(run):
     job = run.start(HOLD, "trace=1", n=1, checkpoint__every_steps=10)
     run.await_hold(job, 7, 0)

@@ -43,6 +43,14 @@ def test_injection_works_from_a_folder_that_ld_preload_cannot_name(start, tmp_pa
     assert "touch_forbidden_page at" in job.err
 
 
+def test_managed_is_refused_where_pythons_hook_is_not_installed(start, tmp_path):
+    for part in ("bin", "lib"):
+        shutil.copytree(BUILD / part, tmp_path / part)
+    job = start(tmp_path / "bin/accel-launch", "--managed", "touch", "ran").finish(2)
+    assert "libexec/accel/python/sitecustomize.py: No such file or directory; install" in job.err
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.parametrize("flag", ["-static", "-fsanitize=address"])
 def test_static_and_sanitized_programs_run(launch, tmp_path, flag):
     source = ROOT / "tests/workers/bystander.c"

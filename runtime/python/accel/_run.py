@@ -36,7 +36,8 @@ def _check_choice(name: str, value: object, *choices: str) -> None:
 
 
 _NO_GRADIENT = (
-    b"in a sharded run, .grad is None after step.update() unless step.sync() was called first"
+    b"in a sharded run, .grad is None after step.update() unless step.sync() was called first, "
+    b"and optimizer.state has only the worker's own parameters"
 )
 
 

@@ -1,5 +1,7 @@
 """training.skip_steps and forks in managed scripts."""
 
+from functools import partial
+
 import pytest
 
 from e2e.saved_runs import digests, resumes
@@ -61,3 +63,45 @@ def test_scripts_that_count_their_own_steps_refuse_to_skip_any(managed):
     assert "does not work in a script that is only watched" in watched.finish(1).err
     assert "does not work in an Accelerate loop" in loop.finish(None).err
     assert loop.status != 0
+
+
+def test_trainers_folder_is_not_resumed_without_the_settings_of_its_run(managed):
+    text = """
+        import sys, tiny
+        trainer = tiny.language_trainer(max_steps=6, save_steps=3)
+        trainer.train(resume_from_checkpoint=sys.argv[1] or None)
+        tiny.report(trainer)
+    """
+    first = managed(text, "", n=1, name="first", training__skip_steps=5).finish()
+    resume = partial(managed, text, "../first/out/checkpoint-3", n=1, supervisor__max_restarts=0)
+    assert "its run had --set training.skip_steps=5; give that again" in resume().finish(1).err
+    same, other = resume(training__skip_steps=5), resume(name="other", training__skip_steps="off")
+    assert digests(same) == digests(first) != digests(other)
+    assert "training.skip_steps was 5 there, and is now off" in other.err
+
+
+def test_a_best_model_that_is_gone_or_is_another_runs_is_not_loaded(managed, ctl, tmp_path):
+    text = """
+        import tiny
+        trainer = tiny.language_trainer(
+            max_steps=6, save_steps=2, eval_steps=2, eval_strategy="steps",
+            load_best_model_at_end=True, metric_for_best_model="earliness",
+            parts={"compute_metrics": lambda _: {"earliness": -trainer.state.global_step}},
+        )
+        trainer.train()
+        tiny.report(trainer)
+    """
+    start = partial(managed, text, n=1, checkpoint__keep="all", supervisor__max_restarts=0)
+    first, other = start(), start(name="other", training__skip_steps=1)
+    assert digests(first) != digests(other)
+    ctl("rewind", "run/run", 4).finish()
+    best = tmp_path / "run/out/checkpoint-2"
+    best.rename(tmp_path / "kept")
+    err = start().finish(1).err
+    assert "out/checkpoint-2, which is gone; unless a later one is better" in err
+    assert "which is gone, so load_best_model_at_end cannot load it" in err
+    best.symlink_to(tmp_path / "other/out/checkpoint-2")
+    assert "which another run has written again, so" in start().finish(1).err
+    best.unlink()
+    (tmp_path / "kept").rename(best)
+    assert digests(start(n=2)) == digests(first)

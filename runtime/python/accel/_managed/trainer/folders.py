@@ -24,12 +24,16 @@ _FORMAT = 1
 _SAMPLED_ELEMENTS = 256
 
 
-def _is_whole(folder: Path) -> bool:
+def read_history(folder: Path | str) -> list[dict[str, Any]] | None:
+    """What Trainer had logged when it wrote the folder, or None if that is not whole."""
     try:
-        json.loads((folder / _TRAINERS).read_bytes())
+        return list(json.loads(Path(folder, _TRAINERS).read_bytes()).get("log_history", []))
     except (OSError, ValueError):
-        return False
-    return True
+        return None
+
+
+def _is_whole(folder: Path) -> bool:
+    return read_history(folder) is not None
 
 
 def _newest_whole(output: Path) -> str | None:

@@ -17,7 +17,7 @@ from accel._engine import Engine
 from accel._errors import UsageError
 from accel._managed.job import job
 from accel._managed.patching import replaced
-from accel._managed.trainer import schedule
+from accel._managed.trainer import best, schedule
 from accel._managed.trainer.forks import follow_fork
 from accel._managed.trainer.micro_batches import MicroBatches
 from accel._managed.trainer.progress import Progress
@@ -93,6 +93,7 @@ class Loop:
         if resume:
             resume.seek(engine, recipe)
         follow_fork(self._trainer, engine, recipe, self._progress.place)
+        best.warn_of_loss(self._trainer)
         self._began = time.time() - self._progress.place.seconds
 
     def _agree(self) -> None:
@@ -276,6 +277,7 @@ class Loop:
             ):
                 self._begin(engine.steps_done > 0 and (self._has_checkpoint or bool(saved)))
                 self._train()
+            best.refuse_loss(trainer)
         except BaseException as error:
             engine.advise_on(error)
             engine.close()  # at once, so that the others need not wait for this process to end

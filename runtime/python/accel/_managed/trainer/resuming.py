@@ -8,7 +8,7 @@ from typing import Any
 from accel._engine import Engine
 from accel._errors import SettingsError, UsageError
 from accel._managed.job import job
-from accel._managed.trainer import folders
+from accel._managed.trainer import folders, schedule
 from accel._managed.trainer.recipe import Recipe
 from accel._managed.trainer.world import World
 from accel._native import library as raw
@@ -16,6 +16,11 @@ from accel._native import library as raw
 # Trainer's own files hold the model, the optimizer and the scheduler.
 _OBJECTS = "state.", "accel/sampler", "accel/stream"
 _CURSOR = [field[0] for field in raw.Cursor._fields_]
+# A run folder remembers these settings or checks them, but a new one knows only the command.
+_SETTINGS = (
+    "training.shuffle", "training.last_window", "training.clip_norm", "training.reduction",
+    "training.loss_scale", "training.non_finite", "training.skip_steps", *schedule.SETTINGS,
+)  # fmt: skip
 # Trainer writes from one process, while the others wait.
 _SECONDS_FOR_A_SAVE = 600
 
@@ -80,6 +85,9 @@ class Saving:
             "cursor": {name: getattr(cursor, name) for name in _CURSOR},
             "reference_workers": int(session.setting("training.reference_workers")),
             "recipe": self._recipe.describe(engine.seed),
+            "chosen": {
+                name: session.setting(name) for name in _SETTINGS if session.is_chosen(name)
+            },
             "objects": {name: get() for name, get in getters.items() if name.startswith(_OBJECTS)},
             "tensors": folders.sample_tensors(self._trainer.model),
         }
@@ -102,7 +110,21 @@ class Resume:
         is_made_up = batches == self.saved["recipe"]["the micro-batches in a step"]
         return workers if is_made_up else int(self.saved["reference_workers"])
 
+    def _changed_settings(self) -> dict[str, str]:
+        """Those that the user had chosen, with their values then."""
+        chosen = self.saved.get("chosen", {}) if self.saved else {}
+        return {name: then for name, then in chosen.items() if job.session().setting(name) != then}
+
     def _check(self, saved: dict[str, Any], recipe: Recipe, seed: int) -> None:
+        if flags := [
+            f"--set {name}={then}"
+            for name, then in self._changed_settings().items()
+            if not job.session().is_chosen(name)
+        ]:
+            raise SettingsError(
+                f"cannot resume from {self.folder}: its run had {' '.join(flags)}; give that "
+                "again, or give another value"
+            )
         for what, now in recipe.describe(seed).items():
             if saved["recipe"][what] != now:
                 raise SettingsError(
@@ -158,5 +180,7 @@ class Resume:
         if self.saved:
             engine.seek(raw.Cursor(**self.saved["cursor"]))
             job.say(f"resuming exactly from step {engine.steps_done} of {self.folder}")
+            for name, then in self._changed_settings().items():
+                job.say(f"{name} was {then} there, and is now {engine.session.setting(name)}")
         else:
             engine.seek(self._estimate_cursor(engine.session.tell(), recipe))

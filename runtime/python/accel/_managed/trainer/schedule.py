@@ -5,9 +5,10 @@ from typing import Any
 from accel._errors import SettingsError
 from accel._native.session import Session
 
-_SETTINGS = (
-    "kind", "warmup", "total", "final_ratio", "unit", "scale", "power", "cycles", "timescale",
-    "decay",
+SETTINGS = (
+    "scheduler.kind", "scheduler.warmup", "scheduler.total", "scheduler.final_ratio",
+    "scheduler.unit", "scheduler.scale", "scheduler.power", "scheduler.cycles",
+    "scheduler.timescale", "scheduler.decay",
 )  # fmt: skip
 _KINDS = {
     "linear": "linear",
@@ -44,18 +45,18 @@ def take_settings(trainer: Any, session: Session, steps: int) -> dict[str, objec
     args = trainer.args
     if session.is_chosen("scheduler.learning_rate"):
         args.learning_rate = float(session.setting("scheduler.learning_rate"))
-    chosen = [name for name in _SETTINGS if session.is_chosen(f"scheduler.{name}")]
+    chosen = [name for name in SETTINGS if session.is_chosen(name)]
     # Trainer's own scheduler counts steps already.
-    chosen = [name for name in chosen if session.setting(f"scheduler.{name}") != "steps"]
+    chosen = [name for name in chosen if session.setting(name) != "steps"]
     if not chosen:
         return {}
     given = getattr(args.lr_scheduler_type, "value", args.lr_scheduler_type)
     kind = None if args.lr_scheduler_kwargs else _KINDS.get(given)
     if trainer.lr_scheduler is not None:
-        raise SettingsError(f"scheduler.{chosen[0]} is set, but the script makes its own scheduler")
-    if not kind and "kind" not in chosen:
+        raise SettingsError(f"{chosen[0]} is set, but the script makes its own scheduler")
+    if not kind and "scheduler.kind" not in chosen:
         raise SettingsError(
-            f"scheduler.{chosen[0]} is set, but accel has no schedule that is the same as the "
+            f"{chosen[0]} is set, but accel has no schedule that is the same as the "
             f"script's {given}; set scheduler.kind too"
         )
     trainer.lr_scheduler = RuntimeSchedule(trainer)
