@@ -1,9 +1,11 @@
 #include "launcher/ctl/chosen.h"
 
+#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "config/base/words.h"
 #include "launcher/support.h"
 
 enum { MOST_STEPS_LISTED = 40 };
@@ -26,16 +28,21 @@ static int fail_with_steps(const char *folder, uint64_t step, const struct listi
     return -1;
 }
 
+static int is_rewound(const struct dirent *entry) {
+    return starts_with(entry->d_name, REWOUND_PREFIX);
+}
+
 /* After a rewind that went too far, this is the way back. */
 static void mention_rewound(const char *folder, const char *name, struct fault *fault) {
-    for (int serial = 1;; serial++) {
-        struct path aside;
-        snprintf(aside.text, sizeof aside.text, "%.3000s/" REWOUND_PREFIX "%d", folder, serial);
-        if (access(aside.text, F_OK) < 0)
-            return;
+    struct dirent **names = NULL;
+    int count = scandir(folder, &names, is_rewound, versionsort);
+    for (int i = 0; i < count; i++) {
+        struct path aside = path_join(folder, names[i]->d_name);
         if (access(path_join(path_join(aside.text, CHECKPOINTS_FOLDER).text, name).text, F_OK) == 0)
             fault_set(fault, "%s; accel-ctl fork can take it from %s", fault->text, aside.text);
+        free(names[i]);
     }
+    free((void *)names);
 }
 
 int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step,

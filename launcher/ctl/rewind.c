@@ -212,8 +212,7 @@ static int go_back(struct rewind *rewind, struct fault *fault) {
     bool sets_aside = json_array_size(rewind->later) > 0 || has_later_metrics(rewind);
     if (sets_aside && make_aside(rewind, fault) < 0)
         return -1;
-    if (sets_aside)
-        keep_chosen(rewind);
+    keep_chosen(rewind);
     move_latest(rewind);
     if (sets_aside && (move_later(rewind, fault) < 0 || cut_metrics(rewind, fault) < 0))
         return fail(fault, "%s; nothing is lost, and the same command does the rest", fault->text);

@@ -65,27 +65,35 @@ def test_scripts_that_count_their_own_steps_refuse_to_skip_any(managed):
     assert loop.status != 0
 
 
-def test_trainers_folder_is_not_resumed_without_the_settings_of_its_run(managed):
+def test_trainers_folder_is_not_resumed_without_the_settings_of_its_run(managed, tmp_path):
     text = """
         import sys, tiny
         trainer = tiny.language_trainer(max_steps=6, save_steps=3)
         trainer.train(resume_from_checkpoint=sys.argv[1] or None)
         tiny.report(trainer)
     """
-    first = managed(text, "", n=1, name="first", training__skip_steps=5).finish()
-    resume = partial(managed, text, "../first/out/checkpoint-3", n=1, supervisor__max_restarts=0)
-    assert "its run had --set training.skip_steps=5; give that again" in resume().finish(1).err
-    same, other = resume(training__skip_steps=5), resume(name="other", training__skip_steps="off")
+    skips, rate = {"training__skip_steps": 5}, {"scheduler__learning_rate": 0.002}
+    start = partial(managed, text, n=1, scheduler__kind="linear", supervisor__max_restarts=0)
+    first = start("", name="first", **skips, **rate).finish()
+    resume = partial(start, "../first/out/checkpoint-3")
+    for values, words in (
+        (rate, "training.skip_steps was 5 and is now off; choose one with --set"),
+        (skips, "scheduler.learning_rate was 0.002 and is now 0.01; choose one with --set"),
+        ({**skips, **rate, "training__shuffle": "off"}, "was on and is now off; restore that"),
+    ):
+        assert words in resume(**values).finish(1).err
+    assert not list(tmp_path.glob("run/run/checkpoints/step-*"))
+    same, other = resume(**skips, **rate), resume(name="other", training__skip_steps="off", **rate)
     assert digests(same) == digests(first) != digests(other)
-    assert "training.skip_steps was 5 there, and is now off" in other.err
+    assert "checkpoint-3: training.skip_steps was 5 and is now off" in other.err
 
 
 def test_a_best_model_that_is_gone_or_is_another_runs_is_not_loaded(managed, ctl, tmp_path):
     text = """
-        import tiny
+        import sys, tiny
         trainer = tiny.language_trainer(
-            max_steps=6, save_steps=2, eval_steps=2, eval_strategy="steps",
-            load_best_model_at_end=True, metric_for_best_model="earliness",
+            max_steps=6, save_steps=2, eval_steps=2, eval_strategy="steps", save_total_limit=1,
+            load_best_model_at_end="last" not in sys.argv, metric_for_best_model="earliness",
             parts={"compute_metrics": lambda _: {"earliness": -trainer.state.global_step}},
         )
         trainer.train()
@@ -100,6 +108,7 @@ def test_a_best_model_that_is_gone_or_is_another_runs_is_not_loaded(managed, ctl
     err = start().finish(1).err
     assert "out/checkpoint-2, which is gone; unless a later one is better" in err
     assert "which is gone, so load_best_model_at_end cannot load it" in err
+    assert digests(start("last")) != digests(first)
     best.symlink_to(tmp_path / "other/out/checkpoint-2")
     assert "which another run has written again, so" in start().finish(1).err
     best.unlink()

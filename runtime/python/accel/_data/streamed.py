@@ -150,7 +150,7 @@ class Streamed(Source):
         self._catching_up_to, arrived, told = position, 0, began
         feed = self._feed_of(epoch)
         while arrived < max(self._loaders, 1):
-            if may_stop and session.lib.accel_stop_is_pending(session.handle):
+            if session.lib.accel_stop_is_pending(session.handle):
                 return  # no step will follow
             progress: Progress = next(feed)
             arrived = arrived + 1 if progress.position == position else 0

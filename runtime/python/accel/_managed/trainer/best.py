@@ -5,6 +5,7 @@ again. Trainer would then end with the last model, or with weights that this run
 """
 
 import json
+from pathlib import Path
 from typing import Any
 
 from accel._errors import SettingsError
@@ -24,7 +25,8 @@ def _figures(history: list[dict[str, Any]], metric: str) -> dict[tuple[int, str]
 
 def _find_fault(trainer: Any) -> str:
     folder = trainer.state.best_model_checkpoint
-    if not (trainer.args.load_best_model_at_end and folder):
+    # A callback may name a folder of its own, of which nothing more is known.
+    if not folder or (Path(folder).is_dir() and not Path(folder).name.startswith("checkpoint-")):
         return ""
     if (history := folders.read_history(folder)) is None:
         return f"the best model so far was in {folder}, which is gone"
@@ -43,13 +45,17 @@ def _fault(trainer: Any) -> str:
 
 def warn_of_loss(trainer: Any) -> None:
     """At a start this is no error: the steps to come may make a better model."""
-    if fault := _fault(trainer):
+    if trainer.args.load_best_model_at_end and (fault := _fault(trainer)):
         job.say(f"{fault}; unless a later one is better, load_best_model_at_end will be refused")
 
 
-def refuse_loss(trainer: Any) -> None:
-    if fault := _fault(trainer):
+def settle(trainer: Any) -> None:
+    """Before Trainer ends the training, when it loads that folder and may delete all the others."""
+    if not (fault := _fault(trainer)):
+        return
+    if trainer.args.load_best_model_at_end:
         raise SettingsError(
             f"{fault}, so load_best_model_at_end cannot load it; the last step is saved, so put "
             "that folder back and start again, or start without load_best_model_at_end"
         )
+    trainer.state.best_model_checkpoint = None

@@ -277,7 +277,7 @@ class Loop:
             ):
                 self._begin(engine.steps_done > 0 and (self._has_checkpoint or bool(saved)))
                 self._train()
-            best.refuse_loss(trainer)
+            best.settle(trainer)
         except BaseException as error:
             engine.advise_on(error)
             engine.close()  # at once, so that the others need not wait for this process to end

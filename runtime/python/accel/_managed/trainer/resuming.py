@@ -17,9 +17,13 @@ from accel._native import library as raw
 _OBJECTS = "state.", "accel/sampler", "accel/stream"
 _CURSOR = [field[0] for field in raw.Cursor._fields_]
 # A run folder remembers these settings or checks them, but a new one knows only the command.
+_MAY_CHANGE = (
+    "training.last_window", "training.clip_norm", "training.reduction", "training.non_finite",
+    "training.skip_steps", "scheduler.learning_rate", "scheduler.total",
+)  # fmt: skip
 _SETTINGS = (
-    "training.shuffle", "training.last_window", "training.clip_norm", "training.reduction",
-    "training.loss_scale", "training.non_finite", "training.skip_steps", *schedule.SETTINGS,
+    "training.shuffle", "training.loss_scale", *schedule.SETTINGS, "scheduler.reference_batch",
+    *_MAY_CHANGE,
 )  # fmt: skip
 # Trainer writes from one process, while the others wait.
 _SECONDS_FOR_A_SAVE = 600
@@ -85,9 +89,7 @@ class Saving:
             "cursor": {name: getattr(cursor, name) for name in _CURSOR},
             "reference_workers": int(session.setting("training.reference_workers")),
             "recipe": self._recipe.describe(engine.seed),
-            "chosen": {
-                name: session.setting(name) for name in _SETTINGS if session.is_chosen(name)
-            },
+            "settings": {name: session.setting(name) for name in _SETTINGS},
             "objects": {name: get() for name, get in getters.items() if name.startswith(_OBJECTS)},
             "tensors": folders.sample_tensors(self._trainer.model),
         }
@@ -110,21 +112,25 @@ class Resume:
         is_made_up = batches == self.saved["recipe"]["the micro-batches in a step"]
         return workers if is_made_up else int(self.saved["reference_workers"])
 
-    def _changed_settings(self) -> dict[str, str]:
-        """Those that the user had chosen, with their values then."""
-        chosen = self.saved.get("chosen", {}) if self.saved else {}
-        return {name: then for name, then in chosen.items() if job.session().setting(name) != then}
+    def _check_settings(self, saved: dict[str, str]) -> None:
+        """Once the runtime has resolved them. A change counts only if the user has asked for it."""
+        session = job.session()
+        for name, then in saved.items():
+            if (now := session.setting(name)) == then:
+                continue
+            change = f"{name} was {then or 'not set'} and is now {now or 'not set'}"
+            if name not in _MAY_CHANGE:
+                raise SettingsError(
+                    f"cannot resume from {self.folder}: {change}; restore that, or load the "
+                    "weights and begin a new run"
+                )
+            if not session.is_chosen(name):
+                raise SettingsError(
+                    f"cannot resume from {self.folder}: {change}; choose one with --set {name}=..."
+                )
+            job.say(f"changed since {self.folder}: {change}")
 
     def _check(self, saved: dict[str, Any], recipe: Recipe, seed: int) -> None:
-        if flags := [
-            f"--set {name}={then}"
-            for name, then in self._changed_settings().items()
-            if not job.session().is_chosen(name)
-        ]:
-            raise SettingsError(
-                f"cannot resume from {self.folder}: its run had {' '.join(flags)}; give that "
-                "again, or give another value"
-            )
         for what, now in recipe.describe(seed).items():
             if saved["recipe"][what] != now:
                 raise SettingsError(
@@ -178,9 +184,8 @@ class Resume:
     def seek(self, engine: Engine, recipe: Recipe) -> None:
         """Once the engine has started."""
         if self.saved:
+            self._check_settings(self.saved.get("settings", {}))
             engine.seek(raw.Cursor(**self.saved["cursor"]))
             job.say(f"resuming exactly from step {engine.steps_done} of {self.folder}")
-            for name, then in self._changed_settings().items():
-                job.say(f"{name} was {then} there, and is now {engine.session.setting(name)}")
         else:
             engine.seek(self._estimate_cursor(engine.session.tell(), recipe))
