@@ -35,6 +35,16 @@ def test_when_node_0_has_no_survivor_another_nodes_rescue_is_adopted(cluster):
     assert not [name for name in cluster.run.names() if "aside" in name]
 
 
+def test_a_rescue_on_another_machine_may_outlast_the_grace(cluster):
+    run, script = cluster.run, ["state=bytes", "at=compute:0:7:kill", "at=save:1:7:hold"]
+    jobs = [trainer(cluster, node, 2, *script, supervisor__grace=1) for node in ("n1", "n2")]
+    run.await_hold(jobs[0], 7, 1)
+    jobs[0].says("is extended|SIGKILL; --grace")
+    run.release(7)
+    run.ends_unbroken(finish_all(jobs), "state=bytes")
+    assert resumes(jobs[0]) == [6]
+
+
 def test_a_hang_on_another_machine_is_named_with_its_stack(cluster):
     script = "at=compute:2:5:hold"
     jobs = [

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from e2e.saved_runs import FAULTY_DISK, MISHAP, resumes
+from e2e.saved_runs import FAULTY_DISK, resumes
 
 # Rank 0 stays in the callback that saves a state of bytes, until step 6 is released.
 HELD_SAVE = ("state=bytes", "at=save:0:6:hold")
@@ -60,18 +60,6 @@ def test_a_rescue_may_outlast_the_grace(run):
     (run.folder / "faulty").unlink()
     run.ends_unbroken(job)
     assert resumes(job) == [5]
-
-
-def test_a_rescue_on_another_machine_may_outlast_the_grace(run, meeting):
-    script = ["log=1", "state=bytes", "at=compute:0:7:kill", "at=save:1:7:hold"]
-    arguments = ["--run-dir", run.path, "--grace", 1, MISHAP, *script]
-    jobs = [meeting.node(2, *arguments, rank=rank) for rank in (0, 1)]
-    run.await_hold(jobs[0], 7, 1)
-    jobs[0].says("is extended|SIGKILL; --grace")
-    run.release(7)
-    jobs[1].finish()
-    run.ends_unbroken(jobs[0], "state=bytes")
-    assert resumes(jobs[0]) == [6]
 
 
 def test_a_worker_that_has_written_its_rescue_is_no_longer_spared(run):

@@ -1,6 +1,5 @@
 """A run: the engine, a source of data, and the program's own loop around them."""
 
-import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
