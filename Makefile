@@ -133,8 +133,8 @@ $(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/wizard/*.c)) $(LAU
 	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium yaml-0.1)
 
 $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*.c) launcher/support.c \
-		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c runtime/metrics/lines.c \
-		$(addprefix runtime/store/,latest.c layout.c listing.c manifest.c parts.c reader.c safetensors.c))
+		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c \
+		$(addprefix runtime/store/,latest.c layout.c listing.c manifest.c metrics_lines.c parts.c reader.c safetensors.c))
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 

@@ -15,8 +15,8 @@
 #include "launcher/ctl/chosen.h"
 #include "launcher/ctl/copy.h"
 #include "launcher/ctl/ctl.h"
-#include "runtime/metrics/lines.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/metrics_lines.h"
 
 struct fork {
     const char *parent;

@@ -16,9 +16,9 @@
 #include "launcher/ctl/chosen.h"
 #include "launcher/ctl/copy.h"
 #include "launcher/ctl/ctl.h"
-#include "runtime/metrics/lines.h"
 #include "runtime/protocol/run_folder.h"
 #include "runtime/store/latest.h"
+#include "runtime/store/metrics_lines.h"
 
 struct rewind {
     const char *folder;

@@ -12,9 +12,9 @@
 #include "config/base/clock.h"
 #include "config/base/thread.h"
 #include "config/base/words.h"
-#include "runtime/metrics/lines.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
+#include "runtime/store/metrics_lines.h"
 
 #define LINE_START METRICS_STEP_KEY "%" PRIu64 ","
 #define WRITE_EVERY_NS (250 * NS_PER_MS)

@@ -115,7 +115,7 @@ class Engine:
             self._lent_interrupt = True
         if may_wait_elsewhere():
             session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
-        # A client may have loaded a state_dict since `register`, which replaces the state's tensors.
+        # A state_dict that a client has loaded since `register` replaces the state's tensors.
         for optimizer in state.optimizers:
             optimizer.refresh()
         state.model.gradients.start()

@@ -1,4 +1,4 @@
-"""Which optimizers and models give the same bits when each worker steps only some of the parameters."""
+"""Which optimizers and models keep their bits when each worker steps only some parameters."""
 
 import contextlib
 import itertools

@@ -1,4 +1,4 @@
-#include "runtime/metrics/lines.h"
+#include "runtime/store/metrics_lines.h"
 
 #include <stdlib.h>
 #include <string.h>
