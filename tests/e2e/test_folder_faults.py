@@ -124,6 +124,8 @@ def test_a_save_follows_a_folder_that_is_moved_while_it_is_written(run, values, 
     job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=10, **values)
     operations = run.folder / "operations"
     job.until(lambda: operations.exists() and "fsync" in operations.read_text(), "the save")
+    # Ranks that are not held could be just between two file operations, so they finish first.
+    job.until(lambda: len(list(run.checkpoints.glob("*/rank-*.receipt"))) == victim, "receipts")
     run.path = run.path.rename(run.folder / "moved")
     run.checkpoints = run.path / "checkpoints"
     (run.folder / "faulty").unlink()
