@@ -24,11 +24,12 @@ def python(start, tmp_path):
     def run_text(text, n=0, folder="run", env=None, **values):
         path = tmp_path / f"program{len(list(tmp_path.glob('program*')))}.py"
         path.write_text(f"from toys import *\n{textwrap.dedent(text)}")
-        env = {**ENVIRONMENT, "SPARE_GC": "1", **(env or {})}
         if n == 0:
-            return start(TORCH_PYTHON, path, env={"OMP_NUM_THREADS": "1", **env})
+            return start(
+                TORCH_PYTHON, path, env={**ENVIRONMENT, "OMP_NUM_THREADS": "1", **(env or {})}
+            )
         flags = ["-n", n, "--run-dir", folder, *settings(**values)]
-        return start(LAUNCHER, *flags, path, env=env)
+        return start(LAUNCHER, *flags, path, env={**ENVIRONMENT, **(env or {})})
 
     return run_text
 

@@ -10,11 +10,8 @@ test-torch:
 		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py)
 	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/torch -n $(JOBS) $(PYTEST_FLAGS)
 
-SPARE_GC := tests/torch/spare_gc.pth
-add_spare_gc = cp $(SPARE_GC) "$$($(@D)/bin/python -c 'import site; print(site.getsitepackages()[0])')"
-
-$(TORCH_ENV)/ready: scripts/torch-env.sh $(SPARE_GC)
-	@scripts/torch-env.sh $(TORCH_ENV) && $(add_spare_gc) && touch $@
+$(TORCH_ENV)/ready: scripts/torch-env.sh
+	@scripts/torch-env.sh $(TORCH_ENV) && touch $@
 
 $(MANAGED_ENVS): $(TORCH_ENV)/%/ready: tests/torch/managed/%.txt scripts/managed-env.sh $(TORCH_ENV)/ready
-	@scripts/managed-env.sh $(TORCH_ENV) $* && $(add_spare_gc) && touch $@
+	@scripts/managed-env.sh $(TORCH_ENV) $* && touch $@

@@ -20,7 +20,6 @@ class Managed:
             **activated,
             "PATH": f"{self.python.parent}:{activated['PATH']}",
             "PYTHONPATH": f"{activated['PYTHONPATH']}:{SCRIPTS}",
-            "SPARE_GC": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
         }

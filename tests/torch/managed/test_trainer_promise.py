@@ -18,7 +18,7 @@ def interrupted(job, folder, pause):
 
 
 def test_sft_with_lora_on_any_workers_after_any_rank_is_killed_and_after_ctrl_c(either, tmp_path):
-    online = {"HF_HUB_OFFLINE": "0", "SPARE_GC": ""}  # This one exits as a user's Python does.
+    online = {"HF_HUB_OFFLINE": "0"}
     alone = either("sft_lora.py", n=1, name="alone", env=online, **FIXED)
     assert len(digests(alone)) == 1
     assert "managed: the whole promise, because it trains with SFTTrainer" in alone.err
