@@ -1,6 +1,7 @@
 """Running the real programs from tests: start, watch, signal, and always clean up."""
 
 import contextlib
+import glob
 import io
 import json
 import os
@@ -51,6 +52,11 @@ def wait_until(condition, what="a condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.002)
     return value
+
+
+def found(folder, pattern):
+    """Like Path.glob, which however raises if a running job removes a folder while it looks."""
+    return [folder / name for name in glob.glob(pattern, root_dir=folder, include_hidden=True)]
 
 
 def json_lines(path):

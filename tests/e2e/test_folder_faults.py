@@ -8,6 +8,7 @@ import pytest
 
 from e2e.saved_runs import FAULTY_DISK, MISHAP, SHARDED, resumes
 from e2e.test_resume import flip_a_bit, refusal
+from harness import found
 
 HOLD = "at=compute:*:7:hold"
 
@@ -125,7 +126,7 @@ def test_a_save_follows_a_folder_that_is_moved_while_it_is_written(run, values, 
     operations = run.folder / "operations"
     job.until(lambda: operations.exists() and "fsync" in operations.read_text(), "the save")
     # Ranks that are not held could be just between two file operations, so they finish first.
-    job.until(lambda: len(list(run.checkpoints.glob("*/rank-*.receipt"))) == victim, "receipts")
+    job.until(lambda: len(found(run.checkpoints, "*/rank-*.receipt")) == victim, "receipts")
     run.path = run.path.rename(run.folder / "moved")
     run.checkpoints = run.path / "checkpoints"
     (run.folder / "faulty").unlink()
@@ -147,7 +148,7 @@ def test_a_part_that_is_removed_before_the_commit_fails_the_save(run):
     (run.folder / "faulty").touch()
     script = ["pieces=5", "fault=hold", "on=fsync", "victim=2", "at=boundary:0:5:stop"]
     job = run.start(*script, n=3, program=FAULTY_DISK, **SHARDED)
-    part = job.until(lambda: list(run.checkpoints.glob(".*/optimizer-00003.*")), "the part")
+    part = job.until(lambda: found(run.checkpoints, ".*/optimizer-00003.*"), "the part")
     part[0].unlink()
     (run.folder / "faulty").unlink()
     assert "optimizer-00003.safetensors was written, but now: No such file" in job.finish(1).err

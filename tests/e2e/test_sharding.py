@@ -6,7 +6,7 @@ import pytest
 
 from e2e.exchanges import IN_ROUNDS
 from e2e.saved_runs import FAULTY_DISK, SHARDED, Run, resumes
-from harness import BUILD, ROOT
+from harness import BUILD, ROOT, found
 
 PIECES = ("pieces=7", "size=9000", "rounds=1")
 ONE_COPY = {**SHARDED, "training__shard_copies": 1}
@@ -170,7 +170,7 @@ def test_a_save_whose_parts_are_all_written_outlasts_a_death(run, point):
     job = run.start(*script, n=3, program=FAULTY_DISK, checkpoint__keep_every=4, **SHARDED)
     run.await_hold(job, 5, 0, 1, 2)
     (run.folder / "faulty").unlink()
-    job.until(lambda: [p for p in run.checkpoints.glob("*/rank-2.*") if p.stat().st_size], "rank 2")
+    job.until(lambda: any(p.stat().st_size for p in found(run.checkpoints, "*/rank-2.*")), "rank 2")
     run.release(5)
     run.ends_unbroken(job, *PIECES)
     assert "the parts of step 4 were all written, so it is committed" in job.err
@@ -197,7 +197,7 @@ def test_a_rewind_sets_such_a_save_aside(run, ctl):
     job = run.start(*script, "at=update:2:5:kill", n=3, program=FAULTY_DISK, **values)
     run.await_hold(job, 5, 0, 1, 2)
     (run.folder / "faulty").unlink()
-    job.until(lambda: [p for p in run.checkpoints.glob("*/rank-2.*") if p.stat().st_size], "rank 2")
+    job.until(lambda: any(p.stat().st_size for p in found(run.checkpoints, "*/rank-2.*")), "rank 2")
     run.release(5)
     job.finish(137)
     ctl("rewind", run.path, 2).finish()

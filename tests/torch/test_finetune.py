@@ -4,7 +4,7 @@ import os
 import signal
 
 from e2e.saved_runs import resumes
-from harness import ROOT, TORCH_PYTHON, json_lines, settings
+from harness import ROOT, TORCH_PYTHON, found, json_lines, settings
 
 # Little enough for a second epoch, under a name that is no pattern.
 TEXT = "a licence [1].txt"
@@ -47,7 +47,7 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
 
     job = finetune(2, "run")
     unfinished = "run/checkpoints/.accel-writing-*/model*.safetensors"
-    job.until(lambda: any(tmp_path.glob(unfinished)), "the best model's writing")
+    job.until(lambda: found(tmp_path, unfinished), "the best model's writing")
     os.kill(job.workers()[0], signal.SIGKILL)
     job.says("step 4: perplexity")
     os.kill(job.workers()[1], signal.SIGKILL)
