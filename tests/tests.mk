@@ -3,6 +3,8 @@
 VENV := build/venv
 TORCH_ENV := build/torch-env
 PYTEST_FLAGS ?=
+# These tests spend a third of their time waiting, so more of them run at once than there are cores.
+E2E_JOBS = $(shell expr $(JOBS) + 1)
 TEST_WORKERS := $(patsubst tests/workers/%.c,$(BUILD)/tests/%,$(wildcard tests/workers/*.c))
 UNIT := $(call objects,$(wildcard tests/unit/*.c))
 EXAMPLE_MODELS := $(call objects,$(filter-out %/train.c,$(wildcard examples/*/*.c)))
@@ -27,7 +29,7 @@ test-unit: $(BUILD)/tests/unit
 	$(BUILD)/tests/unit --jobs $(JOBS)
 
 test-e2e: all $(TEST_WORKERS) $(VENV)/ready
-	BUILD='$(BUILD)' $(VENV)/bin/python -m pytest tests/e2e -n $(JOBS) $(PYTEST_FLAGS)
+	BUILD='$(BUILD)' $(VENV)/bin/python -m pytest tests/e2e -n $(E2E_JOBS) $(PYTEST_FLAGS)
 
 # Without CUDA, so that this is also the test of a build that lacks the toolkit.
 test-asan: $(LIBRARY)

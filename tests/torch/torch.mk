@@ -2,13 +2,16 @@
 
 MANAGED_ENVS := $(TORCH_ENV)/oldest/ready $(TORCH_ENV)/newest/ready
 
-.PHONY: test-torch
+.PHONY: test-torch mypy
 test-torch:
 	@scripts/packages.sh install build test mpi
 	@$(SUBMAKE) all $(TEST_WORKERS) $(VENV)/ready $(TORCH_ENV)/ready $(MANAGED_ENVS)
+	@$(MAKE) --no-print-directory mypy
+	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/torch -n $(JOBS) $(PYTEST_FLAGS)
+
+mypy: $(TORCH_ENV)/ready
 	$(TORCH_ENV)/bin/python -m mypy --config-file runtime/python/pyproject.toml \
 		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py)
-	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/torch -n $(JOBS) $(PYTEST_FLAGS)
 
 $(TORCH_ENV)/ready: scripts/torch-env.sh
 	@scripts/torch-env.sh $(TORCH_ENV) && touch $@

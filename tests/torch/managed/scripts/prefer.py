@@ -2,14 +2,14 @@
 
 import copy
 
+import datasets
 import tiny
-from datasets import Dataset
 from trl import DPOConfig, DPOTrainer
 
 
 def preferences(count, seed):
     names = "prompt", "chosen", "rejected"
-    return Dataset.from_dict(
+    return datasets.Dataset.from_dict(
         {
             name: [f" {text} " for text in tiny.sentences(count, seed + number)]
             for number, name in enumerate(names)

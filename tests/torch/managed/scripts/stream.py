@@ -1,9 +1,9 @@
 """Trainer in fp16 on a shuffled stream that ends with a whole step, and one that is evaluated."""
 
+import datasets
 import tiny
 import torch
 import transformers
-from datasets import Dataset
 
 
 class Halved(transformers.Trainer):
@@ -12,7 +12,7 @@ class Halved(transformers.Trainer):
 
 
 def streamed(count, seed):
-    return Dataset.from_list(tiny.tokenized(count, seed)).to_iterable_dataset(num_shards=2)
+    return datasets.Dataset.from_list(tiny.tokenized(count, seed)).to_iterable_dataset(num_shards=2)
 
 
 trainer = tiny.language_trainer(

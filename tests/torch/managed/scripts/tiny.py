@@ -4,11 +4,18 @@ import hashlib
 import json
 import os
 import random
+import sys
 from pathlib import Path
 
 import torch
 import transformers
-from transformers import Trainer, TrainerCallback, TrainingArguments
+
+# Trainer imports these if they are installed, which takes a fifth of a short job's time. So they
+# count as absent, unless the script has imported them already.
+for optional in ("datasets", "peft"):
+    sys.modules.setdefault(optional, None)
+
+from transformers import Trainer, TrainerCallback, TrainingArguments  # noqa: E402
 
 RANK = int(os.environ.get("RANK", "0"))
 WORDS = [f"w{number}" for number in range(40)]
