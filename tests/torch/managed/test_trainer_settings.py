@@ -119,7 +119,7 @@ def test_auto_find_batch_size_is_only_watched_and_has_stock_bits(managed):
 def test_every_obstacle_is_named_and_the_tested_versions_are_the_ends(either):
     job = either(
         """
-        import copy, importlib, trl
+        import copy, datasets, importlib, peft, trl
         from tiny import *
         from accel._managed import obstacles as common
         from accel._managed.trainer import obstacles
