@@ -15,9 +15,13 @@ MOST_JOBS_REPORTED = 32
 
 
 def pytest_configure():
-    """A shell that runs the tests in the background has them, and all they start, ignore INT."""
+    """Keeps jobs from inheriting the signals that nohup or a shell's `&` has the tests ignore."""
     if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTSTP, signal.SIGTTIN):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            # Unlike SIG_IGN, a handler that does nothing gives way to the default at an exec.
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture

@@ -28,8 +28,6 @@ class Terminal:
     @staticmethod
     def take_over():
         fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-        for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTIN):
-            signal.signal(number, signal.SIG_DFL)
 
     def type(self, text):
         os.write(self.fd, text.encode())

@@ -36,10 +36,7 @@ SLOW_SAVE = """
     [(signal.SIGTERM,) * 2, (signal.SIGINT,) * 2, (signal.SIGHUP, signal.SIGTERM)],
 )
 def test_a_stop_signal_lets_a_save_finish_within_the_grace(launch, sent, passed):
-    def by_default():
-        signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-    job = launch("-n", 2, *ENDLESS_GRACE, *script(SLOW_SAVE % 0.3), preexec_fn=by_default)
+    job = launch("-n", 2, *ENDLESS_GRACE, *script(SLOW_SAVE % 0.3))
     pids(job, "ready", 2)
     job.send(sent)
     job.finish(128 + sent)
