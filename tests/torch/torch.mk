@@ -7,6 +7,7 @@ test-torch:
 	@scripts/packages.sh install build test mpi
 	@$(SUBMAKE) all $(TEST_WORKERS) $(VENV)/ready $(TORCH_ENV)/ready $(MANAGED_ENVS)
 	@$(MAKE) --no-print-directory mypy
+	@$(TORCH_ENV)/bin/python -m compileall -q --invalidation-mode checked-hash runtime/python/accel
 	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/torch -n $(JOBS) $(PYTEST_FLAGS)
 
 mypy: $(TORCH_ENV)/ready
