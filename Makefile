@@ -48,8 +48,8 @@ EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
 
 LIBRARY := $(BUILD)/lib/libaccel.so
 COMMANDS := $(addprefix $(BUILD)/bin/accel-,launch config ctl)
-HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc.so python/sitecustomize.py \
-	$(if $(MPI_PACKAGES),mpi.so pmix.so))
+HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc.so \
+	$(patsubst launcher/%,%,$(wildcard launcher/python/*.py)) $(if $(MPI_PACKAGES),mpi.so pmix.so))
 EXAMPLES := $(addprefix $(BUILD)/examples/,train.bin lm.bin \
 	$(if $(CUDA),$(if $(SANITIZE),,train-cuda.bin)))
 

@@ -97,6 +97,7 @@ static int set_host_file(const struct flag_use *use) {
 }
 
 static int stand_alone(const struct flag_use *use) {
+    use->request->standalone = true;
     return flag_set(use, "cluster.nodes", "1");
 }
 

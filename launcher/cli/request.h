@@ -22,6 +22,7 @@ struct request {
     int options_end; /* where more options could be inserted */
     int program_at;
     bool as_module, without_python, expects_gpus;
+    bool standalone;        /* one machine, whatever started this launcher */
     bool workers_are_total; /* --num-processes counts over all machines */
     /* torchrun's choices of what reaches the console, as typed */
     const char *redirects, *tee, *shown_ranks;

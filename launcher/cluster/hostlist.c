@@ -1,13 +1,16 @@
 #include "launcher/cluster/hostlist.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "config/base/files.h"
+
 #define SEPARATORS ", \t\r\n"
 #define DIGITS "0123456789"
 
-enum { MOST_DIGITS = 9, MOST_BRACKETS = 8 };
+enum { MOST_DIGITS = 9, MOST_BRACKETS = 8, LARGEST_HOST_FILE = 4 * 1024 * 1024 };
 
 /* One pair of brackets, and the number that it stands for at the moment. */
 struct wheel {
@@ -99,4 +102,19 @@ int hostlist_expand(struct hostlist *hosts, const char *text, struct fault *faul
         }
     }
     return 0;
+}
+
+int hostlist_read(struct hostlist *hosts, const char *path, struct fault *fault) {
+    struct buffer text = {0};
+    int result = file_read(path, LARGEST_HOST_FILE, &text);
+    if (result < 0)
+        fault_set(fault, "%s", strerror(errno));
+    for (char *rest = text.data; result == 0 && rest;) {
+        char *line = strsep(&rest, "\n");
+        line += strspn(line, " \t");
+        line[strcspn(line, " \t\r#")] = '\0';
+        result = hostlist_expand(hosts, line, fault);
+    }
+    buffer_free(&text);
+    return result;
 }

@@ -13,3 +13,5 @@ struct hostlist {
 
 /* Appends the hosts, which commas or blanks separate. The caller frees `names`. */
 int hostlist_expand(struct hostlist *hosts, const char *text, struct fault *fault);
+/* Adds the first word of each line, as in MPI's host files. */
+int hostlist_read(struct hostlist *hosts, const char *path, struct fault *fault);

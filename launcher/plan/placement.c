@@ -1,6 +1,5 @@
 #include "launcher/plan/placement.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +11,7 @@
 #include "launcher/cluster/roster.h"
 #include "launcher/support.h"
 
-enum { DEFAULT_PORT = 29500, LARGEST_HOST_FILE = 4 * 1024 * 1024 };
+enum { DEFAULT_PORT = 29500 };
 /* Below the range that Linux hands out, and apart from torchrun's. */
 enum { FIRST_STEP_PORT = 20000, STEP_PORT_RANGE = 9000, STEP_PORTS = 8 };
 
@@ -93,27 +92,11 @@ static int place_under_srun(struct placement *placement, const struct settings *
     return adopt_rank(placement, settings, slurm->position, "SLURM_NODEID", fault);
 }
 
-/* The first word of each line, as in MPI's host files. */
-static int read_host_file(const char *path, struct hostlist *hosts, struct fault *fault) {
-    struct buffer text = {0};
-    int result = file_read(path, LARGEST_HOST_FILE, &text);
-    if (result < 0)
-        fault_set(fault, "%s", strerror(errno));
-    for (char *rest = text.data; result == 0 && rest;) {
-        char *line = strsep(&rest, "\n");
-        line += strspn(line, " \t");
-        line[strcspn(line, " \t\r#")] = '\0';
-        result = hostlist_expand(hosts, line, fault);
-    }
-    buffer_free(&text);
-    return result;
-}
-
 static int place_on_hosts(struct placement *placement, const struct settings *settings,
                           struct fault *fault) {
     const char *text = settings_text(settings, CLUSTER_HOSTS);
     struct hostlist hosts = {0};
-    int result = strchr(text, '/') ? read_host_file(text, &hosts, fault)
+    int result = strchr(text, '/') ? hostlist_read(&hosts, text, fault)
                                    : hostlist_expand(&hosts, text, fault);
     if (result == 0 && hosts.count == 0)
         result = fail(fault, "it names no host");

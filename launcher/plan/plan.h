@@ -44,6 +44,15 @@ void plan_free(struct plan *plan);
 /* The same plan for another number of workers. */
 int plan_resize(struct plan *plan, const struct plan *old, int workers, struct fault *fault);
 
+/* A worker's place among those of its machine, which other launchers may share. */
+struct local_place {
+    int rank, size;
+    int device; /* its index among the visible GPUs, if there are any */
+};
+struct local_place plan_local_place(const struct plan *plan, int local);
+
+/* variables.c */
+int variables_choose(struct plan *plan, struct fault *fault);
 /* Adds the variables that differ between ranks or attempts. */
 void plan_rank_environment(const struct plan *plan, int local, const struct attempt_facts *facts,
                            struct environment *own);

@@ -86,7 +86,7 @@ static int find_executable(const struct settings *settings, const char *name, st
     return 0;
 }
 
-static int find_python(const struct settings *settings, struct path *path, struct fault *fault) {
+int program_find_python(const struct settings *settings, struct path *path, struct fault *fault) {
     const char *chosen = getenv("PYTHON_EXEC");
     if (chosen && *chosen)
         return find_executable(settings, chosen, path, fault);
@@ -104,7 +104,7 @@ int program_find(struct program *program, const struct request *request, struct 
     program->argc = 0;
     int status = is_script ? check_named(name, R_OK, fault) : 0;
     if (status == 0 && (is_script || request->as_module)) {
-        status = find_python(&request->settings, &program->path, fault);
+        status = program_find_python(&request->settings, &program->path, fault);
         program->argv[program->argc++] = program->path.text;
         program->argv[program->argc++] = "-u";
         if (request->as_module)

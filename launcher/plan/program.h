@@ -13,6 +13,11 @@ struct program {
 /* Returns 0, or the status to exit with. Free `argv` in either case. */
 int program_find(struct program *program, const struct request *request, struct fault *fault);
 
+/* The Python that runs scripts. Returns 0, or the status to exit with. */
+int program_find_python(const struct settings *settings, struct path *path, struct fault *fault);
+
+/* The launcher's own Python files, for installed_file. */
+#define PYTHON_FOLDER "libexec/accel/python"
 /* A file of this installation, such as "lib/libaccel.so.0", wherever that has been moved to. */
 struct path installed_file(const char *name);
 bool program_is_in_path(const char *name);

@@ -47,7 +47,9 @@ for name in accel-stack accel-self-test hwloc.so mpi.so pmix.so; do
         put 755 "libexec/accel/$name" cat "$build/libexec/accel/$name"
     fi
 done
-put 644 libexec/accel/python/sitecustomize.py cat launcher/python/sitecustomize.py
+for source in launcher/python/*.py; do
+    put 644 "libexec/accel/python/${source##*/}" cat "$source"
+done
 put 644 lib/libaccel.so.0 cat "$build/lib/libaccel.so.0"
 put 644 include/accel.h cat runtime/include/accel.h
 put 644 lib/pkgconfig/accel.pc pkg_config_file
