@@ -156,13 +156,22 @@ struct peer *peer_accept(uv_stream_t *listener, const char *token, const struct 
     return peer;
 }
 
+struct address_text address_text(const struct sockaddr *address) {
+    struct address_text name = {"?"};
+    if (address->sa_family == AF_INET6)
+        uv_ip6_name((const struct sockaddr_in6 *)address, name.text, sizeof name.text);
+    else
+        uv_ip4_name((const struct sockaddr_in *)address, name.text, sizeof name.text);
+    return name;
+}
+
 struct address_text peer_address(const struct peer *peer, bool own) {
     struct sockaddr_storage address = {0};
     int size = sizeof address;
     struct address_text name = {"?"};
     if ((own ? uv_tcp_getsockname : uv_tcp_getpeername)(&peer->tcp, (struct sockaddr *)&address,
                                                         &size) == 0)
-        uv_ip_name((struct sockaddr *)&address, name.text, sizeof name.text);
+        name = address_text((struct sockaddr *)&address);
     static const char mapped[] = "::ffff:";
     if (starts_with(name.text, mapped) && strchr(name.text, '.'))
         memmove(name.text, name.text + strlen(mapped), strlen(name.text) - strlen(mapped) + 1);

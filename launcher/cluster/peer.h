@@ -46,5 +46,7 @@ void peer_close(struct peer *peer);
 struct address_text {
     char text[INET6_ADDRSTRLEN];
 };
+/* An IPv4 or IPv6 address in digits, without its port or scope. */
+struct address_text address_text(const struct sockaddr *address);
 /* The other end's address, or with `own` this end's. */
 struct address_text peer_address(const struct peer *peer, bool own);

@@ -15,7 +15,7 @@ static struct {
     uint64_t asked, answered;
     struct card_reading readings[MOST_CARDS];
     unsigned long long ecc_errors[MOST_CARDS];
-} monitor = {.lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
+} monitor = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void look_at(int index) {
     const struct nvml *nvml = monitor.nvml;
@@ -60,8 +60,8 @@ static void take_events(void) {
 /* With the lock held. */
 static void wait_for_a_second(const uint64_t *counter, uint64_t target) {
     struct timespec deadline = timespec_from_ns(clock_now_ns() + NS_PER_S);
-    while (*counter < target && pthread_cond_clockwait(&monitor.changed, &monitor.lock,
-                                                       CLOCK_MONOTONIC, &deadline) == 0) {
+    while (*counter < target &&
+           pthread_cond_timedwait(&monitor.changed, &monitor.lock, &deadline) == 0) {
     }
 }
 
@@ -88,6 +88,11 @@ void monitor_start(const struct card *cards, int count) {
     pthread_t thread;
     if (count == 0 || !cards->handle)
         return;
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&monitor.changed, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     monitor.nvml = nvml_load();
     memcpy(monitor.cards, cards, (size_t)count * sizeof *cards);
     monitor.count = count;

@@ -24,12 +24,11 @@ static void list_addresses(const struct placement *placement, int port, struct b
     uv_interface_addresses(&interfaces, &count);
     for (int i = 0; i < count; i++) {
         const struct sockaddr_in6 *address = &interfaces[i].address.address6;
-        char name[INET6_ADDRSTRLEN];
         bool needs_scope =
             address->sin6_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address->sin6_addr);
-        if (!interfaces[i].is_internal && !needs_scope &&
-            uv_ip_name((const struct sockaddr *)address, name, sizeof name) == 0)
-            buffer_printf(out, "[%s]:%d ", name, port);
+        if (!interfaces[i].is_internal && !needs_scope)
+            buffer_printf(out, "[%s]:%d ", address_text((const struct sockaddr *)address).text,
+                          port);
     }
     uv_free_interface_addresses(interfaces, count);
 }

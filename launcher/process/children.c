@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -29,7 +30,7 @@ void children_list(struct pid_list *children) {
     int proc = has_child(P_ALL, 0) ? open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC) : -1;
     _Alignas(struct dirent64) char entries[16384];
     ssize_t size = 0;
-    while (proc >= 0 && (size = getdents64(proc, entries, sizeof entries)) > 0) {
+    while (proc >= 0 && (size = syscall(SYS_getdents64, proc, entries, sizeof entries)) > 0) {
         for (ssize_t at = 0; at < size && children->count < MOST_LISTED;) {
             const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
             pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);

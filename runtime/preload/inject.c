@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "config/base/words.h"
@@ -21,8 +22,10 @@ static char signal_stack[64 * 1024]; /* so that a stack overflow is reported too
 static void on_crash(int signal) {
     int rank = 0, fd = link_connect(address, &rank);
     if (fd >= 0) {
-        struct link_header crash = {
-            .kind = LINK_CRASHED, .rank = rank, .code = signal, .number = (uint64_t)gettid()};
+        struct link_header crash = {.kind = LINK_CRASHED,
+                                    .rank = rank,
+                                    .code = signal,
+                                    .number = (uint64_t)syscall(SYS_gettid)};
         struct pollfd closed = {.fd = fd, .events = POLLIN};
         if (link_send(fd, crash, NULL, 0, NULL) == 0)
             poll(&closed, 1, LONGEST_PAUSE_MS);

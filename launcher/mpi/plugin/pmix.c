@@ -25,7 +25,9 @@ static struct pmix_calls calls;
 static char own_host[256];
 
 static void add(struct infos *infos, const char *key, const void *value, pmix_data_type_t type) {
-    PMIx_Info_load(&infos->list[infos->count++], key, value, type);
+    /* The macro is in every version of PMIx, and may evaluate its arguments more than once. */
+    pmix_info_t *info = &infos->list[infos->count++];
+    PMIX_INFO_LOAD(info, key, value, type);
 }
 
 static void add_count(struct infos *infos, const char *key, int count) {

@@ -46,8 +46,12 @@ static bool ask_thread(struct proxy *proxy) {
     proxy->request.aborted = &proxy->aborted;
     sem_post(&proxy->asked);
     for (int looks = 0; looks < LOOKS_AFTER_ABORT;) {
-        struct timespec deadline = timespec_from_ns(clock_now_ns() + LOOK_EVERY_NS);
-        if (sem_clockwait(&proxy->answered, CLOCK_MONOTONIC, &deadline) == 0)
+        /* Setting the wall clock can only move the next look, since an answer ends the wait. */
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        struct timespec deadline =
+            timespec_from_ns(now.tv_sec * NS_PER_S + now.tv_nsec + LOOK_EVERY_NS);
+        if (sem_timedwait(&proxy->answered, &deadline) == 0)
             return proxy->done;
         if (errno == ETIMEDOUT && is_called_off(proxy)) {
             atomic_store(&proxy->aborted, 1);
