@@ -1,27 +1,19 @@
 #include "config/encoding.h"
 
+#include <errno.h>
 #include <iconv.h>
 #include <string.h>
 
-static bool begins(const char *data, size_t size, const char *mark, size_t mark_size) {
-    return size >= mark_size && memcmp(data, mark, mark_size) == 0;
-}
+#include "config/base/files.h"
 
-/* NULL for an encoding of single bytes. */
-static const char *wide_encoding(const char *data, size_t size) {
-    if (begins(data, size, "\xFF\xFE\0\0", 4))
-        return "UTF-32LE";
-    if (begins(data, size, "\0\0\xFE\xFF", 4))
-        return "UTF-32BE";
-    if (begins(data, size, "\xFF\xFE", 2))
-        return "UTF-16LE";
-    if (begins(data, size, "\xFE\xFF", 2))
-        return "UTF-16BE";
-    /* Without a mark: the first character of an INI file is ASCII. */
-    if (size >= 2 && !data[0] != !data[1])
-        return data[0] ? "UTF-16LE" : "UTF-16BE";
-    return NULL;
-}
+/* UTF-32LE's mark begins with UTF-16LE's, so it comes first. */
+static const struct mark {
+    const char *bytes;
+    size_t size;
+    const char *encoding; /* NULL for UTF-8 */
+} marks[] = {{"\xFF\xFE\0\0", 4, "UTF-32LE"}, {"\0\0\xFE\xFF", 4, "UTF-32BE"},
+             {"\xFF\xFE", 2, "UTF-16LE"},     {"\xFE\xFF", 2, "UTF-16BE"},
+             {"\xEF\xBB\xBF", 3, NULL},       {"", 0, NULL}};
 
 static int convert(const char *encoding, const char *data, size_t size, struct buffer *out,
                    struct fault *fault) {
@@ -42,32 +34,48 @@ static int convert(const char *encoding, const char *data, size_t size, struct b
 
 static int unify_line_ends(const char *data, size_t size, struct buffer *text,
                            struct fault *fault) {
-    if (size > 0 && data[size - 1] == '\x1A') /* DOS's end-of-file mark */
-        size--;
+    if (memchr(data, '\0', size))
+        return fail(fault, "the file holds NUL bytes, so it is not text, or is UTF-16 without a "
+                           "byte-order mark; save it as UTF-8");
+    if (memchr(data, '\x1A', size))
+        return fail(fault, "the file holds a ^Z, which DOS put at a file's end; remove it");
+    if (memmem(data, size, "\r\r\n", 3))
+        return fail(fault, "a line ends in CR CR LF, as after converting a file to CRLF twice; "
+                           "save it with LF or CRLF");
     buffer_puts(text, "");
-    for (size_t i = 0; i < size; i++) {
-        if (data[i] == '\0')
-            return fail(fault, "the file holds NUL bytes, so it is not text");
-        if (data[i] != '\r') {
+    for (size_t i = 0; i < size; i++)
+        if (data[i] != '\r')
             buffer_append(text, &data[i], 1);
-            continue;
-        }
-        /* A file that was converted to CRLF twice has CR CR LF. */
-        size_t rest = size - i - 1;
-        if (!begins(data + i + 1, rest, "\n", 1) && !begins(data + i + 1, rest, "\r\n", 2))
+        else if (i + 1 == size || data[i + 1] != '\n')
             buffer_puts(text, "\n");
-    }
     return text->failed ? fail(fault, "out of memory") : 0;
 }
 
 int encoding_normalise(const char *data, size_t size, struct buffer *text, struct fault *fault) {
-    const char *encoding = wide_encoding(data, size);
-    if (!encoding)
+    const struct mark *mark = marks;
+    while (size < mark->size || memcmp(data, mark->bytes, mark->size) != 0)
+        mark++;
+    data += mark->size;
+    size -= mark->size;
+    if (!mark->encoding)
         return unify_line_ends(data, size, text, fault);
     struct buffer narrow = {0};
-    int result = convert(encoding, data, size, &narrow, fault);
+    int result = convert(mark->encoding, data, size, &narrow, fault);
     if (result == 0)
         result = unify_line_ends(narrow.data, narrow.size, text, fault);
     buffer_free(&narrow);
+    return result;
+}
+
+int encoding_read_file(const char *path, size_t limit, struct buffer *text, struct fault *fault) {
+    struct buffer bytes = {0};
+    int result = file_read(path, limit, &bytes);
+    if (result == 0)
+        result = encoding_normalise(buffer_text(&bytes), bytes.size, text, fault);
+    else if (errno == EFBIG)
+        fault_set(fault, "it is over %zu KiB", limit / 1024);
+    else
+        fault_set(fault, "%s", strerror(errno));
+    buffer_free(&bytes);
     return result;
 }

@@ -86,6 +86,20 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                          .fallback = "on",
                          .help = "Show the step, loss and speed: as one line on a terminal, and "
                                  "elsewhere now and then."},
+    [LAUNCH_ACCELERATE_CONFIG] =
+        {.name = "launch.accelerate_config",
+         .type = TYPE_TEXT,
+         .words = WORDS("auto", "none"),
+         .fallback = "auto",
+         .help = "A YAML file for `accelerate launch`, as --config_file names one. Neither word "
+                 "reads a file, but `auto` warns if Accelerate has a default one."},
+    [LAUNCH_RANK_VARIABLES] =
+        {.name = "launch.rank_variables",
+         .type = TYPE_WORD,
+         .words = WORDS("always", "several"),
+         .fallback = "always",
+         .help = "When workers get RANK and its kin: always, as under torchrun, or only if the job "
+                 "has several, as under `accelerate launch`."},
     [CLUSTER_NODES] =
         {.name = "cluster.nodes",
          .type = TYPE_TEXT,
@@ -131,6 +145,14 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                               .most = YEAR_S,
                               .fallback = "10m",
                               .help = "How long to wait for enough machines."},
+    [CLUSTER_LAST_CALL] = {.name = "cluster.last_call",
+                           .type = TYPE_TIME,
+                           .least = 0,
+                           .most = YEAR_S,
+                           .words = AUTO,
+                           .fallback = "auto",
+                           .help = "With MIN:MAX machines, how long the first start waits for more "
+                                   "after the last arrival. `auto` is `peer_timeout`."},
     [CLUSTER_PEER_TIMEOUT] = {.name = "cluster.peer_timeout",
                               .type = TYPE_TIME,
                               .least = 1,

@@ -1,11 +1,10 @@
 #include "launcher/cluster/hostlist.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/base/files.h"
+#include "config/encoding.h"
 
 #define SEPARATORS ", \t\r\n"
 #define DIGITS "0123456789"
@@ -106,13 +105,11 @@ int hostlist_expand(struct hostlist *hosts, const char *text, struct fault *faul
 
 int hostlist_read(struct hostlist *hosts, const char *path, struct fault *fault) {
     struct buffer text = {0};
-    int result = file_read(path, LARGEST_HOST_FILE, &text);
-    if (result < 0)
-        fault_set(fault, "%s", strerror(errno));
+    int result = encoding_read_file(path, LARGEST_HOST_FILE, &text, fault);
     for (char *rest = text.data; result == 0 && rest;) {
         char *line = strsep(&rest, "\n");
         line += strspn(line, " \t");
-        line[strcspn(line, " \t\r#")] = '\0';
+        line[strcspn(line, " \t#")] = '\0';
         result = hostlist_expand(hosts, line, fault);
     }
     buffer_free(&text);

@@ -85,9 +85,11 @@ static void review_gathering(struct job *job) {
     bool overdue = now - coordinator->gathering_since_ns >= time_setting(job, CLUSTER_JOIN_TIMEOUT);
     /* The first start waits a little for the rest, since not every program can take them in later.
      */
-    bool last_call_over =
-        coordinator->has_started || overdue ||
-        now - coordinator->last_join_ns >= time_setting(job, CLUSTER_PEER_TIMEOUT);
+    enum setting_id last_call = settings_has_number(job->settings, CLUSTER_LAST_CALL)
+                                    ? CLUSTER_LAST_CALL
+                                    : CLUSTER_PEER_TIMEOUT;
+    bool last_call_over = coordinator->has_started || overdue ||
+                          now - coordinator->last_join_ns >= time_setting(job, last_call);
     /* srun and mpirun do not start a task again, and only an elastic job's nodes come back. */
     bool hopeless = coordinator->has_started && job->plan->placement.starter != STARTED_BY_HAND &&
                     !is_elastic(job);

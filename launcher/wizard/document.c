@@ -36,22 +36,16 @@ int document_open(struct document *document, const char *named, struct fault *fa
     if (named)
         snprintf(document->path.text, sizeof document->path.text, "%s", named);
     const char *path = document->path.text;
-    struct buffer bytes = {0};
-    document->exists = file_read(path, LARGEST_INI_FILE, &bytes) == 0;
-    int result = document->exists || errno == ENOENT
-                     ? 0
-                     : fail(fault, "cannot read %s: %s", path, strerror(errno));
-    if (result == 0 &&
-        encoding_normalise(buffer_text(&bytes), bytes.size, &document->text, fault) < 0)
-        result = fail(fault, "%s: %s", path, fault->text);
-    buffer_free(&bytes);
+    document->exists = access(path, F_OK) == 0 || errno != ENOENT;
+    if (document->exists && encoding_read_file(path, LARGEST_INI_FILE, &document->text, fault) < 0)
+        return fail(fault, "cannot read %s: %s", path, fault->text);
     if (!document->exists)
         buffer_puts(
             &document->text,
             "# Settings for accel-launch. `accel-launch --help-settings` lists them all.\n");
     if (document->text.size > 0 && !ends_with(document->text.data, "\n"))
         buffer_puts(&document->text, "\n");
-    return result < 0 ? -1 : parse(&document->settings, path, &document->text, fault);
+    return parse(&document->settings, path, &document->text, fault);
 }
 
 void document_free(struct document *document) {

@@ -57,23 +57,19 @@ static void repeat(struct buffer *text, const char *part, size_t times) {
 
 Test(ini, any_line_end_counts_as_one_line) {
     is_like_the_clean_file("[training]\nmicro_batch = 8\n[launch]\ninject = off");
-    is_like_the_clean_file("[training]\r\nmicro_batch = 8\r\n[launch]\r\ninject = off\r\n\x1A");
+    is_like_the_clean_file("[training]\r\nmicro_batch = 8\r\n[launch]\r\ninject = off\r\n");
     is_like_the_clean_file("[training]\rmicro_batch = 8\r[launch]\rinject = off\r");
-    is_like_the_clean_file("[training]\r\r\nmicro_batch = 8\r\r\n[launch]\r\r\ninject = off\r\r\n");
+    is_refused("[launch]\r\r\rzzz", "a.ini:4: ", "zzz");
 }
 
-Test(ini, unicode_encodings_work_with_or_without_a_mark) {
-    static const struct {
-        const char *name;
-        bool marked;
-    } forms[] = {{"UTF-8", true},     {"UTF-16LE", true}, {"UTF-16BE", true}, {"UTF-16LE", false},
-                 {"UTF-16BE", false}, {"UTF-32LE", true}, {"UTF-32BE", true}};
+Test(ini, unicode_encodings_are_known_by_their_marks) {
+    static const char *const forms[] = {"UTF-8", "UTF-16LE", "UTF-16BE", "UTF-32LE", "UTF-32BE"};
     char text[] = "\uFEFF[training]\r\nmicro_batch = 8\r\n[launch]\r\ninject = off\r\n"
                   "run_dir = d\u00E9j\u00E0\U0001F600\r\n";
     for (size_t i = 0; i < COUNT_OF(forms); i++) {
-        char encoded[512], *in = text + (forms[i].marked ? 0 : 3), *out = encoded;
+        char encoded[512], *in = text, *out = encoded;
         size_t left = strlen(in), room = sizeof encoded;
-        iconv_t converter = iconv_open(forms[i].name, "UTF-8");
+        iconv_t converter = iconv_open(forms[i], "UTF-8");
         cr_assert_eq(iconv(converter, &in, &left, &out, &room), 0);
         iconv_close(converter);
         cr_assert_eq(read_bytes(encoded, sizeof encoded - room), 0, "%s", fault.text);
@@ -202,6 +198,13 @@ Test(ini, what_is_not_text_is_refused_as_such) {
     is_refused("\xFF\xFE[", "a.ini: ", "begins like UTF-16LE but is not");
     cr_assert_lt(read_bytes("[launch]\n\0workers = 2\n", 22), 0);
     expect_mention(&fault, "NUL bytes");
+}
+
+Test(ini, a_damaged_file_is_refused_rather_than_guessed_at) {
+    is_refused("[launch]\r\nworkers = 2\r\n\x1A", "a.ini: ", "holds a ^Z");
+    is_refused("[launch]\r\r\nworkers = 2\r\r\n", "a.ini: ", "ends in CR CR LF");
+    cr_assert_lt(read_bytes("#\0\n\0", 4), 0);
+    expect_mention(&fault, "UTF-16 without a byte-order mark");
 }
 
 Test(ini, a_long_path_keeps_its_file_name_and_line) {
