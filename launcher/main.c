@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/sources.h"
 #include "launcher/cli/help.h"
 #include "launcher/cluster/delegate.h"
 #include "launcher/job/job.h"
@@ -39,17 +38,13 @@ static const char *find_runtime(const struct settings *settings, struct path *pa
     return path->text;
 }
 
-static int read_settings(struct request *request, struct fault *fault) {
-    struct fault warning;
-    int result = sources_read(&request->settings, request->config_file, &warning, fault);
-    if (warning.text[0])
-        complain("%s", warning.text);
-    return result < 0 ? -1 : settings_check(&request->settings, fault);
-}
-
 static int follow_plan(const struct plan *plan) {
     if (placement_delegates(&plan->placement) && plan->request->kind == REQUEST_RUN)
         return delegate_run(plan);
+    const struct buffer *warnings = &plan->request->warnings;
+    bool speaks = plan->placement.node_rank <= 0 || !placement_shares_console(&plan->placement);
+    for (size_t at = 0; speaks && at < warnings->size; at += strlen(warnings->data + at) + 1)
+        complain("%s", warnings->data + at);
     const struct hardware *hardware = plan->request->hardware;
     if (plan->workers > hardware->cores && hardware->confined)
         complain("%d workers are confined to %d CPU%s, and will take turns; ask for more, as with "
@@ -58,7 +53,8 @@ static int follow_plan(const struct plan *plan) {
     devices_warn(plan);
     if (plan->request->expects_gpus && plan->gpus == 0 &&
         !plan->request->hardware->other_accelerator)
-        complain("--multi-gpu was given, but no GPU is visible; the workers run on the CPU");
+        complain("%s asks for GPUs, but none is visible; the workers run on the CPU",
+                 plan->request->expects_gpus);
     if (plan->request->kind == REQUEST_RUN)
         return job_run(plan);
     plan_print(plan);
@@ -70,8 +66,9 @@ static int launch(struct request *request) {
     struct program program = {0};
     struct plan plan = {0};
     struct path runtime;
-    int status = read_settings(request, &fault) < 0 ? EXIT_WRONG_SETTING
-                                                    : program_find(&program, request, &fault);
+    int status = request_resolve(request, request->config_file, &fault) < 0
+                     ? EXIT_WRONG_SETTING
+                     : program_find(&program, request, &fault);
     if (status == 0 &&
         plan_make(&plan, request, &program, find_runtime(&request->settings, &runtime), &fault) < 0)
         status = EXIT_WRONG_SETTING;
@@ -103,6 +100,6 @@ int main(int argc, char **argv) {
     } else {
         status = launch(&request);
     }
-    settings_free(&request.settings);
+    request_free(&request);
     return status;
 }

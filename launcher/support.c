@@ -32,6 +32,13 @@ char *format_text(const char *format, ...) {
     return must_have(text.data);
 }
 
+char *in_case(const char *text, int (*to_case)(int)) {
+    char *copy = format_text("%s", text);
+    for (char *letter = copy; *letter; letter++)
+        *letter = (char)to_case((unsigned char)*letter);
+    return copy;
+}
+
 void complain(const char *format, ...) {
     struct buffer text = {0};
     va_list arguments;
@@ -118,6 +125,11 @@ json_t *json_text(const char *text, size_t size) {
     json_t *string = json_stringn(buffer_text(&repaired), repaired.size);
     buffer_free(&repaired);
     return string;
+}
+
+const char *temporary_folder(void) {
+    const char *named = getenv("TMPDIR");
+    return named && *named ? named : "/tmp";
 }
 
 static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {

@@ -21,6 +21,8 @@ enum exit_status {
 void *must_have(void *memory) __attribute__((returns_nonnull));
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
+/* A copy, with toupper or tolower applied. */
+char *in_case(const char *text, int (*to_case)(int)) __attribute__((returns_nonnull));
 
 /* A line on stderr, for when no job is running. */
 void complain(const char *format, ...) PRINTF_LIKE(1, 2);
@@ -50,5 +52,7 @@ extern const char *program_name;
 int refuse_command(const struct suggestion *near);
 /* Any bytes, made valid. */
 json_t *json_text(const char *text, size_t size);
+/* $TMPDIR, or /tmp. */
+const char *temporary_folder(void);
 /* With all that is in it. Only for a temporary folder of our own. */
 void folder_remove(const char *path);

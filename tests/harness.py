@@ -114,6 +114,7 @@ def clean_environment(folder):
         "OMPI_",
         "PMIX_",
         "MASTER_",
+        "PET_",
         "TORCHELASTIC_",
         "OMP_NUM",
         "CUDA_VISIBLE",
@@ -121,7 +122,15 @@ def clean_environment(folder):
     environment = {
         name: value for name, value in os.environ.items() if not name.startswith(steering)
     }
-    return {**environment, "XDG_CONFIG_HOME": str(folder / "xdg"), "CUDA_VISIBLE_DEVICES": ""}
+    # Accelerate's default file lies in HF_HOME, beside the models that are worth keeping.
+    hub = Path(os.environ.get("HF_HOME", Path.home() / ".cache/huggingface")) / "hub"
+    return {
+        "HF_HUB_CACHE": str(hub),
+        **environment,
+        "HF_HOME": str(folder / "huggingface"),
+        "XDG_CONFIG_HOME": str(folder / "xdg"),
+        "CUDA_VISIBLE_DEVICES": "",
+    }
 
 
 def excerpt(file):

@@ -21,11 +21,25 @@ static int fold(char letter) {
 }
 
 bool same_name(const char *a, const char *b) {
-    while (*a && fold(*a) == fold(*b)) {
-        a++;
-        b++;
+    return strlen(a) == strlen(b) && starts_with_name(a, b);
+}
+
+bool starts_with_name(const char *text, const char *prefix) {
+    while (*prefix && fold(*text) == fold(*prefix)) {
+        text++;
+        prefix++;
     }
-    return *a == *b;
+    return !*prefix;
+}
+
+bool is_among(const char *word, const char *list) {
+    size_t size = strlen(word);
+    if (size == 0 || strchr(word, ' '))
+        return false;
+    for (; (list = strchr(list, ' ')); list++)
+        if (starts_with_name(list + 1, word) && list[1 + size] == ' ')
+            return true;
+    return false;
 }
 
 /* Edits from `a` to `b`, where swapping two neighbours counts as one. */

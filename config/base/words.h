@@ -8,6 +8,10 @@ bool ends_with(const char *text, const char *suffix);
 
 /* Equal but for letter case, and dashes in place of underscores. */
 bool same_name(const char *a, const char *b);
+/* Begins with `prefix`, in the sense of same_name. */
+bool starts_with_name(const char *text, const char *prefix);
+/* Whether `word`, in any letter case, is in a list such as " yes no ". */
+bool is_among(const char *word, const char *list);
 
 /* Finds the candidate that `typed` is most likely a slip for. Set `typed` and zero the rest. */
 struct suggestion {

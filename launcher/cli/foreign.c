@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "config/base/words.h"
-#include "launcher/cli/flags.h"
+#include "launcher/cli/torchrun.h"
 #include "launcher/cluster/endpoint.h"
 #include "launcher/support.h"
 
@@ -22,9 +22,7 @@ static int switch_on(const struct flag_use *use) {
 }
 
 static int set_in_case(const struct flag_use *use, int (*to_case)(int)) {
-    char *value = format_text("%s", use->value);
-    for (char *letter = value; *letter; letter++)
-        *letter = (char)to_case((unsigned char)*letter);
+    char *value = in_case(use->value, to_case);
     int result = flag_set(use, use->flag->target, value);
     free(value);
     return result;
@@ -34,8 +32,13 @@ static int set_upper(const struct flag_use *use) {
     return set_in_case(use, toupper);
 }
 
-static int set_lower(const struct flag_use *use) {
-    return set_in_case(use, tolower);
+static int leave_to_accelerate(const struct flag_use *use) {
+    flag_append(use, &use->request->accelerate.own);
+    return 0;
+}
+
+static int set_precision(const struct flag_use *use) {
+    return same_name(use->value, "fp8") ? leave_to_accelerate(use) : set_in_case(use, tolower);
 }
 
 static int set_threads(const struct flag_use *use) {
@@ -46,6 +49,9 @@ static int set_threads(const struct flag_use *use) {
 }
 
 static int set_processes_per_node(const struct flag_use *use) {
+    use->request->is_torchruns = true;
+    if (flag_set(use, "launch.rank_variables", "always") < 0)
+        return -1;
     const struct hardware *hardware = use->request->hardware;
     bool has_gpus = hardware_visible_gpus(hardware, &use->request->settings) > 0;
     if (same_name(use->value, "gpu") && !has_gpus)
@@ -82,6 +88,8 @@ static int set_endpoint(const struct flag_use *use) {
 
 static int set_total_processes(const struct flag_use *use) {
     use->request->workers_are_total = true;
+    if (!use->request->expects_gpus && flag_set(use, "launch.rank_variables", "several") < 0)
+        return -1;
     return flag_set(use, "launch.workers", use->value);
 }
 
@@ -97,7 +105,7 @@ static int set_host_file(const struct flag_use *use) {
 }
 
 static int stand_alone(const struct flag_use *use) {
-    use->request->standalone = true;
+    use->request->standalone = use->request->is_torchruns = true;
     return flag_set(use, "cluster.nodes", "1");
 }
 
@@ -107,8 +115,8 @@ static int skip_python(const struct flag_use *use) {
 }
 
 static int expect_gpus(const struct flag_use *use) {
-    use->request->expects_gpus = true;
-    return 0;
+    use->request->expects_gpus = "--multi-gpu";
+    return flag_set(use, "launch.rank_variables", "always");
 }
 
 static int choose_redirects(const struct flag_use *use) {
@@ -126,30 +134,39 @@ static int choose_shown_ranks(const struct flag_use *use) {
     return 0;
 }
 
+#define TOLD .tells_accelerate = true
+
 const struct flag foreign_flags[] = {
+    {"config-file", 0, "YAML", flag_set_target, "launch.accelerate_config",
+     .help = "A configuration file of Accelerate's, which is asked what it means."},
     {"nproc-per-node", 0, "N", set_processes_per_node,
      .help = "`launch.workers`; also `gpu`, `cpu` (one per core) and `auto`."},
-    {"num-processes", 0, "N", set_total_processes, .help = "Workers on all machines together."},
-    {"gpu-ids", 0, "LIST", flag_set_target, "launch.gpus", .help = "`launch.gpus`."},
-    {"multi-gpu", 0, NULL, expect_gpus, .help = "The default; warns if no GPU is visible."},
-    {"enable-cpu-affinity", 0, NULL, switch_on, "launch.bind", .help = "`launch.bind`."},
+    {"num-processes", 0, "N", set_total_processes, .help = "Workers on all machines together.",
+     TOLD},
+    {"gpu-ids", 0, "LIST", flag_set_target, "launch.gpus", .help = "`launch.gpus`.", TOLD},
+    {"multi-gpu", 0, NULL, expect_gpus, .help = "The default; warns if no GPU is visible.", TOLD},
+    {"enable-cpu-affinity", 0, NULL, switch_on, "launch.bind", .help = "`launch.bind`.", TOLD},
     {"nnodes", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`."},
-    {"num-machines", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`."},
-    {"mpirun-hostfile", 0, "FILE", set_host_file, .help = "`cluster.hosts`."},
-    {"machine-rank", 0, "R", flag_set_target, "cluster.node_rank", .help = "`cluster.node_rank`."},
+    {"num-machines", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`.", TOLD},
+    {"mpirun-hostfile", 0, "FILE", set_host_file, .help = "`cluster.hosts`.", TOLD},
+    {"machine-rank", 0, "R", flag_set_target, "cluster.node_rank", .help = "`cluster.node_rank`.",
+     TOLD},
     {"standalone", 0, NULL, stand_alone, .help = "One machine."},
     {"same-network", 0, NULL, already_so, .help = "Always so."},
     {"main-process-ip", 0, "HOST", flag_set_target, "launch.master_addr",
-     .help = "`launch.master_addr`."},
+     .help = "`launch.master_addr`.", TOLD},
     {"local-addr", 0, "HOST", already_so,
      .help = "Not needed: no machine's own name is ever looked up."},
-    {"main-process-port", 0, "PORT", flag_set_port, .help = "`launch.master_port`; 0 is `auto`."},
+    {"main-process-port", 0, "PORT", flag_set_port, .help = "`launch.master_port`; 0 is `auto`.",
+     TOLD},
     {"rdzv-endpoint", 0, "HOST:PORT", set_endpoint,
      .help = "`launch.master_addr` and `launch.master_port`."},
     {"rdzv-backend", 0, "NAME", already_so, .choices = " c10d static ",
-     .help = "`c10d` or `static`, which do not differ here."},
+     .help = "`c10d` or `static`, which do not differ here.", TOLD},
     {"rdzv-id", 0, "ID", set_job_id, "env.TORCHELASTIC_RUN_ID",
      .help = "`cluster.job_id`, and TORCHELASTIC_RUN_ID."},
+    {"rdzv-conf", 0, "KEY=VALUE,...", torchrun_configure_rendezvous,
+     .help = "`cluster.join_timeout`, `cluster.last_call` and `cluster.peer_timeout`."},
     {"role", 0, "NAME", flag_set_target, "env.ROLE_NAME", .help = "Sets ROLE_NAME."},
     {"shutdown-timeout", 0, "TIME", flag_set_target, "supervisor.grace",
      .help = "`supervisor.grace`."},
@@ -165,55 +182,59 @@ const struct flag foreign_flags[] = {
     {"local-ranks-filter", 0, "LIST", choose_shown_ranks,
      .help = "Only these ranks reach the console."},
     {"quiet", 'q', NULL, already_so, .help = "Always so: the launcher has no traceback to hide."},
-    {"mixed-precision", 0, "MODE", set_lower, "env.ACCELERATE_MIXED_PRECISION", " no fp16 bf16 ",
-     "Sets ACCELERATE_MIXED_PRECISION: `no`, `fp16` or `bf16`."},
+    {"mixed-precision", 0, "MODE", set_precision, "env.ACCELERATE_MIXED_PRECISION",
+     " no fp16 bf16 fp8 ",
+     .help = "Sets ACCELERATE_MIXED_PRECISION: `no`, `fp16`, `bf16` or `fp8`.", TOLD},
     {"num-cpu-threads-per-process", 0, "N", set_threads, "env.OMP_NUM_THREADS",
-     .help = "Sets OMP_NUM_THREADS."},
+     .help = "Sets OMP_NUM_THREADS.", TOLD},
     {"debug", 0, NULL, switch_on, "env.ACCELERATE_DEBUG_MODE",
-     .help = "Sets ACCELERATE_DEBUG_MODE."},
+     .help = "Sets ACCELERATE_DEBUG_MODE.", TOLD},
     {"dynamo-backend", 0, "NAME", set_upper, "env.ACCELERATE_DYNAMO_BACKEND",
-     .help = "Sets ACCELERATE_DYNAMO_BACKEND."},
+     .help = "Sets ACCELERATE_DYNAMO_BACKEND.", TOLD},
     {"dynamo-mode", 0, "MODE", flag_set_target, "env.ACCELERATE_DYNAMO_MODE",
-     .help = "Sets ACCELERATE_DYNAMO_MODE."},
+     .help = "Sets ACCELERATE_DYNAMO_MODE.", TOLD},
     {"dynamo-use-fullgraph", 0, NULL, switch_on, "env.ACCELERATE_DYNAMO_USE_FULLGRAPH",
-     .help = "Sets ACCELERATE_DYNAMO_USE_FULLGRAPH."},
+     .help = "Sets ACCELERATE_DYNAMO_USE_FULLGRAPH.", TOLD},
     {"dynamo-use-dynamic", 0, NULL, switch_on, "env.ACCELERATE_DYNAMO_USE_DYNAMIC",
-     .help = "Sets ACCELERATE_DYNAMO_USE_DYNAMIC."},
+     .help = "Sets ACCELERATE_DYNAMO_USE_DYNAMIC.", TOLD},
     {"dynamo-use-regional-compilation", 0, NULL, switch_on,
      "env.ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION",
-     .help = "Sets ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION."},
+     .help = "Sets ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION.", TOLD},
+    {"use-fsdp", 0, NULL, leave_to_accelerate,
+     .help = "Accelerate is asked what this flag and those below mean."},
+    {"use-deepspeed", 0, NULL, leave_to_accelerate, .help = "For DeepSpeed."},
+    {"use-megatron-lm", 0, NULL, leave_to_accelerate, .help = "For Megatron-LM."},
+    {"use-parallelism-config", 0, NULL, leave_to_accelerate, .help = "For parallelism."},
+    {"fsdp-*", 0, "VALUE", leave_to_accelerate, .help = "For FSDP."},
+    {"deepspeed-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
+    {"zero*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
+    {"offload-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
+    {"gradient-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
+    {"megatron-lm-*", 0, "VALUE", leave_to_accelerate, .help = "For Megatron-LM."},
+    {"parallelism-config-*", 0, "VALUE", leave_to_accelerate, .help = "For parallelism."},
+    {"fp8-use-autocast-during-eval", 0, NULL, leave_to_accelerate, .help = "For FP8."},
+    {"fp8-*", 0, "VALUE", leave_to_accelerate, .help = "For FP8."},
     {0},
 };
 
 const char *foreign_refusal(const char *name) {
     static const struct {
-        const char *prefixes[12];
+        const char *prefixes[8];
         const char *reason;
     } refusals[] = {
-        {{"config-file"}, "accel-launch reads an INI file, named with --config"},
-        {{"gradient-accumulation-steps", "gradient-clipping"},
-         "it configures DeepSpeed; pass it to the script, or for accel's runtime use --set"},
-        {{"use-deepspeed", "deepspeed", "zero", "offload", "use-fsdp", "fsdp", "use-megatron",
-          "megatron", "use-parallelism", "parallelism", "fp8"},
-         "set up DeepSpeed, FSDP, Megatron, FP8 and parallelism in the script"},
         {{"tpu", "no-tpu", "vm", "downcast-bf16", "main-training-function", "aws"},
          "accel-launch does not start TPU or SageMaker jobs"},
         {{"env"}, "use --set env.NAME=VALUE"},
         {{"numa-binding"}, "use --set launch.bind=on"},
         {{"virtual-local-rank"}, "all the job's GPUs stay visible to every worker"},
         {{"run-path"}, "each worker is a process of its own; leave the flag out"},
-        {{"rdzv-conf"}, "see cluster.join_timeout and cluster.peer_timeout"},
         {{"signals-to-handle"}, "INT, TERM and HUP stop the job, and USR1 and USR2 are passed on"},
         {{"logs-specs", "event-log-handler", "duplicate-std"},
          "the logs have one layout; see --log-dir"},
     };
-    for (size_t i = 0; i < COUNT_OF(refusals); i++) {
-        for (const char *const *prefix = refusals[i].prefixes; *prefix; prefix++) {
-            char head[32];
-            snprintf(head, sizeof head, "%.*s", (int)strlen(*prefix), name);
-            if (same_name(head, *prefix))
+    for (size_t i = 0; i < COUNT_OF(refusals); i++)
+        for (const char *const *prefix = refusals[i].prefixes; *prefix; prefix++)
+            if (starts_with_name(name, *prefix))
                 return refusals[i].reason;
-        }
-    }
     return NULL;
 }

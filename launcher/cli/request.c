@@ -5,8 +5,12 @@
 #include <string.h>
 
 #include "config/base/words.h"
-#include "launcher/cli/flags.h"
+#include "config/sources.h"
+#include "launcher/cli/accelerate.h"
+#include "launcher/cli/torchrun.h"
 #include "launcher/support.h"
+
+enum { LONGEST_FLAG = 96 };
 
 int flag_set(const struct flag_use *use, const char *name, const char *value) {
     char *section = format_text("%s", name), *dot = strchr(section, '.');
@@ -21,6 +25,13 @@ int flag_set(const struct flag_use *use, const char *name, const char *value) {
 
 int flag_set_target(const struct flag_use *use) {
     return flag_set(use, use->flag->target, use->value);
+}
+
+void flag_append(const struct flag_use *use, struct buffer *words) {
+    buffer_puts(words, "--");
+    for (const char *letter = use->typed + 2; *letter; letter++)
+        buffer_append(words, *letter == '-' ? "_" : letter, 1);
+    buffer_printf(words, "%s%s%c", use->value ? "=" : "", use->value ? use->value : "", 0);
 }
 
 static int set_any(const struct flag_use *use) {
@@ -74,7 +85,7 @@ const struct flag own_flags[] = {
     {"set", 0, "SECTION.KEY=VALUE", set_any, .help = "Any setting; may be repeated."},
     {"managed", 0, NULL, manage,
      .help = "Run an unchanged Trainer or Accelerate script on the runtime."},
-    {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU."},
+    {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU.", .tells_accelerate = true},
     {"mpi", 0, NULL, host_mpi, .help = "The workers are MPI ranks."},
     {"module", 'm', NULL, run_module, .help = "PROGRAM is a Python module."},
     {"dry-run", 0, NULL, choose_kind,
@@ -84,6 +95,12 @@ const struct flag own_flags[] = {
     {"version", 0, NULL, choose_kind, .help = "Show the version."},
     {0},
 };
+
+static bool is_called(const struct flag *flag, const char *name) {
+    char stem[48];
+    snprintf(stem, sizeof stem, "%.*s", (int)strcspn(flag->name, "*"), flag->name);
+    return ends_with(flag->name, "*") ? starts_with_name(name, stem) : same_name(name, stem);
+}
 
 /* With `letter` set, `name` is ignored. Near misses go to `near`. */
 static bool find_flag(const char *name, char letter, struct flag *found, struct suggestion *near) {
@@ -103,7 +120,7 @@ static bool find_flag(const char *name, char letter, struct flag *found, struct 
     for (size_t table = 0; table < COUNT_OF(tables); table++) {
         for (const struct flag *flag = tables[table]; flag->name; flag++) {
             *found = *flag;
-            if (letter ? letter == flag->letter : same_name(name, flag->name))
+            if (letter ? letter == flag->letter : is_called(flag, name))
                 return true;
             suggestion_consider(near, flag->name);
         }
@@ -126,15 +143,45 @@ static int refuse_unknown(const char *typed, const struct suggestion *near, stru
 
 static int check_choice(const struct flag_use *use) {
     const struct flag *flag = use->flag;
-    if (!flag->choices || !use->value)
-        return 0;
-    char *word = format_text(" %s ", use->value);
-    bool allowed = !strchr(use->value, ' ') && strcasestr(flag->choices, word);
-    free(word);
-    if (allowed)
+    if (!flag->choices || !use->value || is_among(use->value, flag->choices))
         return 0;
     return fail(use->fault, "%s %.80s is not supported; it may be:%.*s", use->typed, use->value,
                 (int)strlen(flag->choices) - 1, flag->choices);
+}
+
+static int apply_flag(const struct flag_use *use) {
+    if (use->flag->tells_accelerate && starts_with(use->typed, "--"))
+        flag_append(use, &use->request->accelerate.shared);
+    return check_choice(use) < 0 ? -1 : use->flag->apply(use);
+}
+
+/* A whole name comes before an abbreviation, and only torchrun's flags have those. */
+static int identify(char typed[LONGEST_FLAG], struct flag *flag, struct fault *fault) {
+    bool is_long = typed[1] == '-';
+    struct suggestion near = {.typed = is_long ? typed + 2 : ""};
+    if (find_flag(near.typed, (char)(is_long ? 0 : typed[1]), flag, &near))
+        return 0;
+    const char *whole = NULL;
+    if (is_long && torchrun_expand(typed, &whole, fault) < 0)
+        return -1;
+    if (whole && !same_name(near.typed, whole))
+        snprintf(typed, LONGEST_FLAG, "--%s", whole);
+    return whole && find_flag(whole, 0, flag, &near) ? 0 : refuse_unknown(typed, &near, fault);
+}
+
+static int read_torchruns_variables(struct request *request, struct fault *fault) {
+    for (const struct torchrun_flag *theirs = torchrun_flags; theirs->name; theirs++) {
+        struct pet_variable variable;
+        struct flag flag;
+        struct suggestion near = {.typed = theirs->name};
+        int given = torchrun_read_variable(theirs, &variable, fault);
+        if (given > 0 && !find_flag(theirs->name, 0, &flag, &near))
+            return refuse_unknown(variable.name, &near, fault);
+        if (given < 0 || (given && apply_flag(&(struct flag_use){request, &flag, variable.name,
+                                                                 variable.value, fault}) < 0))
+            return -1;
+    }
+    return 0;
 }
 
 /* Moves `*at` past the flag and its value. */
@@ -142,14 +189,13 @@ static int parse_flag(struct request *request, int *at, struct fault *fault) {
     const char *word = request->argv[(*at)++];
     bool is_long = word[1] == '-';
     size_t size = is_long ? strcspn(word, "=") : 2;
-    char typed[96];
+    char typed[LONGEST_FLAG];
     snprintf(typed, sizeof typed, "%.*s", (int)size, word);
     const char *attached = word[size] ? word + size + (word[size] == '=') : NULL;
 
     struct flag flag;
-    struct suggestion near = {.typed = is_long ? typed + 2 : ""};
-    if (!find_flag(near.typed, (char)(is_long ? 0 : word[1]), &flag, &near))
-        return refuse_unknown(typed, &near, fault);
+    if (identify(typed, &flag, fault) < 0)
+        return -1;
     if (!flag.placeholder && attached)
         return fail(fault, "%s takes no value", typed);
     if (flag.placeholder && !attached) {
@@ -157,14 +203,14 @@ static int parse_flag(struct request *request, int *at, struct fault *fault) {
             return fail(fault, "%s needs a value: %s %s", typed, typed, flag.placeholder);
         attached = request->argv[(*at)++];
     }
-    struct flag_use use = {request, &flag, typed, attached, fault};
-    return check_choice(&use) < 0 ? -1 : flag.apply(&use);
+    return apply_flag(&(struct flag_use){request, &flag, typed, attached, fault});
 }
 
 int request_parse(struct request *request, int argc, char **argv, const struct hardware *hardware,
                   struct fault *fault) {
     *request = (struct request){.argv = argv, .argc = argc, .hardware = hardware};
-    if (settings_init(&request->settings, fault) < 0)
+    if (settings_init(&request->settings, fault) < 0 ||
+        read_torchruns_variables(request, fault) < 0)
         return -1;
     int at = 1;
     while (at < argc && argv[at][0] == '-' && argv[at][1] && strcmp(argv[at], "--") != 0) {
@@ -180,6 +226,33 @@ int request_parse(struct request *request, int argc, char **argv, const struct h
     if (request->as_module && request->without_python)
         return fail(fault, "--module and --no-python conflict; keep only one of the two");
     return 0;
+}
+
+int request_resolve(struct request *request, const char *file, struct fault *fault) {
+    struct fault warning;
+    int result = sources_read(&request->settings, file, &warning, fault);
+    if (warning.text[0])
+        complain("%s", warning.text);
+    if (result < 0 || settings_check(&request->settings, fault) < 0)
+        return -1;
+    accelerate_mention_default_file(request);
+    return accelerate_ask(request, fault);
+}
+
+void request_free(struct request *request) {
+    settings_free(&request->settings);
+    buffer_free(&request->accelerate.shared);
+    buffer_free(&request->accelerate.own);
+    buffer_free(&request->accelerate.variables);
+    buffer_free(&request->warnings);
+}
+
+void request_warn(struct request *request, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_vprintf(&request->warnings, format, arguments);
+    va_end(arguments);
+    buffer_append(&request->warnings, "", 1);
 }
 
 void request_resume_command(const struct request *request, const char *run_dir, bool moved,

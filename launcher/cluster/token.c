@@ -53,13 +53,18 @@ static int read_file(const char *path, struct buffer *token, struct fault *fault
     return result;
 }
 
+bool token_is_given(void) {
+    const char *given = getenv(TOKEN_VARIABLE);
+    return given && *given;
+}
+
 int token_load(const struct settings *settings, struct buffer *token, struct fault *fault) {
     if (sodium_init() < 0)
         return fail(fault, "libsodium cannot start");
-    const char *source = TOKEN_VARIABLE, *given = getenv(TOKEN_VARIABLE);
+    const char *source = TOKEN_VARIABLE;
     struct path personal = sources_personal_file("token");
-    if (given && *given) {
-        buffer_puts(token, given);
+    if (token_is_given()) {
+        buffer_puts(token, getenv(TOKEN_VARIABLE));
     } else {
         source = settings_has(settings, CLUSTER_TOKEN_FILE)
                      ? settings_text(settings, CLUSTER_TOKEN_FILE)

@@ -38,8 +38,10 @@ static void note_exit(struct job *job, int rank, int status) {
         records_say(job, "warning", "rank %d exited without MPI_Finalize", rank);
         job_event(job, (struct event){.kind = EVENT_ABANDONED, .rank = rank});
     }
-    if (code != 0)
+    if (code != 0) {
         stream_catch_up(&worker->streams[STREAM_ERR]);
+        error_files_read(job, rank, code);
+    }
     bool for_peer = code != 0 && excerpt_blames_peer(&worker->streams[STREAM_ERR].tail);
     job_event(job, (struct event){for_peer ? EVENT_EXITED_FOR_PEER : EVENT_EXITED, rank, code, 0});
 }
@@ -147,6 +149,7 @@ static int prepare_worker(struct job *job, int rank, struct keeper_worker *worke
                                   .machine = seat->machine,
                                   .machines = seat->machines};
     plan_rank_environment(job->plan, rank - seat->first, &facts, own);
+    error_files_add_rank(job, rank, own);
     environment_set_number(own, OUTPUT_VARIABLE, (int64_t)pipe.st_ino);
     if (hosting_add_rank(job, rank, own, fault) < 0)
         return -1;
@@ -166,7 +169,8 @@ static int start_keeper(struct job *job, struct fault *fault) {
                                .terminal_group =
                                    job->shares_terminal && job->attempt.first == 0 ? getpgrp() : 0,
                                .lock_fds = {job->folder.lock_fd, job->folder.fd},
-                               .scratch = {job->mpi.world_folder.text, job->mpi.folder.text}};
+                               .scratch = {job->mpi.world_folder.text, job->mpi.folder.text,
+                                           job->attempt.error_folder.text}};
     struct environment *own = allocate(count, sizeof *own);
     int result = 0;
     for (int rank = 0; rank < plan->workers; rank++) {
@@ -232,6 +236,7 @@ void attempt_start(struct job *job) {
         snprintf(attempt->workers[rank].host, HOST_BYTES, "%.*s", HOST_BYTES - 1,
                  job->plan->request->hardware->host);
     checkup_start(job);
+    error_files_open(job);
     monitor_begin_attempt();
     if (launch(job, &attempt->start_fault) == 0) {
         records_begin_attempt(job);
@@ -244,6 +249,7 @@ void attempt_start(struct job *job) {
 
 void attempt_free(struct job *job) {
     struct attempt *attempt = &job->attempt;
+    error_files_close(job);
     for (int rank = 0; rank < attempt->world; rank++) {
         struct worker *worker = &attempt->workers[rank];
         stream_free(&worker->streams[STREAM_OUT]);

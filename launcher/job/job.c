@@ -48,6 +48,7 @@ void job_conclude(struct job *job, int status) {
         return;
     job->status = status;
     report_verdict(job);
+    error_files_conclude(job);
     if (job->supervisor.paused && job->supervisor.warned && status == EXIT_PREEMPTED &&
         !job->follower)
         requeue(job);
@@ -313,6 +314,7 @@ static void close_job(struct job *job) {
     uv_loop_close(&job->loop);
     nodes_free(job);
     supervisor_free(&job->supervisor);
+    json_decref(job->recorded_error);
     free(job->rank_counts);
     free(job->network);
     close_fd(&job->events_fd);

@@ -82,6 +82,11 @@ static uint32_t hash_of_run(const struct job *job) {
     for (size_t i = 0; i < job->settings->variable_count; i++)
         buffer_printf(&text, "\n%s=%s", job->settings->variables[i].name,
                       job->settings->variables[i].setting.value.text);
+    /* Not Accelerate's answer, which an upgrade between two starts may change. */
+    if (settings_has_number(job->settings, LAUNCH_ACCELERATE_CONFIG))
+        buffer_printf(&text, "\n%s", settings_text(job->settings, LAUNCH_ACCELERATE_CONFIG));
+    const struct buffer *flags = &job->plan->request->accelerate.own;
+    buffer_append(&text, buffer_text(flags), flags->size);
     uint32_t hash = (uint32_t)XXH3_64bits(text.data, text.size);
     buffer_free(&text);
     return hash;
@@ -139,7 +144,7 @@ int records_open_folder(struct job *job, struct fault *fault) {
 }
 
 int records_prepare_logs(struct job *job, struct fault *fault) {
-    const char *named = settings_text(job->settings, LAUNCH_LOG_DIR), *temporary = getenv("TMPDIR");
+    const char *named = settings_text(job->settings, LAUNCH_LOG_DIR);
     if (named) {
         snprintf(job->log_root.text, sizeof job->log_root.text, "%s", named);
         if (folder_make(named) < 0 || access(named, W_OK) < 0 ||
@@ -147,8 +152,7 @@ int records_prepare_logs(struct job *job, struct fault *fault) {
             return fail(fault, "cannot write in %s: %s",
                         settings_cite(job->settings, LAUNCH_LOG_DIR).text, strerror(errno));
     } else if (job->plan->needs_logs && !job->has_folder) {
-        job->log_root =
-            path_join(temporary && *temporary ? temporary : "/tmp", "accel-logs-XXXXXX");
+        job->log_root = path_join(temporary_folder(), "accel-logs-XXXXXX");
         if (!mkdtemp(job->log_root.text))
             return fail(fault, "cannot make a folder for the logs: %s; name one with --log-dir",
                         strerror(errno));

@@ -16,6 +16,7 @@
 #include "launcher/support.h"
 #include "runtime/protocol/run_folder.h"
 
+#define ERROR_FILE_VARIABLE "TORCHELASTIC_ERROR_FILE"
 #define TIMINGS_FILE "timings.jsonl"
 enum { LINES_FILE_FLAGS = O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC };
 
@@ -36,6 +37,7 @@ struct worker {
     bool killed_for_memory;
     struct card_reading card_told; /* at the last warning about its GPU */
     struct stream streams[STREAM_COUNT];
+    json_t *recorded_error; /* from its error file, or NULL */
 
     struct connection *link;
     pid_t runtime_pid;   /* the process that joined, which may be behind a wrapper; or 0 */
@@ -125,7 +127,7 @@ struct attempt {
     struct stack_reader *stack_readers;
     int crashes_read;
 
-    struct path log_folder; /* empty without one */
+    struct path log_folder, error_folder; /* empty without one */
     bool rescued;
     uint64_t step_left_aside; /* by a rescuer that is not on node 0; or 0 */
     char *why_no_rescue;
@@ -179,6 +181,7 @@ struct job {
     bool uses_runtime, has_checkpoint, finished, refused;
     uint64_t saved_step;
     bool warned_of_files, warned_of_output;
+    json_t *recorded_error; /* this machine's, of the latest attempt; or NULL */
 
     int status; /* -1 until the verdict */
 };
@@ -218,6 +221,14 @@ int hosting_open(struct job *job, struct fault *fault);
 int hosting_begin_attempt(struct job *job, struct fault *fault);
 int hosting_add_rank(struct job *job, int rank, struct environment *own, struct fault *fault);
 void hosting_tick(struct job *job);
+
+/* error_files.c */
+void error_files_open(struct job *job);
+void error_files_add_rank(const struct job *job, int rank, struct environment *own);
+/* Once the rank has failed with that status. */
+void error_files_read(struct job *job, int rank, int code);
+void error_files_close(struct job *job);
+void error_files_conclude(struct job *job);
 
 /* condition.c */
 void condition_open(struct job *job);

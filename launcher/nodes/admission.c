@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "launcher/cluster/token.h"
 #include "launcher/nodes/roles.h"
 #include "launcher/report/report.h"
 
@@ -80,6 +81,13 @@ static void review_gathering(struct job *job) {
     if (coordinator->to_refuse > 0) {
         if (now - coordinator->gathering_since_ns > HANDSHAKE_NS)
             give_up(job, EXIT_WRONG_SETTING);
+        return;
+    }
+    if (!coordinator->has_started && roster->present == 1 && roster->least > 1 &&
+        lacks_shared_token(coordinator->other_token_ns)) {
+        coordinator->gathering = false;
+        records_say(job, "note", "giving up, since the machines share no token; " TOKEN_ADVICE);
+        give_up(job, EXIT_WRONG_SETTING);
         return;
     }
     bool overdue = now - coordinator->gathering_since_ns >= time_setting(job, CLUSTER_JOIN_TIMEOUT);
@@ -226,8 +234,18 @@ static void on_message(struct peer *peer, const struct wire_message *message) {
         lose(job, peer->member, "it sent a message that makes no sense");
 }
 
+static void meet_other_token(struct job *job) {
+    struct coordinator *coordinator = job->coordinator;
+    if (coordinator->has_started || coordinator->other_token_ns)
+        return;
+    coordinator->other_token_ns = clock_now_ns();
+    records_say(job, "warning", "a launcher that has another token has been turned away");
+}
+
 static void on_end(struct peer *peer, enum peer_end end) {
     struct job *job = peer->owner;
+    if (peer->member < 0 && end == PEER_FORGED)
+        meet_other_token(job);
     if (peer->member < 0)
         forget_stranger(job->coordinator, peer);
     else

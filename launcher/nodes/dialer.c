@@ -3,7 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "launcher/cluster/token.h"
 #include "launcher/nodes/roles.h"
+
+#define OTHER_TOKEN "the launcher there has another token; " TOKEN_ADVICE
 
 enum { FIRST_REST_MS = 20, LONGEST_REST_MS = 1000 };
 
@@ -56,6 +59,12 @@ static void meet_stranger(struct job *job, const char *trouble) {
     job_conclude(job, follower->has_taken_part ? EXIT_FAILURE : EXIT_WRONG_SETTING);
 }
 
+static void meet_other_token(struct job *job) {
+    if (!job->follower->other_token_ns)
+        job->follower->other_token_ns = clock_now_ns();
+    meet_stranger(job, OTHER_TOKEN);
+}
+
 static void on_keyed(struct peer *peer) {
     struct job *job = peer->owner;
     const struct plan *plan = job->plan;
@@ -76,6 +85,7 @@ static void on_keyed(struct peer *peer) {
 static void on_message(struct peer *peer, const struct wire_message *message) {
     struct job *job = peer->owner;
     struct follower *follower = job->follower;
+    follower->other_token_ns = 0;
     if (message->header.kind == MESSAGE_ACCEPTED) {
         follower->accepted = true;
         uv_tcp_getpeername(&peer->tcp, (struct sockaddr *)&follower->known,
@@ -100,8 +110,7 @@ static void on_end(struct peer *peer, enum peer_end end) {
         follower_lose_coordinator(job, end == PEER_FORGED ? "a message from it did not verify"
                                                           : "its connection closed");
     else if (end == PEER_FORGED)
-        meet_stranger(job, "the launcher there has another token; give every node the same "
-                           "ACCEL_TOKEN, or the same token file");
+        meet_other_token(job);
     else if (end == PEER_FOREIGN)
         meet_stranger(job, "the port belongs to another program, or to another version of accel");
     else if (end == PEER_REFUSED && job->follower->has_taken_part)
@@ -169,7 +178,10 @@ void dialer_tick(struct job *job) {
         try_again(job, "it does not answer");
     if (job->coordinator)
         return;
-    if (now - follower->dialing_since_ns >= time_setting(job, CLUSTER_JOIN_TIMEOUT)) {
+    if (lacks_shared_token(follower->other_token_ns)) {
+        console_say(&job->console, "cannot join at %s: " OTHER_TOKEN, target->host);
+        job_conclude(job, EXIT_WRONG_SETTING);
+    } else if (now - follower->dialing_since_ns >= time_setting(job, CLUSTER_JOIN_TIMEOUT)) {
         console_say(&job->console,
                     "giving up on node 0 at %s:%d: %s, and cluster.join_timeout has passed",
                     target->host, target->port, follower->trouble);

@@ -15,6 +15,10 @@ bool has_overslept(const struct job *job, int64_t *last_tick_ns) {
     return gap > NS_PER_S || gap > time_setting(job, CLUSTER_PEER_TIMEOUT) / 2;
 }
 
+bool lacks_shared_token(int64_t other_token_ns) {
+    return other_token_ns && clock_now_ns() - other_token_ns >= OTHER_TOKEN_NS && !token_is_given();
+}
+
 bool reminder_is_due(int64_t since_ns, int64_t *next_ns) {
     int64_t waited = clock_now_ns() - since_ns;
     if (waited < FIRST_REMINDER_NS || waited < *next_ns)

@@ -53,6 +53,8 @@ struct local_place plan_local_place(const struct plan *plan, int local);
 
 /* variables.c */
 int variables_choose(struct plan *plan, struct fault *fault);
+/* Whether the workers get RANK and its kin. */
+bool plan_has_ranks(const struct plan *plan);
 /* Adds the variables that differ between ranks or attempts. */
 void plan_rank_environment(const struct plan *plan, int local, const struct attempt_facts *facts,
                            struct environment *own);

@@ -10,8 +10,17 @@
 #include "launcher/support.h"
 #include "runtime/protocol/protocol.h"
 
-void plan_rank_environment(const struct plan *plan, int local, const struct attempt_facts *facts,
-                           struct environment *own) {
+/* Given LOCAL_RANK, Accelerate wraps even a lone worker's model in DDP. A managed script has no
+ * DDP, and its process group needs the variables. */
+bool plan_has_ranks(const struct plan *plan) {
+    const struct settings *settings = &plan->request->settings;
+    return plan->workers > 1 || plan->placement.most_nodes > 1 || plan->wants_mpi ||
+           settings_is(settings, LAUNCH_RANK_VARIABLES, "always") ||
+           settings_word(settings, LAUNCH_MANAGED) == WORD_ON;
+}
+
+static void add_rank_variables(const struct plan *plan, int local,
+                               const struct attempt_facts *facts, struct environment *own) {
     const struct settings *settings = &plan->request->settings;
     const struct placement *placement = &plan->placement;
     int rank = facts->first + local;
@@ -29,22 +38,30 @@ void plan_rank_environment(const struct plan *plan, int local, const struct atte
         {"GROUP_RANK", NULL, facts->machine},
         {"GROUP_WORLD_SIZE", NULL, facts->machines},
         {"MASTER_PORT", NULL, facts->port},
-        {"TORCHELASTIC_RESTART_COUNT", NULL, facts->number},
-        {"TORCHELASTIC_MAX_RESTARTS", NULL, (int)settings_count(settings, SUPERVISOR_MAX_RESTARTS)},
     };
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         environment_set_number(own, numbers[i].name, numbers[i].value);
         if (plan->wants_mpi && numbers[i].for_mpi)
             environment_set_number(own, numbers[i].for_mpi, numbers[i].value);
     }
-    if (plan->gpus > 0)
-        environment_set_number(own, DEVICE_VARIABLE, place.device);
     bool named =
         settings_has_number(settings, LAUNCH_MASTER_ADDR) && !placement->rendezvous_is_master;
     environment_set(own, "MASTER_ADDR",
                     named ? settings_text(settings, LAUNCH_MASTER_ADDR) : facts->master,
                     "the plan");
-    char *link = format_text("%s:%d", facts->link_name, rank);
+}
+
+void plan_rank_environment(const struct plan *plan, int local, const struct attempt_facts *facts,
+                           struct environment *own) {
+    if (plan_has_ranks(plan))
+        add_rank_variables(plan, local, facts, own);
+    environment_set_number(own, "TORCHELASTIC_RESTART_COUNT", facts->number);
+    environment_set_number(
+        own, "TORCHELASTIC_MAX_RESTARTS",
+        (int64_t)settings_count(&plan->request->settings, SUPERVISOR_MAX_RESTARTS));
+    if (plan->gpus > 0)
+        environment_set_number(own, DEVICE_VARIABLE, plan_local_place(plan, local).device);
+    char *link = format_text("%s:%d", facts->link_name, facts->first + local);
     environment_set(own, LINK_VARIABLE, link, "the plan");
     free(link);
 }
@@ -69,6 +86,15 @@ static int add_user_variables(struct plan *plan, struct fault *fault) {
     return result;
 }
 
+static void add_accelerates_variables(struct plan *plan) {
+    const struct buffer *list = &plan->request->accelerate.variables;
+    for (const char *name = buffer_text(list); *name;) {
+        const char *value = name + strlen(name) + 1;
+        environment_set(&plan->shared, name, value, "Accelerate");
+        name = value + strlen(value) + 1;
+    }
+}
+
 static void suggest(struct plan *plan, const char *name, const char *value) {
     if (!environment_get(&plan->shared, name))
         environment_set(&plan->shared, name, value, "default");
@@ -81,8 +107,10 @@ static void add_usual_variables(struct plan *plan) {
     suggest(plan, "OMP_NUM_THREADS", "1");
     suggest(plan, "PYTHONUNBUFFERED", "1");
     suggest(plan, "PYTHONFAULTHANDLER", "1");
-    suggest(plan, "ROLE_NAME", "default");
-    suggest(plan, "TORCHELASTIC_RUN_ID", "none");
+    if (plan_has_ranks(plan)) { /* Lightning takes the second to mean that the rest are set */
+        suggest(plan, "ROLE_NAME", "default");
+        suggest(plan, "TORCHELASTIC_RUN_ID", "none");
+    }
     suggest(plan, "TORCH_NCCL_ASYNC_ERROR_HANDLING", "1");
     if (plan->gpus > 0) /* so that an index means what it does to nvidia-smi */
         suggest(plan, "CUDA_DEVICE_ORDER", "PCI_BUS_ID");
@@ -132,6 +160,7 @@ static int load_manager(struct plan *plan, struct fault *fault) {
 int variables_choose(struct plan *plan, struct fault *fault) {
     if (add_user_variables(plan, fault) < 0)
         return -1;
+    add_accelerates_variables(plan);
     add_usual_variables(plan);
     environment_set(&plan->shared, TOKEN_VARIABLE, NULL, "the plan");
     environment_set(&plan->shared, DELEGATED_VARIABLE, NULL, "the plan");

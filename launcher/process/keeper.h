@@ -39,7 +39,7 @@ struct keeper_task {
      * groups of their own, which a Ctrl-C reaches only through the launcher. */
     pid_t terminal_group;
     int lock_fds[2];        /* held until the last descendant is dead; or -1 */
-    const char *scratch[2]; /* folders to remove if the launcher dies; or "" */
+    const char *scratch[3]; /* folders to remove if the launcher dies; or "" */
 };
 
 enum news_kind { NEWS_STARTED, NEWS_CANNOT_START, NEWS_STATUS };

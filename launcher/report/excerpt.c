@@ -80,14 +80,27 @@ void excerpt_free(struct excerpt *excerpt) {
     buffer_free(&excerpt->python_stack);
 }
 
+static bool mentions(const struct buffer *text, const char *const *phrases) {
+    for (; *phrases; phrases++)
+        if (memmem(buffer_text(text), text->size, *phrases, strlen(*phrases)))
+            return true;
+    return false;
+}
+
+/* The whole tail is searched, since a long C++ stack may follow the exception. */
+bool excerpt_lost_store(const struct buffer *tail) {
+    static const char *const errors[] = {"DistNetworkError", "via c10d key-value store", NULL};
+    static const char *const closures[] = {"Broken pipe", "Connection reset by peer",
+                                           "Connection was likely closed", "got 0 bytes", NULL};
+    return mentions(tail, errors) && mentions(tail, closures);
+}
+
 bool excerpt_blames_peer(const struct buffer *tail) {
     static const char *const complaints[] = {"Connection closed by peer",
                                              "Connection reset by peer", "remote process exited",
-                                             "Connection was likely closed"};
+                                             "Connection was likely closed", NULL};
     struct excerpt excerpt = excerpt_make(tail);
-    bool found = false;
-    for (size_t i = 0; i < COUNT_OF(complaints); i++)
-        found |= strstr(buffer_text(&excerpt.last_lines), complaints[i]) != NULL;
+    bool found = mentions(&excerpt.last_lines, complaints);
     excerpt_free(&excerpt);
-    return found;
+    return found || excerpt_lost_store(tail);
 }

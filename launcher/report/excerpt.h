@@ -12,3 +12,5 @@ struct excerpt excerpt_make(const struct buffer *tail);
 void excerpt_free(struct excerpt *excerpt);
 /* Whether the last lines are Gloo's, NCCL's or the store's complaint that another rank has gone. */
 bool excerpt_blames_peer(const struct buffer *tail);
+/* Whether PyTorch has raised an error because its connection to the store was closed. */
+bool excerpt_lost_store(const struct buffer *tail);

@@ -113,6 +113,21 @@ static void describe_root_cause(struct summary *summary) {
         json_object_set_new(summary->event, "signal", json_string(signal_name(signal).text));
 }
 
+/* torchrun hosts the store itself, so a script may never have needed rank 0 to stay. */
+static void explain_lost_store(struct summary *summary) {
+    const struct job *job = summary->job;
+    const struct worker *host = &job->attempt.workers[0];
+    int rank = job->supervisor.cause.rank;
+    bool has_failed = host->status != 0 && !host->terminated && !job->supervisor.ranks[0].killed;
+    if (rank == 0 || has_failed || job->supervisor.cause.kind != CAUSE_EXITED ||
+        !excerpt_lost_store(&job->attempt.workers[rank].streams[STREAM_ERR].tail))
+        return;
+    buffer_puts(&summary->text,
+                ", because PyTorch's store had left with rank 0\n  rank 0 hosts the store until it "
+                "exits or calls destroy_process_group(); keep it until the others have finished, "
+                "with a torch.distributed.barrier() on every rank before either");
+}
+
 static void suggest_sharding(struct summary *summary) {
     const struct job *job = summary->job;
     int rank = job->supervisor.cause.rank;
@@ -328,6 +343,7 @@ static void summarise_failure(struct job *job) {
         buffer_puts(&summary.text, job->attempt.workers[cause->rank].error);
     } else {
         describe_root_cause(&summary);
+        explain_lost_store(&summary);
         suggest_sharding(&summary);
         add_cards(&summary);
         add_last_lines(&summary, cause->rank);

@@ -44,12 +44,15 @@ static int gpus_in(char *const *options, int count) {
 }
 
 static void add_resources(struct buffer *script, const struct settings *settings,
-                          char *const *options, int count) {
+                          bool workers_are_total, char *const *options, int count) {
     int gpus = (int)settings_count(settings, SLURM_GPUS_PER_NODE),
         workers = (int)settings_count(settings, LAUNCH_WORKERS);
     bool by_cluster = settings->of[CLUSTER_NODES].layer > settings->of[SLURM_NODES].layer &&
                       !settings_is(settings, CLUSTER_NODES, "auto");
     const char *nodes = settings_text(settings, by_cluster ? CLUSTER_NODES : SLURM_NODES);
+    int64_t sharers = 0;
+    if (workers_are_total && number_parse_count(nodes, &sharers) && sharers > 0)
+        workers = (int)divide_up((uint64_t)workers, (uint64_t)sharers);
     if (!gives(options, count, "--nodes"))
         buffer_printf(script, "#SBATCH --nodes=%s\n",
                       strchr(nodes, ':') ? strchr(nodes, ':') + 1 : nodes);
@@ -90,8 +93,8 @@ static void add_command(struct buffer *script, const struct settings *settings, 
 }
 
 /* The launcher's flags bear on what must be reserved. A file among them is theirs to pass on. */
-static int resolve(struct settings *settings, const char *file, char *const *words, int count,
-                   struct fault *fault) {
+static int resolve(struct settings *settings, bool *workers_are_total, const char *file,
+                   char *const *words, int count, struct fault *fault) {
     char **argv = allocate((size_t)count + 2, sizeof *argv);
     argv[0] = "accel-launch";
     memcpy((void *)(argv + 1), (const void *)words, (size_t)count * sizeof *argv);
@@ -100,13 +103,15 @@ static int resolve(struct settings *settings, const char *file, char *const *wor
     hardware_detect(&hardware);
     bool sound =
         request_parse(&request, count + 1, argv, &hardware, fault) == 0 &&
-        config_resolve(settings, request.config_file ? request.config_file : file, fault) == 0 &&
-        settings_merge(settings, &request.settings, fault) == 0;
-    if (sound && request.config_file) {
+        request_resolve(&request, request.config_file ? request.config_file : file, fault) == 0;
+    *settings = request.settings;
+    request.settings = (struct settings){0};
+    *workers_are_total = request.workers_are_total;
+    if (request.config_file) {
         free(settings->file);
         settings->file = NULL;
     }
-    settings_free(&request.settings);
+    request_free(&request);
     free((void *)argv);
     return sound ? 0 : -1;
 }
@@ -119,12 +124,14 @@ int config_sbatch(const struct call *call, struct fault *fault) {
     int first = options + (options < call->count && strcmp(call->words[options], "--") == 0);
     struct settings settings = {0};
     struct buffer script = {0};
+    bool workers_are_total = false;
     int result = 0;
     if (first == call->count || (first == options && *call->words[first] == '-'))
         result = fail(fault, "usage: accel-config sbatch [--OPTION=VALUE...] [-- LAUNCHER_OPTIONS] "
                              "PROGRAM [ARGS...]");
     if (result == 0)
-        result = resolve(&settings, call->file, call->words + first, call->count - first, fault);
+        result = resolve(&settings, &workers_are_total, call->file, call->words + first,
+                         call->count - first, fault);
     if (result == 0 &&
         (settings_has(&settings, CLUSTER_HOSTS) || settings_has(&settings, CLUSTER_RENDEZVOUS)))
         result = fail(fault, "Slurm chooses the machines, so remove %s",
@@ -137,7 +144,7 @@ int config_sbatch(const struct call *call, struct fault *fault) {
                                            "--contiguous"};
     buffer_puts(&script, "#!/bin/sh\n");
     if (result == 0)
-        add_resources(&script, &settings, call->words, options);
+        add_resources(&script, &settings, workers_are_total, call->words, options);
     for (int i = 0; result == 0 && i < options; i++) {
         const char *option = call->words[i];
         if (!strchr(option, '=') && !gives((char *const *)switches, COUNT_OF(switches), option))

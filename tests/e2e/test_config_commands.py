@@ -112,6 +112,51 @@ def test_import_takes_what_it_can_and_lists_the_rest(config, tmp_path):
     }
 
 
+ALONE = {"launch.workers": "1", "launch.rank_variables": "several"}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("use_cpu: off\ndebug: 0\nenable_cpu_affinity: No", {}),
+        ("use_cpu: On\ndebug: yes", {"launch.gpus": "none", "env.ACCELERATE_DEBUG_MODE": "true"}),
+        ("use_cpu: true\nuse_cpu: false\nnum_processes: 2\nnum_processes: ~", {}),
+        ("distributed_type: 'NO'", ALONE),
+        ("distributed_type: NO\nnum_processes: 4\ngpu_ids: 0", {**ALONE, "launch.gpus": "0"}),
+        ("distributed_type: MULTI_GPU\nnum_processes: -1\nuse_cpu: true", {}),
+        (
+            "fp16: true\ndynamo_backend: inductor\ndynamo_config: {dynamo_use_dynamic: false}",
+            {
+                "env.ACCELERATE_MIXED_PRECISION": "fp16",
+                "env.ACCELERATE_DYNAMO_BACKEND": "INDUCTOR",
+                "env.ACCELERATE_DYNAMO_USE_DYNAMIC": "false",
+            },
+        ),
+        (
+            "num_machines: 2\nmain_process_ip: a",
+            {"cluster.nodes": "2", "cluster.node_rank": "0", "cluster.rendezvous": "a:29500"},
+        ),
+        ('&a {"": *a}', {}),
+    ],
+)
+def test_an_imported_file_means_what_it_does_to_accelerate(config, tmp_path, text, expected):
+    (tmp_path / "a.yaml").write_text(text)
+    config("import", "a.yaml").finish()
+    assert values(config) == expected
+
+
+@pytest.mark.parametrize(("kind", "warns"), [("MULTI_GPU", False), ("FSDP", True)])
+def test_a_default_file_is_mentioned_until_all_of_it_is_imported(
+    config, launch, tmp_path, kind, warns
+):
+    (tmp_path / "huggingface/accelerate").mkdir(parents=True)
+    (tmp_path / "huggingface/accelerate/default_config.yaml").write_text(
+        f"distributed_type: {kind}"
+    )
+    config("import").finish()
+    assert ("is not used" in launch("--debug", "true").finish().err) == warns
+
+
 def test_import_reads_json_too(config, tmp_path):
     (tmp_path / "a.yaml").write_text(json.dumps({"num_processes": 3, "use_cpu": True}))
     config("import", "a.yaml").finish()
@@ -125,8 +170,12 @@ def test_import_reads_json_too(config, tmp_path):
         ("", "no keys"),
         ("num_processes: 3\nnum_machines: 2", "cannot be shared evenly"),
         ("#" * 70000, "over 64 KiB"),
+        ("[" * 65000, "nested over 16 deep"),
+        ("a: 1\n---\nb: 2", "line 2: a second document"),
+        ("<<: {num_processes: 2}", "a merge (<<) is not supported"),
+        ("a: &a {" + "b: 1, " * 5000 + "}\n" + "c: *a\n" * 5000, "over 1024 keys"),
     ],
-    ids=["syntax", "empty", "uneven", "large"],
+    ids=["syntax", "empty", "uneven", "large", "deep", "documents", "merge", "aliases"],
 )
 def test_a_bad_import_writes_nothing(config, tmp_path, text, reason):
     (tmp_path / "a.yaml").write_text(text)
@@ -178,6 +227,7 @@ def test_the_batch_script_reserves_what_the_file_and_the_flags_ask_for(config, t
         ("[slurm]\nnodes = 1", "-- --nodes 4", ["nodes=4"]),
         ("", "-- -c big.ini", ["nodes=4", "gres=gpu:8", "cpus-per-task=8"]),
         ("", "--gpus-per-node=a100:8", ["cpus-per-task=8"]),
+        ("", "-- --num_machines 2 --num_processes 6", ["nodes=2", "cpus-per-task=3"]),
         ("", "--gres=gpu:2", ["cpus-per-task=2"]),
         ("[cluster]\nnodes = auto", "", ["nodes=1"]),
     ],

@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
 
 import pytest
+
+from e2e.saved_runs import MISHAP
 
 BOTH_STREAMS = ("sh", "-c", "echo out; echo err >&2")
 
@@ -55,10 +58,78 @@ def test_a_flag_reaches_the_workers(launch, spell, flags, variables):
         ("--main-process-port 29411", "MASTER_PORT=29411"),
         ("--rdzv-endpoint localhost:29411", "MASTER_PORT=29411 .*MASTER_ADDR=localhost"),
         ("--shutdown-timeout 7", r"supervisor.grace += 7"),
+        ("--nproc 3", r"launch.workers += 3 "),
+        ("--max-r=5 --stand", r"max_restarts += 5 "),
+        ("--rdzv-conf timeout=90", r"join_timeout += 90s"),
+        ("--rdzv-conf join_timeout=1800,read_timeout=120,close_timeout=5", r"join_timeout += 30m"),
+        ("--rdzv-conf read_timeout=120", r"join_timeout += \w+ +\(default"),
+        ("--rdzv-conf read_timeout=900", r"join_timeout += 15m"),
+        ("--rdzv-conf last_call_timeout=0", r"last_call += 0"),
+        ("--rdzv-conf keep_alive_interval=20", r"peer_timeout += 1m"),
+        ("--rdzv-conf keep_alive_max_attempt=2,heartbeat_timeout=45", r"peer_timeout += 45s"),
+        ("--rdzv-conf is_host=True", r"node_rank += 0"),
     ],
 )
 def test_a_flag_reaches_the_plan(launch, spell, flags, planned):
     assert re.search(planned, launch(*spell(flags), "--dry-run", "true").finish(0).out)
+
+
+def test_a_key_that_torchrun_would_ignore_draws_a_warning(launch):
+    job = launch("--rdzv_conf", "rdzv_backend=c10d, timeout = 5", "echo", "ran").finish()
+    assert job.err == "accel-launch: --rdzv_conf: ignoring rdzv_backend, as torchrun does\n"
+    assert job.out == "ran\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "rank"),
+    [
+        ("--num-processes 1", ""),
+        ("--num-processes 1 --set launch.rank_variables=always", "0"),
+        ("--multi-gpu --num-processes 1", "0"),
+        ("--set launch.rank_variables=several --nproc-per-node 1", "0"),
+        ("-n 1", "0"),
+    ],
+)
+def test_accelerates_single_process_is_no_rank(launch, flags, rank):
+    seen = launch(*flags.split(), "env").finish().out
+    names = {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "TORCHELASTIC_RUN_ID"}
+    assert names & set(re.findall(r"(?m)^(\w+)=", seen)) == (names if rank else set())
+
+
+def test_a_single_process_that_is_no_rank_still_has_the_runtime(launch):
+    digests = {launch(flag, 1, MISHAP).finish().digest for flag in ("--num_processes", "-n")}
+    assert len(digests) == 1
+
+
+@pytest.mark.parametrize("flag", ["--use_fsdp", "--config_file=a.yaml", "--mixed_precision=fp8"])
+def test_what_only_accelerate_understands_is_refused_without_it(launch, tmp_path, flag):
+    (tmp_path / "a.yaml").write_text("distributed_type: FSDP")
+    job = launch(flag, "echo", "ran", env={"PYTHON_EXEC": sys.executable}).finish(2)
+    assert job.err.endswith(f": it needs Accelerate, which {sys.executable} lacks\n")
+    assert flag.partition("=")[0] in job.err
+    job = launch(flag, "echo", "ran", env={"PYTHON_EXEC": "true"}).finish(2)
+    assert "ended without Accelerate's answer" in job.err
+    assert job.out == ""
+
+
+@pytest.mark.parametrize(
+    ("line", "warns"),
+    [
+        ("train.py", True),
+        ("--num_processes 2 true", True),
+        ("true", False),
+        ("--cpu train.py", False),
+        ("--nproc_per_node 2 train.py", False),
+        ("--set launch.accelerate_config=none train.py", False),
+    ],
+)
+def test_a_default_file_that_accelerate_would_read_draws_a_warning(launch, tmp_path, line, warns):
+    (tmp_path / "train.py").touch()
+    default = tmp_path / "huggingface/accelerate/default_config.yaml"
+    default.parent.mkdir(parents=True)
+    default.write_text("distributed_type: FSDP")
+    said = launch("--dry-run", *line.split()).finish().err
+    assert said.startswith(f"accel-launch: {default} is not used") if warns else said == ""
 
 
 @pytest.mark.parametrize("word", ["gpu", "auto"])
@@ -104,19 +175,19 @@ def test_redirects_without_a_folder_say_where_the_logs_are(launch, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "reason"),
     [
-        ("--use-deepspeed", "is not supported"),
-        ("--fsdp-offload-params true", "is not supported"),
-        ("--config-file a.yaml", "is not supported"),
-        ("--gradient-accumulation-steps 2", "is not supported"),
+        ("--config-file a.yaml", "No such file"),
         ("--tpu", "is not supported"),
         ("--run-path", "is not supported"),
-        ("--rdzv-conf a=1", "is not supported"),
+        ("--rdzv-conf timeout", "needs KEY=VALUE"),
+        ("--rdzv-conf join_timeout=1m", "needs a whole number"),
+        ("--rdzv-conf store_type=file", "is not supported"),
+        ("--master 1", "could be --master-addr or --master-port"),
         ("--rdzv-backend etcd", "is not supported"),
-        ("--mixed-precision fp8", "is not supported"),
+        ("--mixed-precision int4", "is not supported"),
         ("--nnodes 2", "needs --rendezvous"),
         ("--machine-rank 1", "the job has 1 node"),
         ("--nproc-per-node gpu", "no GPU is visible"),
-        ("--nproc-per-nod 2", "did you mean --nproc-per-node?"),
+        ("--nproc-per-nde 2", "did you mean --nproc-per-node?"),
         ("--num-cpu-threads-per-process 0", "from 1 up"),
         ("--monitor-interval --standalone", "needs a value"),
         ("--standalone=yes", "takes no value"),

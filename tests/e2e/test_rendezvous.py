@@ -92,6 +92,24 @@ def test_a_list_with_ranges_is_nine_hosts(launch):
     assert "--host a,b008,b009,b010,b12,r0n1,r0n2,r1n1,r1n2 -n 9" in plan
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_a_host_file_is_read_as_editors_save_it(launch, tmp_path, encoding, end):
+    (tmp_path / "hosts").write_bytes(end.join(["a slots=2", "# d", "", " b", "c"]).encode(encoding))
+    assert "--host a,b,c -n 3" in launch("--dry-run", "--hosts=./hosts", "true").finish().out
+
+
+def test_a_damaged_host_file_is_refused(launch, tmp_path):
+    (tmp_path / "hosts").write_bytes("a\nb\n".encode("utf-16-le"))
+    job = launch("--dry-run", "--hosts=./hosts", "true").finish(2)
+    assert "./hosts (--hosts): the file holds NUL bytes" in job.err
+
+
+def test_the_last_call_for_more_nodes_has_a_timeout_of_its_own(meeting):
+    flags = ["--rdzv-conf", "last_call_timeout=0,heartbeat_timeout=3600"]
+    assert "starting 1 worker" in meeting.node("1:2", *flags, "true").finish().err
+
+
 @pytest.mark.parametrize("hosts", ["a[", "a[2-1]", "a[1,]", "a]", "-oProxy", "a[0-999999999]"])
 def test_a_malformed_or_huge_range_is_an_error(launch, hosts):
     assert f'"{hosts}"' in launch("--dry-run", f"--hosts={hosts}", "true").finish(2).err

@@ -132,3 +132,19 @@ def test_a_private_token_file_is_made_on_first_use_and_must_stay_private(meeting
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     path.chmod(0o644)
     assert "must be yours alone" in meeting.node(2, "true", token="").finish(2).err
+
+
+def test_machines_that_each_made_a_token_all_fail_saying_how_to_give_one(meeting, tmp_path):
+    def node(start, home):
+        return start(2, "true", token="", env={"XDG_CONFIG_HOME": str(tmp_path / home)})
+
+    for job in [node(meeting.host, "a"), node(meeting.node, "b")]:
+        assert "set ACCEL_TOKEN on every node to the same secret" in job.finish(2).err
+
+
+def test_a_node_0_whose_token_was_given_outlasts_a_stranger(meeting):
+    first = meeting.host(2, "true")
+    meeting.node(2, "true", token=TOKEN.upper()).finish(2)
+    first.says("(?s)turned away.*waiting for.*waiting for")
+    meeting.node(2, "true").finish()
+    first.finish()

@@ -21,7 +21,7 @@ _WORKER = "import sys; from accel._launch import _work; _work(sys.argv[1])"
 
 def _work(folder: str) -> None:
     result = cloudpickle.loads(Path(folder, "call").read_bytes())()
-    if os.environ["RANK"] == "0":
+    if os.environ.get("RANK", "0") == "0":
         Path(folder, "result").write_bytes(cloudpickle.dumps(result))
 
 
