@@ -1,3 +1,6 @@
+/* One build of this must load with any libpmix from version 4 on, since a wheel cannot know which
+ * it will meet. PMIx's macros expand to functions that differ between versions, so the structures
+ * are filled in by hand. Their strings are borrowed, which is safe since every call here blocks. */
 #include "launcher/mpi/plugin/plugin.h"
 
 #include <pmix.h>
@@ -24,20 +27,25 @@ struct infos {
 static struct pmix_calls calls;
 static char own_host[256];
 
-static void add(struct infos *infos, const char *key, const void *value, pmix_data_type_t type) {
-    /* The macro is in every version of PMIx, and may evaluate its arguments more than once. */
+static void add(struct infos *infos, const char *key, pmix_value_t value) {
     pmix_info_t *info = &infos->list[infos->count++];
-    PMIX_INFO_LOAD(info, key, value, type);
+    snprintf(info->key, sizeof info->key, "%s", key);
+    info->value = value;
+}
+
+static void add_text(struct infos *infos, const char *key, const char *text) {
+    add(infos, key, (pmix_value_t){.type = PMIX_STRING, .data.string = (char *)text});
 }
 
 static void add_count(struct infos *infos, const char *key, int count) {
-    add(infos, key, &(uint32_t){(uint32_t)count}, PMIX_UINT32);
+    add(infos, key, (pmix_value_t){.type = PMIX_UINT32, .data.uint32 = (uint32_t)count});
 }
 
-/* Frees the infos. */
-static int check(pmix_status_t status, struct infos *infos, const char *call, struct fault *fault) {
-    for (size_t i = 0; infos && i < infos->count; i++)
-        PMIX_INFO_DESTRUCT(&infos->list[i]);
+static void add_flag(struct infos *infos, const char *key) {
+    add(infos, key, (pmix_value_t){.type = PMIX_BOOL, .data.flag = true});
+}
+
+static int check(pmix_status_t status, const char *call, struct fault *fault) {
     if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
         return 0;
     return fail(fault, "%s failed: %s", call, PMIx_Error_string(status));
@@ -97,17 +105,21 @@ static void finish_fence(struct fence *fence, const void *data, size_t size) {
 
 static int start(const char *folder, const char *host, const struct pmix_calls *given,
                  struct fault *fault) {
-    static pmix_server_module_t module = {.client_connected = on_connected,
-                                          .client_finalized = on_finalized,
-                                          .abort = on_abort,
-                                          .fence_nb = on_fence};
+    /* A newer libpmix copies as many callbacks as it knows, so null ones must follow ours. */
+    static struct {
+        pmix_server_module_t known;
+        void *later[32];
+    } module = {.known = {.client_connected = on_connected,
+                          .client_finalized = on_finalized,
+                          .abort = on_abort,
+                          .fence_nb = on_fence}};
     calls = *given;
     snprintf(own_host, sizeof own_host, "%.*s", (int)strcspn(host, "."), host);
     struct infos infos = {0};
-    add(&infos, PMIX_SERVER_TMPDIR, folder, PMIX_STRING);
-    add(&infos, PMIX_SYSTEM_TMPDIR, folder, PMIX_STRING);
-    add(&infos, PMIX_HOSTNAME, own_host, PMIX_STRING);
-    return check(PMIx_server_init(&module, infos.list, infos.count), &infos, "PMIx_server_init",
+    add_text(&infos, PMIX_SERVER_TMPDIR, folder);
+    add_text(&infos, PMIX_SYSTEM_TMPDIR, folder);
+    add_text(&infos, PMIX_HOSTNAME, own_host);
+    return check(PMIx_server_init(&module.known, infos.list, infos.count), "PMIx_server_init",
                  fault);
 }
 
@@ -133,43 +145,36 @@ static int add_world(const struct pmix_world *world, struct fault *fault) {
     struct buffer nodes = {0}, ranks = {0}, peers = {0};
     int first = 0, size = 0, local = world->counts[world->node];
     describe_world(world, &nodes, &ranks, &peers, &first, &size);
-    char *node_map = NULL, *rank_map = NULL;
     struct infos infos = {0};
-    pmix_status_t status = PMIx_generate_regex(buffer_text(&nodes), &node_map);
-    if (status == PMIX_SUCCESS)
-        status = PMIx_generate_ppn(buffer_text(&ranks), &rank_map);
-    if (status == PMIX_SUCCESS) {
-        add_count(&infos, PMIX_UNIV_SIZE, size);
-        add_count(&infos, PMIX_JOB_SIZE, size);
-        add_count(&infos, PMIX_MAX_PROCS, size);
-        add_count(&infos, PMIX_APPNUM, 0);
-        add_count(&infos, PMIX_NUM_NODES, world->nodes);
-        add(&infos, PMIX_NODE_MAP, node_map, PMIX_REGEX);
-        add(&infos, PMIX_PROC_MAP, rank_map, PMIX_REGEX);
-        add_count(&infos, PMIX_LOCAL_SIZE, local);
-        add(&infos, PMIX_LOCAL_PEERS, buffer_text(&peers), PMIX_STRING);
-        add(&infos, PMIX_LOCALLDR, &(pmix_rank_t){(pmix_rank_t)first}, PMIX_PROC_RANK);
-        add(&infos, PMIX_TMPDIR, world->folder, PMIX_STRING);
-        add(&infos, PMIX_NSDIR, world->folder, PMIX_STRING);
-        add(&infos, PMIX_TDIR_RMCLEAN, &(bool){true}, PMIX_BOOL);
-        status = PMIx_server_register_nspace(process(world->name, 0).nspace, local, infos.list,
-                                             infos.count, NULL, NULL);
-    }
-    free(node_map);
-    free(rank_map);
+    add_count(&infos, PMIX_UNIV_SIZE, size);
+    add_count(&infos, PMIX_JOB_SIZE, size);
+    add_count(&infos, PMIX_MAX_PROCS, size);
+    add_count(&infos, PMIX_APPNUM, 0);
+    add_count(&infos, PMIX_NUM_NODES, world->nodes);
+    add_text(&infos, PMIX_NODE_MAP, buffer_text(&nodes));
+    add_text(&infos, PMIX_PROC_MAP, buffer_text(&ranks));
+    add_count(&infos, PMIX_LOCAL_SIZE, local);
+    add_text(&infos, PMIX_LOCAL_PEERS, buffer_text(&peers));
+    add(&infos, PMIX_LOCALLDR,
+        (pmix_value_t){.type = PMIX_PROC_RANK, .data.rank = (pmix_rank_t)first});
+    add_text(&infos, PMIX_TMPDIR, world->folder);
+    add_text(&infos, PMIX_NSDIR, world->folder);
+    add_flag(&infos, PMIX_TDIR_RMCLEAN);
+    pmix_status_t status = PMIx_server_register_nspace(process(world->name, 0).nspace, local,
+                                                       infos.list, infos.count, NULL, NULL);
     buffer_free(&nodes);
     buffer_free(&ranks);
     buffer_free(&peers);
-    return check(status, &infos, "PMIx_server_register_nspace", fault);
+    return check(status, "PMIx_server_register_nspace", fault);
 }
 
 static int add_rank(const char *name, int rank, char ***variables, struct fault *fault) {
     pmix_proc_t proc = process(name, (pmix_rank_t)rank);
     *variables = NULL;
-    if (check(PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, NULL, NULL), NULL,
+    if (check(PMIx_server_register_client(&proc, geteuid(), getegid(), NULL, NULL, NULL),
               "PMIx_server_register_client", fault) < 0)
         return -1;
-    return check(PMIx_server_setup_fork(&proc, variables), NULL, "PMIx_server_setup_fork", fault);
+    return check(PMIx_server_setup_fork(&proc, variables), "PMIx_server_setup_fork", fault);
 }
 
 static void remove_world(const char *name) {
@@ -177,12 +182,12 @@ static void remove_world(const char *name) {
 }
 
 static int share(char *text, size_t room, struct fault *fault) {
-    static const char key[] = "accel.rendezvous";
+    static const pmix_key_t key = "accel.rendezvous";
     pmix_proc_t self;
-    if (check(PMIx_Init(&self, NULL, 0), NULL, "PMIx_Init", fault) < 0)
+    if (check(PMIx_Init(&self, NULL, 0), "PMIx_Init", fault) < 0)
         return -1;
     struct infos infos = {0};
-    add(&infos, PMIX_COLLECT_DATA, &(bool){true}, PMIX_BOOL);
+    add_flag(&infos, PMIX_COLLECT_DATA);
     pmix_value_t own = {.type = PMIX_STRING, .data.string = text}, *first = NULL;
     pmix_proc_t all = process(self.nspace, PMIX_RANK_WILDCARD), leader = process(self.nspace, 0);
     pmix_status_t status = PMIx_Put(PMIX_GLOBAL, key, &own);
@@ -192,11 +197,12 @@ static int share(char *text, size_t room, struct fault *fault) {
         status = PMIx_Fence(&all, 1, infos.list, infos.count);
     if (status == PMIX_SUCCESS)
         status = PMIx_Get(&leader, key, NULL, 0, &first);
-    if (status == PMIX_SUCCESS && first->type == PMIX_STRING)
+    if (status == PMIX_SUCCESS && first->type == PMIX_STRING) {
         snprintf(text, room, "%s", first->data.string);
-    if (first)
-        PMIX_VALUE_RELEASE(first);
-    int result = check(status, &infos, "the exchange through mpirun", fault);
+        free(first->data.string);
+    }
+    free(first);
+    int result = check(status, "the exchange through mpirun", fault);
     PMIx_Finalize(NULL, 0);
     return result;
 }
