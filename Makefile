@@ -15,20 +15,11 @@ LANGUAGE := -std=c11 -D_GNU_SOURCE -I. -Iruntime/include -pthread -fopenmp-simd
 # After CFLAGS, so that nothing there can change a sum's bits.
 ARITHMETIC := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-math
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
-# MPI is optional, and loaded only by the jobs that need it.
-MPI_PACKAGES := $(shell pkg-config --exists ompi-c pmix 2>/dev/null && echo ompi-c pmix)
-# So is CUDA. `make CUDA=` leaves it out. Installing keeps the build's choice, since sudo has a PATH
-# of its own.
-CUDA_CHOICE := $(BUILD)/cuda-choice
-ifneq ($(and $(filter install,$(MAKECMDGOALS)),$(wildcard $(CUDA_CHOICE))),)
-CUDA ?= $(file <$(CUDA_CHOICE))
-endif
-CUDA ?= $(realpath $(dir $(realpath $(shell command -v nvcc)))..)
-CUDA := $(if $(and $(CUDA),$(wildcard $(CUDA)/bin/nvcc),$(wildcard $(CUDA)/include/nccl.h /usr/include/nccl.h)),$(CUDA))
-INCLUDES = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I 2>/dev/null \
-	libuv inih jansson libxxhash libdw libsodium hwloc yaml-0.1 openblas zlib $(MPI_PACKAGES))) \
-	$(if $(CUDA),-idirafter $(CUDA)/include -DCUDA_LIBRARIES='"$(CUDA)/lib64"')
-libraries = $(shell pkg-config --libs $(1)) -lm -ldl
+include scripts/features.mk
+INCLUDES := $(call search,$(patsubst -I%,%,$(shell $(PKG_CONFIG) --cflags-only-I 2>/dev/null \
+	libuv inih jansson libxxhash libdw libsodium hwloc yaml-0.1 $(EXAMPLE_PACKAGES) $(MPI_PACKAGES)))) \
+	$(CUDA_FLAGS)
+libraries = $(shell $(PKG_CONFIG) --libs $(1)) -lm -ldl
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -pthread -Wl,--as-needed,--build-id -o $@
 JOBS := $(shell nproc)
 SUBMAKE = $(MAKE) --no-print-directory -j$(JOBS)
@@ -50,17 +41,21 @@ LIBRARY := $(BUILD)/lib/libaccel.so
 COMMANDS := $(addprefix $(BUILD)/bin/accel-,launch config ctl)
 HELPERS := $(addprefix $(BUILD)/libexec/accel/,accel-stack accel-self-test hwloc.so \
 	$(patsubst launcher/%,%,$(wildcard launcher/python/*.py)) $(if $(MPI_PACKAGES),mpi.so pmix.so))
-EXAMPLES := $(addprefix $(BUILD)/examples/,train.bin lm.bin \
-	$(if $(CUDA),$(if $(SANITIZE),,train-cuda.bin)))
+EXAMPLES := $(if $(EXAMPLE_PACKAGES),$(addprefix $(BUILD)/examples/,train.bin lm.bin \
+	$(if $(CUDA),$(if $(SANITIZE),,train-cuda.bin))))
 
-.PHONY: all demo man clean packages always
+.PHONY: all features demo man clean packages always
 .DELETE_ON_ERROR:
 .SECONDARY:
 
 all: $(COMMANDS) $(HELPERS) $(LIBRARY) $(EXAMPLES)
+	@printf '%s\n' $(FEATURES) $(if $(EXAMPLES),,$(NO_EXAMPLES))
+
+features:
+	@printf '%s\n' $(FEATURES)
 
 packages:
-	@CC='$(CC)' scripts/packages.sh check build
+	@CC='$(CC)' scripts/packages.sh check core
 
 demo:
 	@scripts/packages.sh install build data
@@ -77,15 +72,18 @@ man:
 clean:
 	rm -rf $(BUILD)
 
-$(BUILD)/obj/%.o: %.c Makefile | packages
+$(BUILD)/obj/%.o: %.c Makefile scripts/features.mk | packages
 	@mkdir -p $(@D)
 	@echo "CC $<"
 	@$(CC) $(LANGUAGE) $(INCLUDES) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(ARITHMETIC) $(SANITIZER) \
 		$(EXTRA_CFLAGS) -fPIC -fno-semantic-interposition -MMD -MP -c $< -o $@
 
-$(CUDA_CHOICE): always
+$(CUDA_CHOICE): CHOICE := $(CUDA)
+$(NCCL_CHOICE): CHOICE := $(NCCL)
+$(CUDA_CHOICE) $(NCCL_CHOICE): always
 	@mkdir -p $(@D)
-	@echo '$(CUDA)' | cmp -s - $@ || echo '$(CUDA)' >$@
+	@echo '$(CHOICE)' | cmp -s - $@ || echo '$(CHOICE)' >$@
+$(call objects,$(wildcard runtime/comm/nccl/*.c)): $(NCCL_CHOICE)
 $(call objects,$(CUDA_SOURCES) $(wildcard runtime/*/absent.c)) $(BUILD)/obj/runtime/device/cuda/kernel.ptx \
 	$(BUILD)/obj/examples/cuda/train.o: $(CUDA_CHOICE)
 
@@ -180,5 +178,6 @@ $(BUILD)/examples/train-cuda.bin: $(BUILD)/obj/examples/cuda/train.o $(MNIST_PAR
 		-L$(CUDA)/lib64 -Wl,-rpath,$(CUDA)/lib64 -lcublas -lcudart_static -lstdc++ -lrt
 
 include scripts/install/install.mk
+include scripts/wheel/wheel.mk
 include tests/tests.mk
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d $(BUILD)/obj/*/*/*/*/*.d)

@@ -1,14 +1,18 @@
 #!/bin/sh
 # The Debian and Ubuntu packages that each kind of work needs.
+#   packages.sh missing SET...   print the names of what is missing
 #   packages.sh check SET...     name what is missing, and fail; installs nothing
 #   packages.sh install SET...   say what is missing, then install it
-# The sets are build, data, test, mpi, cluster, lint, fuzz, bench, man, deb and consumers.
+# The sets are core, build (which adds what the examples need),
+# data, test, mpi, cluster, lint, fuzz, bench, man, deb and consumers.
 set -eu
+# conda-forge's pkg-config would look under PREFIX, which here is where to install.
+unset PREFIX
 
 # Each line is a package, then a command that succeeds if it, or something as good, is there.
 needs() {
     case $1 in
-    build) cat <<'END'
+    core) cat <<'END'
 build-essential has_header stdio.h
 pkg-config has_command pkg-config
 libuv1-dev has_library libuv
@@ -19,6 +23,9 @@ libdw-dev has_library libdw
 libsodium-dev has_library libsodium
 libhwloc-dev has_library hwloc
 libyaml-dev has_library yaml-0.1
+END
+        ;;
+    build) needs core && cat <<'END'
 libopenblas-dev has_library openblas
 zlib1g-dev has_library zlib
 END
@@ -71,17 +78,20 @@ has_header() { echo "#include <$1>" | ${CC:-cc} -E -; }
 has_venv() { python3 -c 'import ensurepip, venv'; }
 has_fuzzer() { ls "$(clang --print-runtime-dir)"/libclang_rt.fuzzer*; }
 
-verb=${1:?usage: packages.sh check|install SET...}
+verb=${1:?usage: packages.sh missing|check|install SET...}
 shift
 wanted=$(for set in "$@"; do needs "$set"; done)
 missing=$(echo "$wanted" | while read -r package probe; do
     $probe </dev/null >/dev/null 2>&1 || printf ' %s' "$package"
 done)
 [ -n "$missing" ] || exit 0
+[ "$verb" != missing ] || { echo "$missing" && exit 0; }
 
 if [ "$verb" = check ] || ! has_command apt-get >/dev/null; then
     echo "These packages are missing (by their Debian and Ubuntu names):$missing" >&2
     echo "Install them with: sudo apt-get install$missing" >&2
+    echo "Without root, conda-forge has a compiler and the libraries:" >&2
+    echo "  conda env create -f environment.yml && conda activate accel-build" >&2
     exit 1
 fi
 

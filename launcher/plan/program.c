@@ -11,6 +11,7 @@
 #include "config/base/words.h"
 #include "launcher/support.h"
 
+#define WHEEL_MARK "libexec/accel/from-wheel"
 #define fail_with(status, ...) (fault_set(__VA_ARGS__), (int)(status))
 
 static bool is_usable(const char *path, int mode) {
@@ -86,11 +87,19 @@ static int find_executable(const struct settings *settings, const char *name, st
     return 0;
 }
 
+/* A wheel's launcher belongs to the environment that it was installed in, active or not. After
+ * `pip install --user` there is no Python beside it. */
+static bool find_own_python(struct path *path) {
+    *path = installed_file("bin/python3");
+    return access(installed_file(WHEEL_MARK).text, F_OK) == 0 && is_usable(path->text, X_OK);
+}
+
 int program_find_python(const struct settings *settings, struct path *path, struct fault *fault) {
     const char *chosen = getenv("PYTHON_EXEC");
     if (chosen && *chosen)
         return find_executable(settings, chosen, path, fault);
-    if (search_path(settings, (const char *[]){"python3", "python", NULL}, path))
+    if (find_own_python(path) ||
+        search_path(settings, (const char *[]){"python3", "python", NULL}, path))
         return 0;
     return fail_with(EXIT_NOT_FOUND, fault,
                      "PATH has neither python3 nor python; activate an environment, or set "

@@ -9,6 +9,7 @@ export PREFIX DESTDIR
 .PHONY: install uninstall dist deb
 install: $(COMMANDS) $(HELPERS) $(LIBRARY)
 	@scripts/install/files.sh install $(BUILD) $(VERSION)
+	@printf '%s\n' $(FEATURES)
 
 uninstall:
 	@scripts/install/files.sh uninstall

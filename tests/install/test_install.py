@@ -9,16 +9,11 @@ import pytest
 
 from e2e.manual import examples
 from harness import ROOT
+from install.building import make
 
 PREFIX = "my prefix"
 TRAIN = """eval cc fit.c -o fit "$(pkg-config --cflags --libs accel)"
 accel-launch -n 2 ./fit && ./fit && accel-config test && accel-ctl report"""
-
-
-def make(clone, *arguments):
-    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
-    command = ["make", "-s", f"-j{os.cpu_count()}", "CFLAGS=-O0", *arguments]
-    subprocess.run(command, cwd=clone, env=environment, check=True)
 
 
 def files(folder):

@@ -9,6 +9,7 @@
 
 #include "config/base/clock.h"
 #include "config/base/thread.h"
+#include "runtime/comm/nccl/library.h"
 #include "runtime/device/cuda/gpu.h"
 #include "runtime/device/cuda/loading.h"
 #include "runtime/protocol/result.h"
@@ -215,11 +216,9 @@ static bool close_transport(struct transport *transport, bool together) {
 
 static int load(struct fault *fault) {
     const char *const names[] = {CALLS(NAME_CALL) NULL};
-    struct fault second;
     int version = 0;
-    /* By its name first, so that a copy which PyTorch has loaded is the one used. */
-    if (load_calls("libnccl.so.2", names, &nccl, fault) < 0 &&
-        load_calls(CUDA_LIBRARIES "/libnccl.so.2", names, &nccl, &second) < 0)
+    void *library = nccl_open_library(fault);
+    if (!library || find_calls(library, NCCL_LIBRARY, names, &nccl, fault) < 0)
         return -1;
     if (nccl.ncclGetVersion(&version) != ncclSuccess || version < OLDEST_VERSION)
         return fail(fault, "libnccl.so.2 is version %d.%d", version / 10000, version / 100 % 100);

@@ -165,6 +165,11 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
 
 
 def launcher() -> Path | None:
+    """The one that came in this package's wheel, or else the one in PATH."""
+    # The package is in PREFIX/lib/pythonX.Y/site-packages, or after `pip --target` in PREFIX.
+    for prefix in Path(__file__).parents[2:6]:
+        if (prefix / "libexec/accel/from-wheel").exists():
+            return prefix / "bin/accel-launch"
     found = shutil.which("accel-launch")
     return Path(found).resolve() if found else None
 
@@ -180,7 +185,8 @@ def _open() -> c.CDLL:
             reason = error
     raise Error(
         f"accel's runtime was not found ({reason}). Run the program with accel-launch, or put "
-        "accel-launch in PATH; `make install` in accel's sources installs both."
+        "accel-launch in PATH; `make install` in accel's sources installs both. "
+        "`pip show accel-launch` says what pip has installed."
     )
 
 
