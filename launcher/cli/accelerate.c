@@ -17,6 +17,29 @@
 
 enum { LARGEST_ANSWER = 1024 * 1024 };
 
+/* As `accelerate launch` spells it. */
+static void append_flag(struct buffer *words, const struct flag_use *use) {
+    buffer_puts(words, "--");
+    for (const char *letter = use->typed + 2; *letter; letter++)
+        buffer_append(words, *letter == '-' ? "_" : letter, 1);
+    buffer_printf(words, "%s%s%c", use->value ? "=" : "", use->value ? use->value : "", 0);
+}
+
+int accelerate_take_flag(const struct flag_use *use) {
+    append_flag(&use->request->accelerate.own, use);
+    return 0;
+}
+
+void accelerate_note_flag(const struct flag_use *use) {
+    static const char shared[] =
+        " cpu multi-gpu gpu-ids num-processes num-machines machine-rank main-process-ip "
+        "main-process-port rdzv-backend mpirun-hostfile mixed-precision debug "
+        "num-cpu-threads-per-process enable-cpu-affinity ";
+    const char *name = use->flag->name;
+    if (starts_with(use->typed, "--") && (is_among(name, shared) || starts_with(name, "dynamo-")))
+        append_flag(&use->request->accelerate.shared, use);
+}
+
 static void add_words(char **argv, size_t *count, const struct buffer *words) {
     for (size_t at = 0; at < words->size; at += strlen(words->data + at) + 1)
         argv[(*count)++] = words->data + at;

@@ -4,7 +4,12 @@
 #pragma once
 
 #include "config/base/files.h"
-#include "launcher/cli/request.h"
+#include "launcher/cli/flags.h"
+
+/* For a flag that only Accelerate understands. */
+int accelerate_take_flag(const struct flag_use *use);
+/* For every flag. Keeps those that Accelerate has too, in case it is asked. */
+void accelerate_note_flag(const struct flag_use *use);
 
 /* If the request has such a file or flag, adds Accelerate's settings and variables to it. The other
  * sources of settings must have been read. */

@@ -22,7 +22,6 @@ struct flag {
     const char *target;  /* a setting or variable for `apply`, or the reason for a refusal */
     const char *choices; /* the values allowed, each between spaces; NULL for any */
     const char *help;
-    bool tells_accelerate; /* which is to know of it, if it is asked */
 };
 
 /* Each ends with an entry that has no name. */
@@ -38,5 +37,3 @@ int flag_set(const struct flag_use *use, const char *name, const char *value);
 int flag_set_target(const struct flag_use *use);
 /* Sets launch.master_port, where 0 is a free one. */
 int flag_set_port(const struct flag_use *use);
-/* Adds the flag to a list of words, as `accelerate launch` spells it. */
-void flag_append(const struct flag_use *use, struct buffer *words);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/base/words.h"
+#include "launcher/cli/accelerate.h"
 #include "launcher/cli/torchrun.h"
 #include "launcher/cluster/endpoint.h"
 #include "launcher/support.h"
@@ -32,13 +33,8 @@ static int set_upper(const struct flag_use *use) {
     return set_in_case(use, toupper);
 }
 
-static int leave_to_accelerate(const struct flag_use *use) {
-    flag_append(use, &use->request->accelerate.own);
-    return 0;
-}
-
 static int set_precision(const struct flag_use *use) {
-    return same_name(use->value, "fp8") ? leave_to_accelerate(use) : set_in_case(use, tolower);
+    return same_name(use->value, "fp8") ? accelerate_take_flag(use) : set_in_case(use, tolower);
 }
 
 static int set_threads(const struct flag_use *use) {
@@ -134,35 +130,30 @@ static int choose_shown_ranks(const struct flag_use *use) {
     return 0;
 }
 
-#define TOLD .tells_accelerate = true
-
 const struct flag foreign_flags[] = {
     {"config-file", 0, "YAML", flag_set_target, "launch.accelerate_config",
      .help = "A configuration file of Accelerate's, which is asked what it means."},
     {"nproc-per-node", 0, "N", set_processes_per_node,
      .help = "`launch.workers`; also `gpu`, `cpu` (one per core) and `auto`."},
-    {"num-processes", 0, "N", set_total_processes, .help = "Workers on all machines together.",
-     TOLD},
-    {"gpu-ids", 0, "LIST", flag_set_target, "launch.gpus", .help = "`launch.gpus`.", TOLD},
-    {"multi-gpu", 0, NULL, expect_gpus, .help = "The default; warns if no GPU is visible.", TOLD},
-    {"enable-cpu-affinity", 0, NULL, switch_on, "launch.bind", .help = "`launch.bind`.", TOLD},
+    {"num-processes", 0, "N", set_total_processes, .help = "Workers on all machines together."},
+    {"gpu-ids", 0, "LIST", flag_set_target, "launch.gpus", .help = "`launch.gpus`."},
+    {"multi-gpu", 0, NULL, expect_gpus, .help = "The default; warns if no GPU is visible."},
+    {"enable-cpu-affinity", 0, NULL, switch_on, "launch.bind", .help = "`launch.bind`."},
     {"nnodes", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`."},
-    {"num-machines", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`.", TOLD},
-    {"mpirun-hostfile", 0, "FILE", set_host_file, .help = "`cluster.hosts`.", TOLD},
-    {"machine-rank", 0, "R", flag_set_target, "cluster.node_rank", .help = "`cluster.node_rank`.",
-     TOLD},
+    {"num-machines", 0, "N", flag_set_target, "cluster.nodes", .help = "`cluster.nodes`."},
+    {"mpirun-hostfile", 0, "FILE", set_host_file, .help = "`cluster.hosts`."},
+    {"machine-rank", 0, "R", flag_set_target, "cluster.node_rank", .help = "`cluster.node_rank`."},
     {"standalone", 0, NULL, stand_alone, .help = "One machine."},
     {"same-network", 0, NULL, already_so, .help = "Always so."},
     {"main-process-ip", 0, "HOST", flag_set_target, "launch.master_addr",
-     .help = "`launch.master_addr`.", TOLD},
+     .help = "`launch.master_addr`."},
     {"local-addr", 0, "HOST", already_so,
      .help = "Not needed: no machine's own name is ever looked up."},
-    {"main-process-port", 0, "PORT", flag_set_port, .help = "`launch.master_port`; 0 is `auto`.",
-     TOLD},
+    {"main-process-port", 0, "PORT", flag_set_port, .help = "`launch.master_port`; 0 is `auto`."},
     {"rdzv-endpoint", 0, "HOST:PORT", set_endpoint,
      .help = "`launch.master_addr` and `launch.master_port`."},
     {"rdzv-backend", 0, "NAME", already_so, .choices = " c10d static ",
-     .help = "`c10d` or `static`, which do not differ here.", TOLD},
+     .help = "`c10d` or `static`, which do not differ here."},
     {"rdzv-id", 0, "ID", set_job_id, "env.TORCHELASTIC_RUN_ID",
      .help = "`cluster.job_id`, and TORCHELASTIC_RUN_ID."},
     {"rdzv-conf", 0, "KEY=VALUE,...", torchrun_configure_rendezvous,
@@ -184,36 +175,36 @@ const struct flag foreign_flags[] = {
     {"quiet", 'q', NULL, already_so, .help = "Always so: the launcher has no traceback to hide."},
     {"mixed-precision", 0, "MODE", set_precision, "env.ACCELERATE_MIXED_PRECISION",
      " no fp16 bf16 fp8 ",
-     .help = "Sets ACCELERATE_MIXED_PRECISION: `no`, `fp16`, `bf16` or `fp8`.", TOLD},
+     .help = "Sets ACCELERATE_MIXED_PRECISION: `no`, `fp16`, `bf16` or `fp8`."},
     {"num-cpu-threads-per-process", 0, "N", set_threads, "env.OMP_NUM_THREADS",
-     .help = "Sets OMP_NUM_THREADS.", TOLD},
+     .help = "Sets OMP_NUM_THREADS."},
     {"debug", 0, NULL, switch_on, "env.ACCELERATE_DEBUG_MODE",
-     .help = "Sets ACCELERATE_DEBUG_MODE.", TOLD},
+     .help = "Sets ACCELERATE_DEBUG_MODE."},
     {"dynamo-backend", 0, "NAME", set_upper, "env.ACCELERATE_DYNAMO_BACKEND",
-     .help = "Sets ACCELERATE_DYNAMO_BACKEND.", TOLD},
+     .help = "Sets ACCELERATE_DYNAMO_BACKEND."},
     {"dynamo-mode", 0, "MODE", flag_set_target, "env.ACCELERATE_DYNAMO_MODE",
-     .help = "Sets ACCELERATE_DYNAMO_MODE.", TOLD},
+     .help = "Sets ACCELERATE_DYNAMO_MODE."},
     {"dynamo-use-fullgraph", 0, NULL, switch_on, "env.ACCELERATE_DYNAMO_USE_FULLGRAPH",
-     .help = "Sets ACCELERATE_DYNAMO_USE_FULLGRAPH.", TOLD},
+     .help = "Sets ACCELERATE_DYNAMO_USE_FULLGRAPH."},
     {"dynamo-use-dynamic", 0, NULL, switch_on, "env.ACCELERATE_DYNAMO_USE_DYNAMIC",
-     .help = "Sets ACCELERATE_DYNAMO_USE_DYNAMIC.", TOLD},
+     .help = "Sets ACCELERATE_DYNAMO_USE_DYNAMIC."},
     {"dynamo-use-regional-compilation", 0, NULL, switch_on,
      "env.ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION",
-     .help = "Sets ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION.", TOLD},
-    {"use-fsdp", 0, NULL, leave_to_accelerate,
+     .help = "Sets ACCELERATE_DYNAMO_USE_REGIONAL_COMPILATION."},
+    {"use-fsdp", 0, NULL, accelerate_take_flag,
      .help = "Accelerate is asked what this flag and those below mean."},
-    {"use-deepspeed", 0, NULL, leave_to_accelerate, .help = "For DeepSpeed."},
-    {"use-megatron-lm", 0, NULL, leave_to_accelerate, .help = "For Megatron-LM."},
-    {"use-parallelism-config", 0, NULL, leave_to_accelerate, .help = "For parallelism."},
-    {"fsdp-*", 0, "VALUE", leave_to_accelerate, .help = "For FSDP."},
-    {"deepspeed-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
-    {"zero*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
-    {"offload-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
-    {"gradient-*", 0, "VALUE", leave_to_accelerate, .help = "For DeepSpeed."},
-    {"megatron-lm-*", 0, "VALUE", leave_to_accelerate, .help = "For Megatron-LM."},
-    {"parallelism-config-*", 0, "VALUE", leave_to_accelerate, .help = "For parallelism."},
-    {"fp8-use-autocast-during-eval", 0, NULL, leave_to_accelerate, .help = "For FP8."},
-    {"fp8-*", 0, "VALUE", leave_to_accelerate, .help = "For FP8."},
+    {"use-deepspeed", 0, NULL, accelerate_take_flag, .help = "For DeepSpeed."},
+    {"use-megatron-lm", 0, NULL, accelerate_take_flag, .help = "For Megatron-LM."},
+    {"use-parallelism-config", 0, NULL, accelerate_take_flag, .help = "For parallelism."},
+    {"fsdp-*", 0, "VALUE", accelerate_take_flag, .help = "For FSDP."},
+    {"deepspeed-*", 0, "VALUE", accelerate_take_flag, .help = "For DeepSpeed."},
+    {"zero*", 0, "VALUE", accelerate_take_flag, .help = "For DeepSpeed."},
+    {"offload-*", 0, "VALUE", accelerate_take_flag, .help = "For DeepSpeed."},
+    {"gradient-*", 0, "VALUE", accelerate_take_flag, .help = "For DeepSpeed."},
+    {"megatron-lm-*", 0, "VALUE", accelerate_take_flag, .help = "For Megatron-LM."},
+    {"parallelism-config-*", 0, "VALUE", accelerate_take_flag, .help = "For parallelism."},
+    {"fp8-use-autocast-during-eval", 0, NULL, accelerate_take_flag, .help = "For FP8."},
+    {"fp8-*", 0, "VALUE", accelerate_take_flag, .help = "For FP8."},
     {0},
 };
 

@@ -27,13 +27,6 @@ int flag_set_target(const struct flag_use *use) {
     return flag_set(use, use->flag->target, use->value);
 }
 
-void flag_append(const struct flag_use *use, struct buffer *words) {
-    buffer_puts(words, "--");
-    for (const char *letter = use->typed + 2; *letter; letter++)
-        buffer_append(words, *letter == '-' ? "_" : letter, 1);
-    buffer_printf(words, "%s%s%c", use->value ? "=" : "", use->value ? use->value : "", 0);
-}
-
 static int set_any(const struct flag_use *use) {
     const char *equals = strchr(use->value, '=');
     if (!equals)
@@ -85,7 +78,7 @@ const struct flag own_flags[] = {
     {"set", 0, "SECTION.KEY=VALUE", set_any, .help = "Any setting; may be repeated."},
     {"managed", 0, NULL, manage,
      .help = "Run an unchanged Trainer or Accelerate script on the runtime."},
-    {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU.", .tells_accelerate = true},
+    {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU."},
     {"mpi", 0, NULL, host_mpi, .help = "The workers are MPI ranks."},
     {"module", 'm', NULL, run_module, .help = "PROGRAM is a Python module."},
     {"dry-run", 0, NULL, choose_kind,
@@ -150,8 +143,7 @@ static int check_choice(const struct flag_use *use) {
 }
 
 static int apply_flag(const struct flag_use *use) {
-    if (use->flag->tells_accelerate && starts_with(use->typed, "--"))
-        flag_append(use, &use->request->accelerate.shared);
+    accelerate_note_flag(use);
     return check_choice(use) < 0 ? -1 : use->flag->apply(use);
 }
 

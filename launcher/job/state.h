@@ -180,8 +180,8 @@ struct job {
     int next_log_number;
     bool uses_runtime, has_checkpoint, finished, refused;
     uint64_t saved_step;
-    bool warned_of_files, warned_of_output;
     json_t *recorded_error; /* this machine's, of the latest attempt; or NULL */
+    bool warned_of_files, warned_of_output;
 
     int status; /* -1 until the verdict */
 };

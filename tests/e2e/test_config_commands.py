@@ -118,7 +118,7 @@ ALONE = {"launch.workers": "1", "launch.rank_variables": "several"}
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("use_cpu: off\ndebug: 0\nenable_cpu_affinity: No", {}),
+        ("use_cpu: off\ndebug: 0\nenable_cpu_affinity: No\nmixed_precision: off", {}),
         ("use_cpu: On\ndebug: yes", {"launch.gpus": "none", "env.ACCELERATE_DEBUG_MODE": "true"}),
         ("use_cpu: true\nuse_cpu: false\nnum_processes: 2\nnum_processes: ~", {}),
         ("distributed_type: 'NO'", ALONE),

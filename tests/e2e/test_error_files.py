@@ -1,4 +1,4 @@
-"""TORCHELASTIC_ERROR_FILE. The workers here write what PyTorch's @record does, without importing it."""
+"""TORCHELASTIC_ERROR_FILE. These workers write what PyTorch's @record does, without PyTorch."""
 
 import json
 

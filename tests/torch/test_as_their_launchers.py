@@ -1,4 +1,4 @@
-"""Workers get what the real torchrun and `accelerate launch` give them, but for listed differences."""
+"""Workers get what the real torchrun and `accelerate launch` give them, with few exceptions."""
 
 import json
 import re
