@@ -11,7 +11,7 @@
 #include "launcher/job/job.h"
 #include "launcher/support.h"
 
-#define RUNTIME_LIBRARY "lib/libaccel.so.0"
+#define RUNTIME_LIBRARY "libaccel.so.0"
 
 /* Otherwise a pipe or a lock could land on a standard stream's number. */
 static void fill_closed_streams(void) {
@@ -24,17 +24,17 @@ static void fill_closed_streams(void) {
 static const char *find_runtime(const struct settings *settings, struct path *path) {
     if (settings_word(settings, LAUNCH_INJECT) == WORD_OFF)
         return NULL;
-    *path = installed_file(RUNTIME_LIBRARY);
-    int fd = open(path->text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) {
+    struct path folder = installed_file("lib");
+    *path = path_join(folder.text, RUNTIME_LIBRARY);
+    if (access(path->text, R_OK) < 0) {
         complain("cannot inject %s: %s; going on without it", path->text, strerror(errno));
         return NULL;
     }
-    /* LD_PRELOAD has no way to quote, so such a path goes by a descriptor that we keep open. */
+    /* LD_PRELOAD has no way to quote, so such a path goes by a descriptor that we keep open. It is
+     * the folder's, because a wheel's libaccel finds its libraries relative to its own path. */
     if (strpbrk(path->text, " :$"))
-        snprintf(path->text, sizeof path->text, "/proc/%d/fd/%d", (int)getpid(), fd);
-    else
-        close(fd);
+        snprintf(path->text, sizeof path->text, "/proc/%d/fd/%d/" RUNTIME_LIBRARY, (int)getpid(),
+                 open(folder.text, O_PATH | O_CLOEXEC));
     return path->text;
 }
 

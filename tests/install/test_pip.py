@@ -143,6 +143,12 @@ def test_the_wheels_helpers_find_their_libraries(with_wheel):
     assert "ffi_call" in said
 
 
+def test_the_wheels_runtime_is_preloaded_from_a_path_with_a_space(with_wheel):
+    said = with_wheel.run("""cp -a venv 'my venv'
+        'my venv/bin/accel-launch' cat /proc/self/maps""")
+    assert "/my venv/lib/accel/libjansson" in said
+
+
 def test_the_wheel_needs_only_glibc_2_28_and_has_a_licence_for_all_that_it_bundles(with_wheel):
     venv = with_wheel.venv
     bundled = [path.name for path in venv.glob("lib/accel/*")]

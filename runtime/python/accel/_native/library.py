@@ -166,8 +166,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
 
 def launcher() -> Path | None:
     """The one that came in this package's wheel, or else the one in PATH."""
-    # The package is in PREFIX/lib/pythonX.Y/site-packages, or after `pip --target` in PREFIX.
-    for prefix in Path(__file__).parents[2:6]:
+    # The package is in PREFIX/lib/pythonX.Y/site-packages.
+    for prefix in Path(__file__).parents[5:6]:
         if (prefix / "libexec/accel/from-wheel").exists():
             return prefix / "bin/accel-launch"
     found = shutil.which("accel-launch")
