@@ -119,6 +119,8 @@ static int start(const char *folder, const char *host, const struct pmix_calls *
     add_text(&infos, PMIX_SERVER_TMPDIR, folder);
     add_text(&infos, PMIX_SYSTEM_TMPDIR, folder);
     add_text(&infos, PMIX_HOSTNAME, own_host);
+    /* Open MPI 5 sends its error messages to the server, which prints them only as a gateway. */
+    add_flag(&infos, PMIX_SERVER_GATEWAY);
     return check(PMIx_server_init(&module.known, infos.list, infos.count), "PMIx_server_init",
                  fault);
 }
