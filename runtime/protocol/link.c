@@ -48,7 +48,7 @@ static int greet_launcher(struct link *link, const char *address, struct setting
 
 /* Under another launcher every copy would train the whole run, and none would notice. */
 static void warn_of_other_launchers(const struct link *link) {
-    static const char *const sizes[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE",
+    static const char *const sizes[] = {"WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
                                         "SLURM_STEP_NUM_TASKS"};
     for (size_t i = 0; i < COUNT_OF(sizes); i++) {
         const char *text = getenv(sizes[i]);
