@@ -1,6 +1,6 @@
 #!/bin/bash
 # A Slurm cluster that lasts for one command. Needs root, but changes nothing outside its own
-# namespaces. The command runs on "head"; n1 to n3 have 4 CPUs and 2 make-believe GPUs each.
+# namespaces. The command runs on "head"; n1 to n3 have 4 CPUs and 4 make-believe GPUs each.
 #
 #   test-cluster.sh with COMMAND...     such as bash
 # and, inside it:
@@ -10,6 +10,7 @@
 #   test-cluster.sh mend NODE
 #
 # Node N is 10.77.0.N and fd77::N. The machines share all files but /run/node and /dev/shm.
+# Like many real ones, each also has a bridge docker0 at 172.17.0.1, which leads nowhere.
 set -euo pipefail
 PATH=$PATH:/usr/sbin:/sbin
 self=$(realpath "$0")
@@ -26,7 +27,9 @@ write_configuration() {
     # Slurm wants a device file for each GPU, and any will do.
     mknod $state/gpu0 c 1 3
     mknod $state/gpu1 c 1 5
-    echo "Name=gpu File=$state/gpu[0-1] Flags=nvidia_gpu_env" >$state/gres.conf
+    mknod $state/gpu2 c 1 7
+    mknod $state/gpu3 c 1 9
+    echo "Name=gpu File=$state/gpu[0-3] Flags=nvidia_gpu_env" >$state/gres.conf
     echo "CgroupPlugin=cgroup/v1" >$state/cgroup.conf
     cat >$state/slurm.conf <<END
 ClusterName=accel
@@ -49,7 +52,7 @@ SelectTypeParameters=CR_Core
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 ReturnToService=2
 GresTypes=gpu
-NodeName=n[1-${#nodes[@]}] CPUs=4 Gres=gpu:2
+NodeName=n[1-${#nodes[@]}] CPUs=4 Gres=gpu:4
 PartitionName=all Nodes=ALL Default=YES State=UP
 END
 }
@@ -60,6 +63,8 @@ become_machine() {
     mount -t tmpfs tmpfs /dev/shm
     mount -t tmpfs tmpfs /run/node
     ip link set lo up
+    ip link add docker0 up type bridge
+    ip address add 172.17.0.1/16 dev docker0
     ip link set eth0 up
     ip address add "10.77.0.$2/24" dev eth0
     if [ -d /proc/sys/net/ipv6 ]; then ip address add "fd77::$2/64" dev eth0 nodad; fi
@@ -98,6 +103,7 @@ head)
     become_machine head 254
     write_configuration
     export SLURM_CONF=$state/slurm.conf OMPI_MCA_orte_tmpdir_base=/run/node
+    export PRTE_MCA_prte_tmpdir_base=/run/node
     start_daemons
     "$@"
     ;;

@@ -28,9 +28,9 @@ static void add_list(struct buffer *words, const char *const *list) {
 
 /* Those that steer accel or bear on the result. ssh would leave them behind. */
 static bool is_forwarded(const char *entry) {
-    static const char *const prefixes[] = {"ACCEL_",  "PATH=", "LD_LIBRARY_PATH=", "PYTHON",
-                                           "OMP_",    "MKL_",  "OPENBLAS_",        "NCCL_",
-                                           "CUBLAS_", "TORCH_"};
+    static const char *const prefixes[] = {
+        "ACCEL_", "PET_",      "PATH=", "LD_LIBRARY_PATH=", "PYTHON", "OMP_",
+        "MKL_",   "OPENBLAS_", "NCCL_", "CUBLAS_",          "TORCH_", "HF_HOME="};
     for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         if (starts_with(entry, prefixes[i]))
             return true;
@@ -38,8 +38,8 @@ static bool is_forwarded(const char *entry) {
 }
 
 static void add_mpirun(const struct placement *placement, struct buffer *words) {
-    add_words(words, "mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--map-by",
-              "node", "--host", buffer_text(&placement->hosts), "-n");
+    add_words(words, "mpirun", "--oversubscribe", "--bind-to", "none", "--map-by", "node", "--host",
+              buffer_text(&placement->hosts), "-n");
     buffer_printf(words, "%d%c", placement->most_nodes, 0);
     if (geteuid() == 0)
         add_words(words, "--allow-run-as-root");
@@ -59,6 +59,8 @@ void delegate_command(const struct plan *plan, struct buffer *words) {
         if (plan->placement.most_nodes > 1 &&
             plan->placement.most_nodes < plan->placement.slurm.job_nodes)
             buffer_printf(words, "--nodes=%d%c", plan->placement.most_nodes, 0);
+        if (plan->placement.slurm.in_shell) /* whose step holds the job's CPUs and GPUs */
+            add_words(words, "--overlap");
         if (cpus) /* srun does not inherit it */
             add_words(words, "--cpus-per-task", cpus);
     }
@@ -74,6 +76,8 @@ static _Noreturn void become_tool(struct buffer *words, const sigset_t *mask) {
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGTERM);
     sigprocmask(SIG_SETMASK, mask, NULL);
+    /* Node 0's summary explains a failure. This is --quiet, a flag that Open MPI 5 would reject. */
+    setenv("OMPI_MCA_orte_execute_quiet", "1", 0);
     execvp(words->data, argv);
     complain("cannot run %s, which is to start the other machines' launchers: %s", words->data,
              strerror(errno));
@@ -162,13 +166,37 @@ void delegate_tell_verdict(int status) {
     close_fd(&fd);
 }
 
+/* One that cannot be run, or that names no maker, is left to speak for itself. */
+static int check_mpirun(struct fault *fault) {
+    /* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
+    FILE *pipe = popen("mpirun --version 2>&1 </dev/null", "re");
+    if (!pipe)
+        return 0;
+    struct buffer version = {0};
+    file_read_rest(fileno(pipe), 1 << 16, &version);
+    pclose(pipe);
+    const char *text = buffer_text(&version);
+    const char *maker = strstr(text, "Intel(R) MPI") ? "Intel MPI"
+                        : strstr(text, "HYDRA")      ? "MPICH or MVAPICH"
+                                                     : NULL;
+    buffer_free(&version);
+    return maker
+               ? fail(
+                     fault,
+                     "--hosts needs the mpirun of Open MPI, but the one in PATH is that of %s; put "
+                     "Open MPI's before it, or start a launcher on each machine with --nodes and "
+                     "--rendezvous",
+                     maker)
+               : 0;
+}
+
 int delegate_run(const struct plan *plan) {
     struct fault fault;
     struct buffer token = {0}, words = {0};
     int loaded = token_load(&plan->request->settings, &token, &fault);
     setenv(TOKEN_VARIABLE, buffer_text(&token), 1);
     buffer_free(&token);
-    if (loaded < 0) {
+    if (loaded < 0 || (plan->placement.starter == TO_CALL_MPIRUN && check_mpirun(&fault) < 0)) {
         complain("%s", fault.text);
         return EXIT_WRONG_SETTING;
     }

@@ -151,7 +151,7 @@ static int prepare_worker(struct job *job, int rank, struct keeper_worker *worke
     plan_rank_environment(job->plan, rank - seat->first, &facts, own);
     error_files_add_rank(job, rank, own);
     environment_set_number(own, OUTPUT_VARIABLE, (int64_t)pipe.st_ino);
-    if (hosting_add_rank(job, rank, own, fault) < 0)
+    if (hosting_add_rank(job, rank, own, &worker->inherited_fd, fault) < 0)
         return -1;
     worker->environment = environment_compose(&job->plan->shared, own);
     return 0;
@@ -176,7 +176,8 @@ static int start_keeper(struct job *job, struct fault *fault) {
     for (int rank = 0; rank < plan->workers; rank++) {
         task.workers[rank] =
             (struct keeper_worker){.processors = plan->processors ? &plan->processors[rank] : NULL,
-                                   .output_fds = {-1, -1}};
+                                   .output_fds = {-1, -1},
+                                   .inherited_fd = -1};
         if (result == 0)
             result = prepare_worker(job, job->attempt.first + rank, &task.workers[rank], &own[rank],
                                     fault);
@@ -186,6 +187,7 @@ static int start_keeper(struct job *job, struct fault *fault) {
     for (size_t rank = 0; rank < count; rank++) {
         close_fd(&task.workers[rank].output_fds[STREAM_OUT]);
         close_fd(&task.workers[rank].output_fds[STREAM_ERR]);
+        close_fd(&task.workers[rank].inherited_fd);
         free((void *)task.workers[rank].environment);
         environment_free(&own[rank]);
     }

@@ -84,7 +84,7 @@ static void report_new_stops(struct job *job) {
     }
 }
 
-static void blame_each(struct job *job, enum event_kind kind) {
+void checkup_blame_each(struct job *job, enum event_kind kind) {
     for (int rank = 0; rank < job->attempt.world; rank++)
         if (job->attempt.health.blamed[rank])
             job_supervise(job, (struct event){.kind = kind, .rank = rank});
@@ -141,9 +141,9 @@ static void judge(struct job *job, bool excused_here) {
     if (attempt->samples[0].stage == STAGE_ENDED)
         job_supervise(job, (struct event){.kind = EVENT_LOOP_ENDED});
     if (finding.kind == FOUND_HANG)
-        blame_each(job, EVENT_HUNG);
+        checkup_blame_each(job, EVENT_HUNG);
     else if (finding.kind == FOUND_ABANDONMENT)
-        blame_each(job, EVENT_ABANDONED);
+        checkup_blame_each(job, EVENT_ABANDONED);
 }
 
 /* A kill for memory that is minutes old is no evidence about a worker that dies now. */
@@ -188,6 +188,7 @@ void checkup_tick(struct job *job) {
             follower_send_samples(job, excused);
         else
             judge(job, excused);
+        mpi_start_check(job, excused);
         if (!job->following) {
             timings_tick(job);
             meter_tick(job);

@@ -7,7 +7,8 @@ void condition_open(struct job *job) {
     const struct plan *plan = job->plan;
     if (plan->gpus == 0)
         return;
-    monitor_start(plan->cards->list + plan->first_gpu, plan->placement.per_task ? 1 : plan->gpus);
+    monitor_start(plan->cards->list + plan->first_gpu,
+                  plan->placement.per_task ? plan->workers : plan->gpus);
     for (int local = 0; local < plan->workers; local++) {
         struct card_reading card = monitor_reading(local);
         if (card.used_mib > card.total_mib / 4)

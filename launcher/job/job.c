@@ -81,17 +81,18 @@ static void discard_plan(struct plan *plan) {
     free(plan);
 }
 
-static rlim_t files_for(int workers) {
-    return 5 * (rlim_t)workers +
-           48; /* two pipes, two logs, a link, and for a moment the pipes' other ends */
+/* Each worker has two pipes, two logs and a link, and for a moment the pipes' other ends. An MPI
+ * rank has a socket for PMI and one for PMIx as well. */
+static rlim_t files_for(const struct job *job, int workers) {
+    return (job->plan->wants_mpi ? 7 : 5) * (rlim_t)workers + 48;
 }
 
 static int check_file_limit(const struct job *job, int workers, struct fault *fault) {
     rlim_t most = job->inheritance.open_files.rlim_max;
-    if (files_for(workers) <= most)
+    if (files_for(job, workers) <= most)
         return 0;
     return fail(fault, "%d workers need %lu open files, but the hard limit (ulimit -Hn) is %lu",
-                workers, (unsigned long)files_for(workers), (unsigned long)most);
+                workers, (unsigned long)files_for(job, workers), (unsigned long)most);
 }
 
 int job_resize(struct job *job, int workers, struct fault *fault) {
@@ -248,7 +249,7 @@ static void on_drained(uv_async_t *wake) {
 static int raise_file_limit(struct job *job, struct fault *fault) {
     struct rlimit *limit = &job->inheritance.open_files;
     getrlimit(RLIMIT_NOFILE, limit);
-    rlim_t wanted = files_for(MOST_WORKERS) + 2 * (rlim_t)job->plan->placement.most_nodes +
+    rlim_t wanted = files_for(job, MOST_WORKERS) + 2 * (rlim_t)job->plan->placement.most_nodes +
                     MOST_STRANGERS + limit->rlim_cur;
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){min_u64(wanted, limit->rlim_max), limit->rlim_max});
     return check_file_limit(job, job->plan->workers, fault);
@@ -346,6 +347,7 @@ int job_run(const struct plan *plan) {
     job->timer.data = job->tick.data = job;
     console_open(&job->console, &job->loop, on_drained, job);
 
+    placement_warn(&plan->placement);
     struct fault fault;
     if (prepare(job, &fault) == 0) {
         begin(job);

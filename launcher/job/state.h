@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "config/base/clock.h"
+#include "launcher/cluster/interfaces.h"
 #include "launcher/mpi/host.h"
 #include "launcher/output/stream.h"
 #include "launcher/process/children.h"
@@ -32,8 +33,11 @@ struct worker {
     bool terminated, killed; /* by us */
     int mpi_abort_status;    /* 0 unless it has called MPI_Abort */
     int ticks_since_mpi_abort;
-    bool in_mpi;  /* between MPI_Init and MPI_Finalize */
-    bool dumping; /* it has been asked for its Python stack */
+    bool in_mpi;                   /* between MPI_Init and MPI_Finalize */
+    bool began_mpi;                /* it has called MPI_Init */
+    bool mpi_overdue;              /* MPI's start has outlasted its deadline in this worker */
+    int64_t starting_mpi_since_ns; /* as its runtime says; or 0 */
+    bool dumping;                  /* it has been asked for its Python stack */
     bool killed_for_memory;
     struct card_reading card_told; /* at the last warning about its GPU */
     struct stream streams[STREAM_COUNT];
@@ -92,6 +96,12 @@ struct survey {
     bool reopened_events, reopened_timings, remade_control;
 };
 
+/* mpi_start.c's. A time is 0 while there is no such wait. */
+struct mpi_start {
+    int64_t in_program_since_ns, absent_since_ns;
+    bool has_read_stacks;
+};
+
 struct attempt {
     bool active, aborted, diagnosing, sweeping;
     int world;
@@ -113,6 +123,7 @@ struct attempt {
 
     struct health health;
     struct disk_watch disk;
+    struct mpi_start mpi_start;
     struct sample *samples;
     struct sample *timed; /* as of the last line of timings.jsonl */
     struct meter meter;
@@ -154,6 +165,7 @@ struct job {
     struct seat seat;
     int *rank_counts; /* per place */
     char master[INET6_ADDRSTRLEN];
+    struct interfaces interfaces; /* by which this machine meets the others */
     struct mpi_host mpi;
     char *network; /* for NETWORK_VARIABLE, or NULL */
 
@@ -219,7 +231,11 @@ void orders_resume_streams(struct job *job);
 /* hosting.c */
 int hosting_open(struct job *job, struct fault *fault);
 int hosting_begin_attempt(struct job *job, struct fault *fault);
-int hosting_add_rank(struct job *job, int rank, struct environment *own, struct fault *fault);
+/* May leave a descriptor in `*inherited_fd`, which the worker is to inherit. */
+int hosting_add_rank(struct job *job, int rank, struct environment *own, int *inherited_fd,
+                     struct fault *fault);
+/* Appends a clause on which network Open MPI uses here and why, if that is known. */
+void hosting_describe_network(const struct job *job, struct buffer *out);
 void hosting_tick(struct job *job);
 
 /* error_files.c */
@@ -229,6 +245,10 @@ void error_files_add_rank(const struct job *job, int rank, struct environment *o
 void error_files_read(struct job *job, int rank, int code);
 void error_files_close(struct job *job);
 void error_files_conclude(struct job *job);
+
+/* mpi_start.c */
+/* On every tick of a calm attempt. `excused` if something outside holds the workers up. */
+void mpi_start_check(struct job *job, bool excused);
 
 /* condition.c */
 void condition_open(struct job *job);
@@ -296,6 +316,8 @@ void checkup_start(struct job *job);
 void checkup_tick(struct job *job);
 /* The last samples, once the workers have ended. */
 void checkup_finish(struct job *job);
+/* Gives the supervisor this event for each rank that the health check blames. */
+void checkup_blame_each(struct job *job, enum event_kind kind);
 void checkup_diagnose(struct job *job);
 
 /* stacks.c */

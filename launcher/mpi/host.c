@@ -26,14 +26,15 @@ static bool is_outer_mpi_variable(const char *entry) {
                                         "OMPI_MCA_mpi_oversubscribe",
                                         "OMPI_MCA_hwloc_base_binding",
                                         "OMPI_MCA_shmem_RUNTIME",
-                                        "OMPI_MCA_initial_wdir"};
+                                        "OMPI_MCA_initial_wdir",
+                                        "I_MPI_PMI_LIBRARY="};
     for (size_t i = 0; i < COUNT_OF(outer); i++)
         if (starts_with(entry, outer[i]))
             return true;
     return (starts_with(entry, "OMPI_") && !starts_with(entry, "OMPI_MCA_")) ||
            (starts_with(entry, "PMIX_") && !starts_with(entry, "PMIX_MCA_") &&
             !starts_with(entry, "PMIX_INSTALL_")) ||
-           starts_with(entry, "PMI_");
+           starts_with(entry, "PMI_") || starts_with(entry, "MPI_LOCAL");
 }
 
 const struct pmix_plugin *pmix_plugin_load(struct fault *fault) {
@@ -98,6 +99,7 @@ static void read_inbox(uv_async_t *wake) {
 void mpi_host_catch_up(struct mpi_host *host) {
     if (host->plugin)
         read_inbox(&host->wake);
+    pmi_catch_up(host->pmi);
 }
 
 static void remove_folder(struct path *folder) {
@@ -189,12 +191,16 @@ int mpi_host_add_rank(struct mpi_host *host, int rank, struct environment *own,
 }
 
 void mpi_host_finish_fence(struct mpi_host *host, const void *data, size_t size) {
+    if (pmi_finish_barrier(host->pmi, data, size))
+        return;
     if (host->fence)
         host->plugin->finish_fence(host->fence, data, size);
     host->fence = NULL;
 }
 
 void mpi_host_end_world(struct mpi_host *host) {
+    pmi_close(host->pmi);
+    host->pmi = NULL;
     if (!host->world[0])
         return;
     mpi_host_finish_fence(host, NULL, 0);

@@ -1,21 +1,13 @@
-/* Hosts MPI ranks, as Slurm does: the launcher is their PMIx server. Each attempt is a new world,
- * which is what lets an MPI job restart in place. */
+/* Hosts MPI ranks, as Slurm does: the launcher is their PMIx server, and for a program that may
+ * use MPICH their PMI server too. Each attempt is a new world, which is what lets an MPI job
+ * restart in place. */
 #pragma once
 
 #include <pthread.h>
 #include <uv.h>
 
 #include "config/base/files.h"
-#include "launcher/mpi/plugin/plugin.h"
-#include "launcher/plan/environment.h"
-
-/* These run on the loop, and only for the current world. */
-struct mpi_calls {
-    /* Every node's data is to go to mpi_host_finish_fence. */
-    void (*on_fence)(void *context, const void *data, size_t size);
-    void (*on_news)(void *context, int rank, enum rank_news news, int status);
-    void *context;
-};
+#include "launcher/mpi/pmi.h"
 
 struct mpi_host {
     const struct pmix_plugin *plugin; /* NULL if it is not running */
@@ -23,6 +15,7 @@ struct mpi_host {
     struct path folder, world_folder;
     char world[64]; /* empty between attempts */
     struct fence *fence;
+    struct pmi_server *pmi; /* or NULL; it does not need the plugin */
     uv_async_t wake;
     pthread_mutex_t lock;
     struct buffer inbox; /* from PMIx's thread */

@@ -9,7 +9,7 @@ enum { TEXT_ERROR, TEXT_WHY_NO_RESCUE, TEXT_START_FAULT, TEXT_TAIL, TEXT_STACK, 
 struct facts {
     int32_t pid, runtime_pid, status, start_error, stopped_by, error_code, mpi_abort_status;
     uint32_t phase, stage;
-    uint8_t exited, terminated, killed_for_memory, released;
+    uint8_t exited, terminated, killed_for_memory, released, in_mpi, began_mpi, mpi_overdue;
     uint64_t step;
     uint64_t sizes[TEXT_COUNT];
 };
@@ -30,6 +30,9 @@ void facts_pack(const struct job *job, int rank, bool in_full, struct buffer *ou
                           .terminated = worker->terminated,
                           .killed_for_memory = worker->killed_for_memory,
                           .released = worker->released,
+                          .in_mpi = worker->in_mpi,
+                          .began_mpi = worker->began_mpi,
+                          .mpi_overdue = worker->mpi_overdue,
                           .step = worker->step};
     const struct buffer *tail = &worker->streams[STREAM_ERR].tail;
     const char *texts[TEXT_COUNT] = {worker->error, attempt->why_no_rescue,
@@ -75,6 +78,9 @@ bool facts_unpack(struct job *job, int rank, struct wire_message message) {
     worker->terminated = facts.terminated;
     worker->killed_for_memory = facts.killed_for_memory;
     worker->released = facts.released;
+    worker->in_mpi = facts.in_mpi;
+    worker->began_mpi = facts.began_mpi;
+    worker->mpi_overdue = facts.mpi_overdue;
     worker->step = facts.step;
     for (int i = 0; i < TEXT_COUNT; i++) {
         if (facts.sizes[i] > message.size)

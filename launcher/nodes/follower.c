@@ -110,6 +110,21 @@ static bool read_places(struct job *job, const struct seat *seat, struct wire_me
     return place == seat->places;
 }
 
+static bool take_text(struct wire_message *message, char *text, size_t room) {
+    size_t size = strlen(message->payload) + 1;
+    return size <= room && message_take(message, text, size);
+}
+
+/* A launcher on node 0's machine keeps node 0's, since its own connection never leaves there. */
+static void choose_interfaces(struct job *job) {
+    const struct peer *peer = job->follower->peer;
+    if (route_of(peer) != ROUTE_NETWORK)
+        return;
+    struct address_text own = peer_address(peer, true);
+    job->interfaces = (struct interfaces){""};
+    interfaces_add(&job->interfaces, &own);
+}
+
 static bool start(struct job *job, struct wire_message message) {
     struct seat seat;
     struct path *folder = &job->default_folder;
@@ -117,11 +132,12 @@ static bool start(struct job *job, struct wire_message message) {
         seat.places > job->plan->placement.most_nodes || seat.place < 1 ||
         seat.place >= seat.places || seat.first < 1 ||
         seat.first > seat.world - job->plan->workers ||
-        strlen(message.payload) >= sizeof folder->text ||
-        !message_take(&message, folder->text, strlen(message.payload) + 1) ||
+        !take_text(&message, folder->text, sizeof folder->text) ||
+        !take_text(&message, job->interfaces.names, sizeof job->interfaces.names) ||
         !read_places(job, &seat, message))
         return false;
     job->seat = seat;
+    choose_interfaces(job);
     job->attempt_number = (int)message.header.attempt;
     job->follower->has_taken_part = true;
     buffer_truncate(&job->follower->past, 0);

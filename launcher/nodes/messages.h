@@ -22,8 +22,8 @@ enum message_kind {
     MESSAGE_LATER,    /* why; it may try again */
     MESSAGE_STRANGER, /* why; this is another job */
     MESSAGE_YOURSELF, /* node 0 has reached itself */
-    MESSAGE_START,   /* struct seat, the run folder's name and a NUL, then struct stretch to the end
-                      */
+    MESSAGE_START,   /* struct seat, the run folder's name and node 0's interfaces, each with a NUL,
+                        then struct stretch to the end */
     MESSAGE_ACTION,  /* rank; code; number: the kind; for a diagnosis, a byte of blame per rank */
     MESSAGE_VERDICT, /* code: the status; rank: whether it can be resumed; number: from which step
                       */

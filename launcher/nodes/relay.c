@@ -41,12 +41,35 @@ static void describe_places(struct job *job, struct buffer *stretches) {
     }
 }
 
+/* Those by which the other machines have reached this one; or loopback, if there are none. */
+static struct interfaces find_interfaces(const struct job *job) {
+    struct interfaces found = {""};
+    struct address_text last = {""};
+    bool one_machine = true;
+    for (int place = 1; place < job->seat.places; place++) {
+        const struct member *member = member_at(job, place);
+        enum route route = route_of(member->peer);
+        struct address_text own = peer_address(member->peer, true);
+        if (route == ROUTE_NETWORK && strcmp(own.text, last.text) != 0) {
+            interfaces_add(&found, &own);
+            last = own;
+        }
+        one_machine &=
+            route == ROUTE_OWN_ADDRESS ||
+            (route == ROUTE_LOOPBACK && strcmp(member->host, member_at(job, 0)->host) == 0);
+    }
+    bool by_loopback = one_machine || endpoint_is_loopback(&job->plan->placement.rendezvous);
+    return by_loopback ? (struct interfaces){"lo"} : found;
+}
+
 void coordinator_start_others(struct job *job) {
     struct coordinator *coordinator = job->coordinator;
     struct seat seat = job->seat;
     struct buffer message = {0};
     buffer_append(&message, &seat, sizeof seat);
     buffer_append(&message, job->default_folder.text, strlen(job->default_folder.text) + 1);
+    job->interfaces = find_interfaces(job);
+    buffer_append(&message, job->interfaces.names, strlen(job->interfaces.names) + 1);
     describe_places(job, &message);
     coordinator->unswept = coordinator->undiagnosed = coordinator->unfenced = seat.places;
     buffer_truncate(&coordinator->fence, 0);

@@ -14,17 +14,32 @@ int devices_find(struct plan *plan, struct fault *fault) {
         0)
         return -1;
     plan->gpus = plan->cards->count;
+    return 0;
+}
+
+/* Whether Slurm shows this task only the GPUs that are its own. */
+static bool sees_only_own(const struct plan *plan) {
+    return plan->gpus <= plan->placement.slurm.gpus_per_task || plan->gpus == 1;
+}
+
+int devices_of_task(const struct plan *plan) {
+    int granted = plan->placement.slurm.gpus_per_task;
+    int share = sees_only_own(plan) ? plan->gpus : plan->gpus / plan->placement.local_tasks;
+    return share < 1 ? 1 : granted > 0 && granted < share ? granted : share;
+}
+
+int devices_assign(struct plan *plan, struct fault *fault) {
     const struct placement *placement = &plan->placement;
     if (!placement->per_task || plan->gpus == 0)
         return 0;
-    if (plan->gpus >= placement->local_tasks)
-        plan->first_gpu = placement->local_rank;
-    else if (plan->gpus > 1 && !getenv("SLURM_GPUS_PER_TASK"))
+    if (plan->gpus >= placement->local_tasks * plan->workers)
+        plan->first_gpu = placement->local_rank * plan->workers;
+    else if (sees_only_own(plan))
+        plan->isolated = true;
+    else
         return fail(
             fault, "this machine's %d tasks are more than its %d visible GPUs; use fewer, or --cpu",
             placement->local_tasks, plan->gpus);
-    else
-        plan->isolated = true;
     return 0;
 }
 
@@ -56,12 +71,30 @@ int devices_bind(struct plan *plan, struct fault *fault) {
     return binding.result;
 }
 
+static void warn_of_tasks(const struct plan *plan) {
+    int tasks = plan->placement.local_tasks, most = devices_of_task(plan);
+    if (plan->isolated && plan->workers == 1)
+        complain(
+            "each task sees only its own GPU, as device 0, so a script's "
+            "set_device(LOCAL_RANK) fails above local rank 0, and NCCL may be slow or fail "
+            "between tasks; ask for GPUs with --gres or --gpus-per-node, not per task, or have "
+            "the script use ACCEL_DEVICE");
+    else if (plan->isolated)
+        complain("each task sees only its own %d GPUs, so LOCAL_RANK counts from 0 in each, and "
+                 "NCCL may be slow or fail between tasks; ask for GPUs with --gres or "
+                 "--gpus-per-node, not per task",
+                 plan->gpus);
+    if (plan->workers < most && plan->placement.starter == STARTED_BY_SRUN)
+        complain("this machine's %d tasks start %d worker%s each, which leaves GPUs idle; -n %d "
+                 "would use them",
+                 tasks, plan->workers, plural((uint64_t)plan->workers), tasks * most);
+}
+
 void devices_warn(const struct plan *plan) {
     if (plan->cards && plan->cards->warning.text[0])
         complain("%s", plan->cards->warning.text);
-    if (plan->isolated && plan->placement.local_rank == 0)
-        complain("each task sees only its own GPU, as device 0, so NCCL may be slow or fail "
-                 "between them; ask for GPUs with --gres or --gpus-per-node, not per task");
+    if (plan->placement.per_task && plan->placement.local_rank == 0)
+        warn_of_tasks(plan);
     for (int local = 0; plan->processors && local < plan->workers; local++)
         if (CPU_COUNT(&plan->processors[local]) == 0)
             complain(

@@ -133,18 +133,54 @@ static int find_rendezvous(struct placement *placement, const struct settings *s
     return 0;
 }
 
-static int choose_starter(struct placement *placement, const struct settings *settings,
+/* Whether the step's tasks are the launchers of one job. Those that srun itself starts on one
+ * machine stay so under --standalone, since apart they could only be copies of each other. */
+static bool joins_step(const struct slurm *slurm, bool standalone, bool meets_by_hand) {
+    if (!slurm->in_step)
+        return false;
+    /* One-task steps may each start one node of a job that meets by hand. */
+    if (slurm->tasks == 1)
+        return !meets_by_hand;
+    return !slurm->in_shell && (!standalone || (slurm->is_task && slurm->hosts == 1));
+}
+
+/* The machines over which a launcher that runs once would have to spread the job. */
+static int allocated_machines(const struct slurm *slurm) {
+    return !slurm->in_step ? slurm->job_nodes : slurm->in_shell ? slurm->hosts : 1;
+}
+
+/* MPICH's mpiexec and its relatives start several copies, and say nowhere where the first runs.
+ * `srun --mpi=pmi2` sets PMI_SIZE too, but to the number of its own tasks. */
+static bool is_one_of_pmi_copies(const struct slurm *slurm) {
+    int size = count_variable("PMI_SIZE", 0);
+    bool by_hydra = getenv("MPI_LOCALNRANKS"),
+         as_step = size == count_variable("SLURM_STEP_NUM_TASKS", -1);
+    if (size == 0) /* With -pmi-port, Hydra tells the size only to those who ask. */
+        return by_hydra && getenv("PMI_PORT");
+    return size > 1 && !(as_step && (!by_hydra || (slurm->in_step && !slurm->in_shell)));
+}
+
+static int choose_starter(struct placement *placement, const struct request *request,
                           struct fault *fault) {
+    const struct settings *settings = &request->settings;
     const struct slurm *slurm = &placement->slurm;
     bool meets_by_hand = settings_has(settings, CLUSTER_RENDEZVOUS) || placement->most_nodes > 0;
     if (getenv("OMPI_COMM_WORLD_SIZE"))
         return place_under_mpirun(placement, settings, fault);
+    bool by_pmi = is_one_of_pmi_copies(slurm);
+    if (by_pmi && placement->most_nodes <= 1 && !request->standalone)
+        return fail(fault,
+                    "this launcher was started by the mpiexec of MPICH, Intel MPI or a relative "
+                    "(%s is set), whose copies would each train alone; leave mpiexec out, or start "
+                    "one copy per machine and give --nodes and --rendezvous",
+                    getenv("PMI_SIZE") ? "PMI_SIZE" : "PMI_PORT");
     if (settings_has(settings, CLUSTER_HOSTS))
         return place_on_hosts(placement, settings, fault);
-    /* One-task steps may each start one node of a job that meets by hand. */
-    if (slurm->in_step && (slurm->tasks > 1 || !meets_by_hand))
+    if (!by_pmi && joins_step(slurm, request->standalone, meets_by_hand))
         return place_under_srun(placement, settings, fault);
-    if (slurm->in_job && !slurm->in_step && slurm->job_nodes > 1 && placement->most_nodes != 1 &&
+    placement->ignores_other_tasks =
+        request->standalone && (by_pmi || (slurm->tasks > 1 && !slurm->in_shell));
+    if (!by_pmi && allocated_machines(slurm) > 1 && placement->most_nodes != 1 &&
         placement->node_rank == ANY_NODE_RANK && !settings_has(settings, CLUSTER_RENDEZVOUS)) {
         placement->starter = TO_CALL_SRUN;
         return 0;
@@ -191,7 +227,7 @@ int placement_make(struct placement *placement, const struct request *request,
              id ? " " : "", id ? id : "");
     if (read_node_range(placement, settings, fault) < 0 ||
         slurm_detect(&placement->slurm, fault) < 0 ||
-        choose_starter(placement, settings, fault) < 0 ||
+        choose_starter(placement, request, fault) < 0 ||
         check_mpirun(placement, request, fault) < 0)
         return -1;
     if (placement->most_nodes == 0)
@@ -212,6 +248,13 @@ int placement_count_nodes(const struct settings *settings, struct fault *fault) 
                   place_on_hosts(&placement, settings, fault) == 0);
     placement_free(&placement);
     return sound ? placement.most_nodes + (placement.most_nodes == 0) : -1;
+}
+
+void placement_warn(const struct placement *placement) {
+    int task = count_variable("PMI_RANK", placement->slurm.position);
+    if (placement->ignores_other_tasks && task == 0)
+        complain("with --standalone, each task that starts a launcher has a job of its own; leave "
+                 "it out if the tasks are to train together");
 }
 
 void placement_free(struct placement *placement) {

@@ -18,9 +18,10 @@ struct placement {
     struct slurm slurm;
     int least_nodes, most_nodes; /* launchers, strictly */
     int node_rank;               /* or ANY_NODE_RANK */
-    /* With a task per GPU, each launcher has one worker and shares its machine. */
+    /* With several tasks per machine, each launcher has its task's share of the workers. */
     bool per_task;
     int local_rank, local_tasks;
+    bool ignores_other_tasks; /* because of --standalone */
 
     /* `ports` is how many, from this one on, may be tried; 0 under mpirun, where it is found later.
      */
@@ -34,6 +35,7 @@ struct placement {
 /* Call placement_free even if it fails. */
 int placement_make(struct placement *placement, const struct request *request, struct fault *fault);
 void placement_free(struct placement *placement);
+void placement_warn(const struct placement *placement);
 
 /* The most that the settings alone give; -1 if [cluster] is wrong wherever the job starts. */
 int placement_count_nodes(const struct settings *settings, struct fault *fault);

@@ -4,17 +4,36 @@
 #include <string.h>
 
 #include "config/base/number.h"
-#include "launcher/mpi/linkage.h"
 #include "launcher/support.h"
 
 enum { BOTH_STREAMS = 3 };
 
 struct local_place plan_local_place(const struct plan *plan, int local) {
     const struct placement *placement = &plan->placement;
-    return (struct local_place){.rank = placement->per_task ? placement->local_rank : local,
-                                .size =
-                                    placement->per_task ? placement->local_tasks : plan->workers,
+    /* A task with several GPUs of its own counts from 0, so that LOCAL_RANK names a device. */
+    bool among_tasks = placement->per_task && !(plan->isolated && plan->workers > 1);
+    return (struct local_place){.rank = (among_tasks ? placement->local_rank * plan->workers : 0) +
+                                        local,
+                                .size = (among_tasks ? placement->local_tasks : 1) * plan->workers,
                                 .device = plan->first_gpu + local};
+}
+
+/* The count is the machine's, as it is without tasks; but 1 can only mean one for each. */
+static int divide_among_tasks(struct plan *plan, const char *asked, struct fault *fault) {
+    const struct placement *placement = &plan->placement;
+    int tasks = placement->local_tasks, most = devices_of_task(plan);
+    if (plan->workers > 1 && (plan->workers % tasks != 0 || plan->workers / tasks > most))
+        return fail(
+            fault, "%s contradicts %s, which gives this machine %d task%s of %s%d worker%s each",
+            asked,
+            placement->starter == STARTED_BY_SRUN ? "SLURM_STEP_TASKS_PER_NODE"
+                                                  : "OMPI_COMM_WORLD_LOCAL_SIZE",
+            tasks, plural((uint64_t)tasks), most > 1 ? "up to " : "", most, plural((uint64_t)most));
+    if (plan->workers == 0)
+        plan->workers = placement->slurm.gpus_per_task > 0 ? most : 1;
+    else if (plan->workers > 1)
+        plan->workers /= tasks;
+    return 0;
 }
 
 /* Turns the workers that were asked for into this launcher's. */
@@ -29,16 +48,7 @@ static int divide_workers(struct plan *plan, struct fault *fault) {
                         asked.text, placement->least_nodes != nodes ? "up to " : "", nodes);
         plan->workers /= nodes;
     }
-    if (placement->per_task && plan->workers > 1 && plan->workers != placement->local_tasks)
-        return fail(fault,
-                    "%s contradicts %s, which gives this machine %d task%s of one worker each",
-                    asked.text,
-                    placement->starter == STARTED_BY_SRUN ? "SLURM_STEP_TASKS_PER_NODE"
-                                                          : "OMPI_COMM_WORLD_LOCAL_SIZE",
-                    placement->local_tasks, plural((uint64_t)placement->local_tasks));
-    if (placement->per_task)
-        plan->workers = 1;
-    return 0;
+    return placement->per_task ? divide_among_tasks(plan, asked.text, fault) : 0;
 }
 
 static int count_workers(struct plan *plan, struct fault *fault) {
@@ -55,7 +65,7 @@ static int count_workers(struct plan *plan, struct fault *fault) {
         return fail(fault, "%s is more than the %d visible GPU%s; use fewer workers, or --cpu",
                     settings_cite(settings, LAUNCH_WORKERS).text, plan->gpus,
                     plural((uint64_t)plan->gpus));
-    return 0;
+    return devices_assign(plan, fault);
 }
 
 /* torchrun's "3" for every rank, or "0:1,2:3". With `ranks_only` it is a list such as "0,2". */
@@ -111,17 +121,29 @@ static int route_output(struct plan *plan, struct fault *fault) {
     return result;
 }
 
+static int choose_mode(struct plan *plan, struct fault *fault) {
+    int mode = settings_word(&plan->request->settings, LAUNCH_MODE);
+    const char *path = plan->program->path.text;
+    if (mode == MODE_AUTO || mode == MODE_MPI)
+        plan->linked_mpi = program_linked_mpi(path);
+    plan->wants_mpi = mode == MODE_MPI || plan->linked_mpi != NO_MPI;
+    if (plan->linked_mpi == MPI_OF_CRAY && (plan->workers > 1 || plan->placement.most_nodes > 1))
+        return fail(fault,
+                    "%s links Cray MPICH, whose ranks only Cray's own starters can join; start it "
+                    "without accel-launch, or build it with Open MPI or MPICH. If it never calls "
+                    "MPI, set launch.mode = rendezvous",
+                    path);
+    return 0;
+}
+
 static int fill_in(struct plan *plan, struct fault *fault) {
     const struct request *request = plan->request;
     if (placement_make(&plan->placement, request, fault) < 0)
         return -1;
     if (placement_delegates(&plan->placement))
         return 0;
-    int mode = settings_word(&request->settings, LAUNCH_MODE);
-    plan->wants_mpi =
-        mode == MODE_MPI || (mode == MODE_AUTO && program_links_mpi(plan->program->path.text));
-    if (count_workers(plan, fault) < 0 || devices_bind(plan, fault) < 0 ||
-        variables_choose(plan, fault) < 0)
+    if (count_workers(plan, fault) < 0 || choose_mode(plan, fault) < 0 ||
+        devices_bind(plan, fault) < 0 || variables_choose(plan, fault) < 0)
         return -1;
     return route_output(plan, fault);
 }

@@ -2,6 +2,7 @@
  * and the hardware; making it starts nothing and writes nothing. */
 #pragma once
 
+#include "launcher/mpi/linkage.h"
 #include "launcher/plan/environment.h"
 #include "launcher/plan/placement.h"
 #include "launcher/plan/program.h"
@@ -15,7 +16,8 @@ struct plan {
     const char *runtime;
     struct placement placement;
     bool wants_mpi; /* for the program's own use */
-    int workers;    /* this launcher's */
+    enum mpi_family linked_mpi;
+    int workers; /* this launcher's */
     int gpus;
     struct cards *cards;
     int first_gpu;         /* among them, that of the first worker */
@@ -68,6 +70,10 @@ static inline int plan_named_port(const struct plan *plan) {
 
 /* devices.c */
 int devices_find(struct plan *plan, struct fault *fault);
+/* With several tasks per machine: the most workers that this one can have. */
+int devices_of_task(const struct plan *plan);
+/* Once the workers are counted. */
+int devices_assign(struct plan *plan, struct fault *fault);
 int devices_bind(struct plan *plan, struct fault *fault);
 void devices_warn(const struct plan *plan);
 /* By UUID, since CUDA may or may not count a card that does not answer. */

@@ -60,11 +60,49 @@ static int64_t locate_task(struct slurm *slurm, const char *counts, int node) {
     return total;
 }
 
+/* With --pty every task still runs the command, so a script gives each its launcher. An interactive
+ * shell differs from a script in giving its commands process groups of their own. */
+static bool runs_in_shell(void) {
+    if (!getenv("SLURM_PTY_PORT") || count_variable("SLURM_PROCID", 0) != 0)
+        return false;
+    pid_t task = count_variable("SLURM_TASK_PID", 0);
+    pid_t group = task > 0 ? getpgid(task) : -1;
+    /* A container may hide the task's process. */
+    return group >= 0 ? group != getpgrp() : task == 0 || isatty(STDIN_FILENO);
+}
+
+/* Which of these is set depends on Slurm's version, and on whether srun or sbatch had the flag. */
+static int read_gpus_per_task(void) {
+    static const struct {
+        const char *name, *label;
+    } sources[] = {{"SLURMD_TRES_BIND", "per_task:"},
+                   {"SLURM_TRES_BIND", "per_task:"},
+                   {"SLURM_TRES_PER_TASK", "gpu"},
+                   {"SLURM_GPUS_PER_TASK", ""}};
+    for (size_t i = 0; i < COUNT_OF(sources); i++) {
+        const char *text = getenv(sources[i].name);
+        text = text ? strstr(text, sources[i].label) : NULL;
+        if (!text)
+            continue;
+        /* The count comes last, after a model if one is named: "gpu:a100:2" or "gpu:a100=2". */
+        const char *count = text + strcspn(text, ",+;");
+        while (count > text && !strchr(":=", count[-1]))
+            count--;
+        long gpus = strtol(count, NULL, 10);
+        if (gpus > 0 && gpus <= MOST_HOSTS)
+            return (int)gpus;
+    }
+    return 0;
+}
+
 static int read_step(struct slurm *slurm, struct fault *fault) {
     const char *counts = getenv("SLURM_STEP_TASKS_PER_NODE"), *list = getenv("SLURM_STEP_NODELIST");
     int node = count_variable("SLURM_NODEID", 0);
     slurm->tasks = count_variable("SLURM_STEP_NUM_TASKS", 1);
     slurm->local_rank = (int)min_u64((uint64_t)count_variable("SLURM_LOCALID", 0), MOST_HOSTS);
+    slurm->is_task = count_variable("SLURM_TASK_PID", 0) == getpid();
+    slurm->in_shell = runs_in_shell();
+    slurm->gpus_per_task = read_gpus_per_task();
     counts = counts ? counts : "1";
     if (locate_task(slurm, counts, node) != slurm->tasks || slurm->local_rank >= slurm->local_tasks)
         return fail(fault,

@@ -15,6 +15,9 @@ struct slurm {
     int position; /* of this task, counting machine by machine whatever the distribution */
     int local_rank, local_tasks;
     bool several_per_node;
+    bool is_task;      /* srun started this very process, so its other tasks are launchers too */
+    bool in_shell;     /* it was typed into the shell of `srun --pty`, which only task 0 has */
+    int gpus_per_task; /* or 0 if the step's GPUs were not asked for that way */
     char first_host[256];
 };
 

@@ -54,6 +54,8 @@ static int become_worker(void *argument) {
     if (((rank == 0 && task->has_input) || dup2(keeping->null_fd, STDIN_FILENO) >= 0) &&
         dup2(worker->output_fds[0], STDOUT_FILENO) >= 0 &&
         dup2(worker->output_fds[1], STDERR_FILENO) >= 0) {
+        if (worker->inherited_fd >= 0)
+            fcntl(worker->inherited_fd, F_SETFD, 0);
         setrlimit(RLIMIT_NOFILE, &task->inheritance->open_files);
         if (worker->processors)
             sched_setaffinity(0, sizeof *worker->processors, worker->processors);

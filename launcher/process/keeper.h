@@ -24,7 +24,8 @@ struct keeper_worker {
     char **environment;
     const cpu_set_t *processors; /* NULL or empty to leave it unbound */
     int output_fds[2];
-    pid_t pid; /* this and the rest are the keeper's notes, in its own memory */
+    int inherited_fd; /* one more that it gets, under the same number; or -1 */
+    pid_t pid;        /* this and the rest are the keeper's notes, in its own memory */
     bool alive, terminated;
 };
 

@@ -49,6 +49,8 @@ struct status_page {
     /* For the machine's other workers, to tell whether this one holds their gradients up: */
     _Atomic uint64_t calls;           /* how many collective calls it has entered */
     _Atomic uint64_t buckets_offered; /* in this step; UINT64_MAX once it has no more to offer */
+    /* For the launcher, which gives that a deadline: */
+    _Atomic uint32_t starting_mpi;
 };
 
 /* What the parties to a barrier share. */

@@ -2,8 +2,11 @@
 
 import itertools
 import os
+import re
 import shlex
 import subprocess
+
+import pytest
 
 from e2e.saved_runs import Run
 from harness import BUILD, LAUNCHER, ROOT, clean_environment, settings, wait_until
@@ -11,7 +14,28 @@ from harness import BUILD, LAUNCHER, ROOT, clean_environment, settings, wait_unt
 CLUSTER = ROOT / "scripts/test-cluster.sh"
 RING = BUILD / "tests/mpi/ring"
 BOTH = BUILD / "tests/mpi/both"
+OPEN_MPI_5 = ROOT / "build/mpi-envs/openmpi5"
+MPICH = ROOT / "build/mpi-envs/mpich"
 PORTS = itertools.count(4000)
+
+# Each worker says where it is.
+PLACE = ["sh", "-c", "echo $(hostname) $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK"]
+
+
+def needs(environment):
+    return pytest.mark.skipif(not (environment / "ready").exists(), reason="needs a conda client")
+
+
+def module(environment):
+    """What a site's `module load` would set."""
+    return {
+        "PATH": f"{environment}/bin:{os.environ['PATH']}",
+        "LD_LIBRARY_PATH": f"{environment}/lib",
+    }
+
+
+def places(job):
+    return sorted(re.findall(r"\] (.*)", job.finish().out))
 
 
 class Cluster:
@@ -25,18 +49,19 @@ class Cluster:
             "SLURM_CONF": os.environ["SLURM_CONF"],
             "OMPI_MCA_orte_tmpdir_base": "/run/node",
             "OMPI_MCA_plm_rsh_agent": f"{CLUSTER} ssh",
+            "PRTE_MCA_plm_ssh_agent": f"{CLUSTER} ssh",
         }
 
-    def head(self, *command, env=None):
-        return self._start(*command, env={**self.env, **(env or {})})
+    def head(self, *command, env=None, **popen):
+        return self._start(*command, env={**self.env, **(env or {})}, **popen)
 
     def on(self, node, *command, **options):
         return self.head(CLUSTER, "on", node, *command, **options)
 
-    def node(self, node, nodes, *arguments, host="n1", **values):
+    def node(self, node, nodes, *arguments, host="n1", env=None, **values):
         """One launcher of a job that meets by hand. The keywords are settings."""
         meeting = ["--nodes", nodes, "--rendezvous", f"{host}:{self.port}"]
-        return self.on(node, LAUNCHER, *meeting, *settings(**values), *arguments)
+        return self.on(node, LAUNCHER, *meeting, *settings(**values), *arguments, env=env)
 
     def cable(self, verb, node):
         subprocess.run([CLUSTER, verb, node], check=True)

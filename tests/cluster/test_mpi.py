@@ -143,11 +143,17 @@ def test_a_rank_that_leaves_without_mpi_finalize_is_no_hang(cluster):
 
 
 @pytest.mark.skipif(not MIRROR.exists(), reason="needs the CUDA toolkit")
-def test_gradients_on_two_machines_gpus_cross_by_nccl(cluster, launch):
+@pytest.mark.parametrize(
+    ("shape", "machines"),
+    [("-N2 --gres=gpu:2", "2 machines"), ("-N1 -n2 --gpus-per-task=2", "1 machine")],
+)
+def test_gradients_on_two_launchers_gpus_cross_by_nccl(cluster, launch, shape, machines):
     """With the stand-ins, whose messages are files that the machines share."""
     rig = Rig(launch, cluster.folder)
-    flags = ["-N2", "--gres=gpu:2", LAUNCHER, "--run-dir", rig.path]
-    job = cluster.head("srun", *flags, MIRROR, "gpu=1", "kill=5", env=LIBRARIES)
+    flags = [*shape.split(), LAUNCHER, "--run-dir", rig.path]
+    job = cluster.head(
+        "srun", *flags, MIRROR, "gpu=1", "kill=5", env={**LIBRARIES, "STANDIN_GPUS": "4"}
+    )
     rig.ends_unbroken(job)
-    assert "starting 4 workers on 2 machines" in job.err
+    assert f"starting 4 workers on {machines}" in job.err
     assert "resuming from step 4" in job.err

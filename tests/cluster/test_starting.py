@@ -7,13 +7,12 @@ import subprocess
 
 import pytest
 
-from cluster.machines import finish_all
+from cluster.machines import CLUSTER, PLACE, finish_all, places
 from e2e.saved_runs import ENDLESS, MISHAP
 from harness import CONFIG, LAUNCHER, TRAIN, clean_environment, settings, wait_until
 
 SMALL = [TRAIN, "--samples", 2000, "--hidden", 32]
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-PLACE = ["sh", "-c", "echo $(hostname) $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK"]
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +21,6 @@ def digest(tmp_path_factory):
     command = [str(word) for word in (LAUNCHER, *SMALL)]
     output = subprocess.check_output(command, cwd=folder, env=clean_environment(folder), text=True)
     return re.search(r"digest=(\w+)", output)[1]
-
-
-def places(job):
-    return sorted(re.findall(r"\] (.*)", job.finish().out))
 
 
 def test_rendezvous_in_any_order_with_unequal_workers(cluster, digest):
@@ -58,6 +53,14 @@ def test_hosts_are_started_through_mpirun(cluster, digest, hosts):
     job = cluster.head(LAUNCHER, "--hosts", hosts, "-n", 2, *SMALL).finish()
     assert job.err.count("starting 4 workers on 2 machines") == 1
     assert job.digest == digest
+
+
+def test_hosts_get_the_variables_that_steer_the_job(cluster):
+    env = {"PET_NOTE": "a b", "HF_HOME": "/models"}
+    # As ssh does, this starts each host's daemon without the caller's variables.
+    env["OMPI_MCA_plm_rsh_agent"] = f"env -u PET_NOTE -u HF_HOME {CLUSTER} ssh"
+    job = cluster.head(LAUNCHER, "--hosts", "n1,n2", "sh", "-c", "echo $PET_NOTE $HF_HOME", env=env)
+    assert places(job) == ["a b /models"] * 2
 
 
 def test_ctrl_c_reaches_hosts_as_a_stop_that_saves(cluster):

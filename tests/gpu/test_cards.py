@@ -93,6 +93,29 @@ def test_a_gpu_per_task_draws_a_warning_and_too_few_are_refused(launch):
     assert "4 tasks are more than its 2" in launch("true", env=task(0, "0,1")).finish(2).err
 
 
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"SLURMD_TRES_BIND": "gpu:per_task:2"},
+        {"SLURM_TRES_BIND": "gres/gpu:per_task:2"},
+        {"SLURM_TRES_PER_TASK": "cpu=8,gres/gpu:a100=2"},
+        {"SLURM_GPUS_PER_TASK": "a100:2"},
+    ],
+)
+def test_a_task_has_a_worker_for_each_of_its_gpus(launch, asked):
+    def places(visible):
+        plan = launch("--dry-run", "true", env=task(3, visible) | asked).finish().out
+        return re.findall(r" LOCAL_RANK=(\d) LOCAL_WORLD_SIZE=(\d) .* ACCEL_DEVICE=(\d) ", plan)
+
+    assert places("6,7") == [("0", "2", "0"), ("1", "2", "1")]
+    assert places("0,1,2,3,4,5,6,7") == [("6", "8", "6"), ("7", "8", "7")]
+
+
+def test_more_workers_than_the_tasks_have_gpus_are_refused(launch):
+    job = launch("-n", 12, "true", env=task(0, "0,1") | {"SLURM_GPUS_PER_TASK": "2"}).finish(2)
+    assert "which gives this machine 4 tasks of up to 2 workers each" in job.err
+
+
 def test_a_card_that_another_process_fills_draws_a_warning(with_driver, tmp_path):
     report(tmp_path, 3, gib=70)
     assert with_driver("--gpus", "1,2", "true").finish().err == ""

@@ -128,8 +128,26 @@ static bool close_transport(struct transport *transport, bool together) {
     return true;
 }
 
+/* Both libraries have the same functions, so the plugin's calls would reach the wrong one. */
+static bool program_has_other_mpi(void) {
+    static const char *const libraries[] = {"libmpi.so.12", "libmpich.so.12"};
+    for (size_t i = 0; i < COUNT_OF(libraries); i++) {
+        void *library = dlopen(libraries[i], RTLD_LAZY | RTLD_NOLOAD);
+        if (library) {
+            dlclose(library);
+            return true;
+        }
+    }
+    return dlsym(RTLD_DEFAULT, "PMPI_Init") && !dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
+}
+
 static int load(const struct mpi_plugin **plugin, struct fault *fault) {
     const char *path = getenv(NETWORK_VARIABLE);
+    if (program_has_other_mpi())
+        return fail_as(ACCEL_ERROR_SETTINGS, fault,
+                       "gradients cross between launchers by Open MPI, but this program has loaded "
+                       "MPICH or a relative, such as Intel MPI; build it with Open MPI, or run it "
+                       "under one launcher");
     if (!path || path[0] != '/')
         return fail_as(ACCEL_ERROR_SETTINGS, fault,
                        "gradients cross between machines by MPI, but %s",
@@ -164,7 +182,12 @@ int mpi_transport_open(struct link *link, struct transport **transport, struct f
             return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot start a thread: %s", strerror(error));
         proxy->threaded = true;
     }
+    /* Only the first communicator has to start MPI and make its connections. */
+    static bool has_started;
+    page_set(link->page->starting_mpi, !has_started);
     int result = carry_out(*transport, (struct mpi_request){.operation = NETWORK_OPEN}, fault);
+    page_set(link->page->starting_mpi, false);
+    has_started = true;
     if (result < 0)
         return result;
     const struct mpi_request *answer = &proxy->request;
