@@ -175,7 +175,7 @@ MNIST_PARTS := $(EXAMPLE_COMMON) $(call objects,$(filter-out %/train.c,$(wildcar
 $(BUILD)/examples/train-cuda.bin: $(BUILD)/obj/examples/cuda/train.o $(MNIST_PARTS) $(TRAINER_INPUTS)
 	@mkdir -p $(@D)
 	@$(LINK) $(filter %.o,$^) $(TRAINER_LIBS) $(call libraries,openblas zlib libxxhash) \
-		-L$(CUDA)/lib64 -Wl,-rpath,$(CUDA)/lib64 -lcublas -lcudart_static -lstdc++ -lrt
+		-L$(CUDA)/lib64 -Wl,-rpath,$(CUDA)/lib64 -lcublas -lcudart_static -lstdc++ -lrt -ldl
 
 include scripts/install/install.mk
 include scripts/wheel/wheel.mk
