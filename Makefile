@@ -17,7 +17,7 @@ ARITHMETIC := -fno-fast-math -ffp-contract=off -fno-math-errno -fno-trapping-mat
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 include scripts/features.mk
 INCLUDES := $(call search,$(patsubst -I%,%,$(shell $(PKG_CONFIG) --cflags-only-I 2>/dev/null \
-	libuv inih jansson libxxhash libdw libsodium hwloc yaml-0.1 $(EXAMPLE_PACKAGES) $(MPI_PACKAGES)))) \
+	libuv jansson libxxhash libdw libsodium hwloc yaml-0.1 $(EXAMPLE_PACKAGES) $(MPI_PACKAGES)))) \
 	$(CUDA_FLAGS)
 libraries = $(shell $(PKG_CONFIG) --libs $(1)) -lm -ldl
 LINK = $(CC) $(CFLAGS) $(SANITIZER) $(LDFLAGS) -pthread -Wl,--as-needed,--build-id -o $@
@@ -105,7 +105,7 @@ ifeq ($(SANITIZE),)
 # Never unloaded, since it leaves signal and fork handlers behind.
 $(LIBRARY).0: $(RUNTIME) $(INJECT) $(CONFIG) runtime/exports.map
 	@mkdir -p $(@D)
-	@$(LINK) -shared $(filter %.o,$^) $(call libraries,jansson inih) \
+	@$(LINK) -shared $(filter %.o,$^) $(call libraries,jansson) \
 		-Wl,-soname,$(@F),--version-script=runtime/exports.map,-z,defs,-z,nodelete
 TRAINER_INPUTS := $(LIBRARY)
 TRAINER_LIBS = -L$(BUILD)/lib -laccel -Wl,-rpath,'$$ORIGIN/../lib' -lm
@@ -116,7 +116,7 @@ $(LIBRARY).0: build/lib/libaccel.so.0
 	@mkdir -p $(@D)
 	@cp $< $@
 TRAINER_INPUTS := $(RUNTIME) $(CONFIG)
-TRAINER_LIBS = $(call libraries,jansson inih)
+TRAINER_LIBS = $(call libraries,jansson)
 endif
 
 $(LIBRARY): $(LIBRARY).0
@@ -124,11 +124,11 @@ $(LIBRARY): $(LIBRARY).0
 
 $(BUILD)/bin/accel-launch: $(call objects,launcher/main.c) $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium)
+	@$(LINK) $^ $(call libraries,libuv jansson libsodium)
 
 $(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/wizard/*.c)) $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium yaml-0.1)
+	@$(LINK) $^ $(call libraries,libuv jansson libsodium yaml-0.1)
 
 $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*.c) launcher/support.c \
 		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c \
@@ -138,7 +138,7 @@ $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*
 
 $(BUILD)/libexec/accel/accel-self-test: $(call objects,runtime/self_test/main.c) $(RUNTIME) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,jansson inih)
+	@$(LINK) $^ $(call libraries,jansson)
 
 $(BUILD)/libexec/accel/python/%: launcher/python/%
 	@mkdir -p $(@D)

@@ -1,26 +1,20 @@
-/* inih parses the structure, but it splits long lines, cuts quoted values at " ;" and joins
- * indented lines, and its switches for these are process-wide. So it is fed each line trimmed and
- * only as far as the separator, and the value is taken from the whole line here. */
 #include "config/ini_reader.h"
 
-#include <ini.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "config/base/words.h"
 #include "config/encoding.h"
 
-enum { LONGEST_CITED_PATH = 180 };
+enum { LONGEST_CITED_PATH = 180, LONGEST_KEY = 198 };
 
 struct reader {
     struct settings *settings;
     const char *name;
-    char *rest;  /* the lines still to read */
-    char *value; /* what follows the current line's separator */
+    const char *section;
     int line;
     char origin[256];
     struct fault *fault;
-    bool failed;
 };
 
 /* Besides ASCII: the no-break space, zero-width space and byte-order mark that pasting leaves. */
@@ -95,31 +89,40 @@ const char *ini_trailing_comment(char *line) {
     return comment;
 }
 
-static int reduce_section_line(char *line, char *out, size_t room, struct fault *fault) {
+static int take_section(struct reader *reader, char *line) {
     char *close = strchr(line, ']');
     if (!close)
-        return fail(fault, "\"%.80s\" lacks its closing ]", line);
+        return fail(reader->fault, "%s: \"%.80s\" lacks its closing ]", reader->origin, line);
     if (!is_comment_or_end(skip_blanks(close + 1)))
-        return fail(fault, "\"%.80s\" follows the section's name; give it a line of its own",
-                    skip_blanks(close + 1));
+        return fail(reader->fault,
+                    "%s: \"%.80s\" follows the section's name; give it a line of its own",
+                    reader->origin, skip_blanks(close + 1));
     *close = '\0';
-    const char *section = trim(line + 1);
-    snprintf(out, room, "[%s]", section);
-    return setting_check_section(section, fault);
+    reader->section = trim(line + 1);
+    if (setting_check_section(reader->section, reader->fault) < 0)
+        return fail(reader->fault, "%s: %s", reader->origin, reader->fault->text);
+    return 0;
 }
 
-static int reduce_key_line(struct reader *reader, char *line, char *out, size_t room) {
+static int take_key(struct reader *reader, char *line) {
     char *separator = strpbrk(line, "=:");
     if (!separator || separator == line || separator > find_comment(line))
         return fail(reader->fault,
-                    "expected \"key = value\" or \"[section]\", but found \"%.80s\"; a comment "
+                    "%s: expected \"key = value\" or \"[section]\", but found \"%.80s\"; a comment "
                     "starts with #",
-                    line);
+                    reader->origin, line);
     *separator = '\0';
-    reader->value = separator + 1;
-    if ((size_t)snprintf(out, room, "%s=", trim(line)) >= room)
-        return fail(reader->fault, "the key \"%.40s...\" is longer than %zu bytes", line, room - 2);
-    return 0;
+    const char *key = trim(line), *problem = NULL, *value = extract_value(separator + 1, &problem);
+    if (strlen(key) > LONGEST_KEY)
+        return fail(reader->fault, "%s: the key \"%.40s...\" is longer than %d bytes",
+                    reader->origin, key, LONGEST_KEY);
+    if (!value)
+        return fail(reader->fault, "%s: the value of %s %s", reader->origin, key, problem);
+    if (!utf8_valid(value, strlen(value)))
+        return fail(reader->fault, "%s: the value of %s is not UTF-8; save the file as UTF-8",
+                    reader->origin, key);
+    return settings_set_named(reader->settings, reader->section, key, value, LAYER_FILE,
+                              reader->origin, reader->fault);
 }
 
 /* A long path loses its start, since the file's name and the line say more. */
@@ -129,58 +132,19 @@ static void advance_origin(struct reader *reader) {
              reader->name + cut, ++reader->line);
 }
 
-static char *next_line(char *out, int room, void *context) {
-    struct reader *reader = context;
-    if (reader->failed || !reader->rest)
-        return NULL;
-    char *line = trim(strsep(&reader->rest, "\n"));
-    advance_origin(reader);
-    out[0] = '\0';
-    if (is_comment_or_end(line))
-        return out;
-    int result = *line == '[' ? reduce_section_line(line, out, (size_t)room, reader->fault)
-                              : reduce_key_line(reader, line, out, (size_t)room);
-    if (result == 0)
-        return out;
-    fault_set(reader->fault, "%s: %s", reader->origin, reader->fault->text);
-    reader->failed = true;
-    return NULL;
-}
-
-static int take_value(struct reader *reader, const char *section, const char *key) {
-    const char *problem = NULL, *value = extract_value(reader->value, &problem);
-    if (!value)
-        return fail(reader->fault, "%s: the value of %s %s", reader->origin, key, problem);
-    if (!utf8_valid(value, strlen(value)))
-        return fail(reader->fault, "%s: the value of %s is not UTF-8; save the file as UTF-8",
-                    reader->origin, key);
-    return settings_set_named(reader->settings, section, key, value, LAYER_FILE, reader->origin,
-                              reader->fault);
-}
-
-static int on_key(void *context, const char *section, const char *key, const char *no_value) {
-    (void)no_value;
-    struct reader *reader = context;
-    reader->failed = take_value(reader, section, key) < 0;
-    return !reader->failed;
-}
-
 int ini_read(struct settings *settings, const char *name, const char *data, size_t size,
              struct fault *fault) {
+    struct reader reader = {.settings = settings, .name = name, .section = "", .fault = fault};
     struct buffer text = {0};
     int result = encoding_normalise(data, size, &text, fault);
-    if (result < 0) {
+    if (result < 0)
         fault_set(fault, "%s: %s", name, fault->text);
-    } else {
-        struct reader reader = {
-            .settings = settings, .name = name, .rest = text.data, .fault = fault};
-        int bad_line = ini_parse_stream(next_line, &reader, on_key, &reader);
-        if (reader.failed)
-            result = -1;
-        else if (bad_line != 0)
-            result =
-                fail(fault, "%s:%d: expected \"key = value\" or \"[section]\"", name, bad_line);
+    for (char *rest = text.data; rest && result >= 0;) {
+        char *line = trim(strsep(&rest, "\n"));
+        advance_origin(&reader);
+        if (!is_comment_or_end(line))
+            result = *line == '[' ? take_section(&reader, line) : take_key(&reader, line);
     }
     buffer_free(&text);
-    return result;
+    return result < 0 ? -1 : 0;
 }

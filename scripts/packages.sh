@@ -16,7 +16,6 @@ needs() {
 build-essential has_header stdio.h
 pkg-config has_command pkg-config
 libuv1-dev has_library libuv
-libinih-dev has_library inih
 libjansson-dev has_library jansson
 libxxhash-dev has_library libxxhash
 libdw-dev has_library libdw

@@ -55,18 +55,18 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/workers/%.o $(TRAINER_INPUTS)
 
 $(BUILD)/tests/exchange $(BUILD)/tests/sizes: $(BUILD)/tests/%: $(BUILD)/obj/tests/workers/%.o $(RUNTIME) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,jansson inih)
+	@$(LINK) $^ $(call libraries,jansson)
 
 $(BUILD)/tests/crowd: $(BUILD)/obj/tests/workers/crowd.o $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,libuv jansson inih libsodium)
+	@$(LINK) $^ $(call libraries,libuv jansson libsodium)
 
 # Criterion's macros do not meet our warnings.
 $(UNIT): EXTRA_CFLAGS := -Wno-pedantic -Wno-conversion -Wno-missing-prototypes -Wno-format-nonliteral \
 	-Wno-missing-field-initializers
 $(BUILD)/tests/unit: $(UNIT) $(LAUNCHER) $(RUNTIME) $(CONFIG) $(EXAMPLE_MODELS)
 	@mkdir -p $(@D)
-	@$(LINK) $^ $(call libraries,criterion libuv jansson inih libsodium openblas zlib libxxhash)
+	@$(LINK) $^ $(call libraries,criterion libuv jansson libsodium openblas zlib libxxhash)
 
 sources = $(shell git ls-files --cached --others --exclude-standard $(1))
 TIDIED = $(patsubst %.c,$(BUILD)/tidy/%.ok, \

@@ -18,8 +18,6 @@ from backend import add_programs, make_command, only, pack, python_package, run,
 # They must be the site's own, which know its network and its scheduler.
 NEVER_BUNDLED = ("libmpi.so.*", "libpmix.so.*")
 BUNDLED = "lib/accel"
-# conda-forge has no inih, so build-env.sh lends the system's, which is linked in.
-INIH_LICENCE = Path("/usr/share/doc/libinih-dev/copyright")
 
 
 def binaries(folder: Path) -> list[Path]:
@@ -90,8 +88,6 @@ def add_licences(tree: Path, environment: Path) -> None:
     shutil.copy(
         Path(owners["bin/make"]["extracted_package_dir"], "info/licenses/COPYING"), folder / "GPL-3"
     )
-    (folder / "inih").mkdir()
-    shutil.copy(INIH_LICENCE, folder / "inih")
     (folder / "README").write_text("\n".join(lines) + "\n")
 
 

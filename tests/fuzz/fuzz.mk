@@ -20,7 +20,7 @@ fuzz-runs: $(FUZZ:%=fuzz-run-%)
 
 $(BUILD)/fuzzers/%: $(BUILD)/obj/tests/fuzz/%.o $(LAUNCHER) $(RUNTIME) $(CONFIG)
 	@mkdir -p $(@D)
-	@$(LINK) -fsanitize=fuzzer $^ $(call libraries,libuv jansson inih libsodium)
+	@$(LINK) -fsanitize=fuzzer $^ $(call libraries,libuv jansson libsodium)
 
 # The other tests' ASAN_OPTIONS leave crashes alone, but here a crash must save its input.
 fuzz-run-%: $(BUILD)/fuzzers/%

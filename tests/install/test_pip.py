@@ -21,7 +21,7 @@ HIDE_DEV_PACKAGES = """for folder in /usr/include /usr/lib/*/pkgconfig; do
     mount -t tmpfs tmpfs $folder
 done"""
 # What the wheel must bring along.
-HIDE_LIBRARIES = """for file in /usr/lib/*/lib{uv,inih,jansson,sodium,yaml-0,dw,hwloc}.so.*; do
+HIDE_LIBRARIES = """for file in /usr/lib/*/lib{uv,jansson,sodium,yaml-0,dw,hwloc}.so.*; do
     mount --bind /dev/null $file
 done"""
 TRAINER = """import tiny
