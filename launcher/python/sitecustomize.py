@@ -18,7 +18,8 @@ def _manage() -> None:
     if os.environ.get("LOCAL_RANK", "0") == "0":
         print(
             f"accel-launch: --managed needs accel's Python package, which {sys.executable} lacks; "
-            f"in accel's sources, run: {sys.executable} -m pip install ./runtime/python",
+            f"install accel's wheel there, or in accel's sources run: {sys.executable} -m pip "
+            "install ./runtime/python",
             file=sys.stderr,
             flush=True,
         )

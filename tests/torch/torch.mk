@@ -12,7 +12,7 @@ test-torch:
 
 mypy: $(TORCH_ENV)/ready
 	$(TORCH_ENV)/bin/python -m mypy --config-file runtime/python/pyproject.toml \
-		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py scripts/wheel/*.py)
+		--cache-dir $(BUILD)/mypy runtime/python/accel $(wildcard examples/*.py launcher/python/*.py scripts/wheel/*.py)
 
 $(TORCH_ENV)/ready: scripts/torch-env.sh
 	@scripts/torch-env.sh $(TORCH_ENV) && touch $@
