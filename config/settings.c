@@ -17,15 +17,16 @@ int settings_init(struct settings *settings, struct fault *fault) {
     return settings_forget(settings, LAYER_DEFAULT, fault);
 }
 
+int settings_unset(struct settings *settings, enum setting_id id, struct fault *fault) {
+    const char *fallback = setting_table[id].fallback;
+    clear(&settings->of[id]);
+    return fallback ? settings_set(settings, id, fallback, LAYER_DEFAULT, "default", fault) : 0;
+}
+
 int settings_forget(struct settings *settings, enum layer layer, struct fault *fault) {
-    for (enum setting_id id = 0; id < SETTING_COUNT; id++) {
-        const char *fallback = setting_table[id].fallback;
-        if (settings->of[id].layer != layer)
-            continue;
-        clear(&settings->of[id]);
-        if (fallback && settings_set(settings, id, fallback, LAYER_DEFAULT, "default", fault) < 0)
+    for (enum setting_id id = 0; id < SETTING_COUNT; id++)
+        if (settings->of[id].layer == layer && settings_unset(settings, id, fault) < 0)
             return -1;
-    }
     return 0;
 }
 

@@ -44,6 +44,8 @@ int settings_set(struct settings *settings, enum setting_id id, const char *text
 int settings_set_named(struct settings *settings, const char *section, const char *key,
                        const char *text, enum layer layer, const char *origin, struct fault *fault);
 
+/* Puts our default back. */
+int settings_unset(struct settings *settings, enum setting_id id, struct fault *fault);
 /* Puts our defaults back wherever `layer` has the last word. */
 int settings_forget(struct settings *settings, enum layer layer, struct fault *fault);
 

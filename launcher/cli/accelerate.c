@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "launcher/plan/program.h"
+#include "launcher/plan/slurm.h"
 #include "launcher/support.h"
 
 /* Its docstring describes the answer. */
@@ -113,6 +114,18 @@ static void take_variable(struct request *request, const char *name, const char 
     buffer_printf(&request->accelerate.variables, "%s%c%s%c", name, 0, value, 0);
 }
 
+static bool is_from_pet(const struct settings *settings, enum setting_id id) {
+    return starts_with(settings->of[id].origin, "PET_");
+}
+
+/* Accelerate always tells torchrun how many workers, but how many machines only if it has several.
+ */
+static bool replaces_variable(const struct settings *settings, enum setting_id id,
+                              const char *value) {
+    return is_from_pet(settings, id) && (id == LAUNCH_WORKERS || id == LAUNCH_RANK_VARIABLES ||
+                                         (id == CLUSTER_NODES && strcmp(value, "1") != 0));
+}
+
 static int take_setting(struct request *request, const char *name, const char *value,
                         struct fault *fault) {
     struct settings *settings = &request->settings;
@@ -121,9 +134,17 @@ static int take_setting(struct request *request, const char *name, const char *v
     int id = setting_find_dotted(name, fault);
     if (id < 0)
         return -1;
-    if (settings->of[id].origin &&
+    if (settings->of[id].origin && !replaces_variable(settings, id, value) &&
         !overrides(request, &settings->of[id], has_file ? file->layer : LAYER_FLAG))
         return 0;
+    if (!*value)
+        return settings_unset(settings, (enum setting_id)id, fault);
+    int allocated = getenv("SLURM_STEP_ID") ? 1 : count_variable("SLURM_JOB_NUM_NODES", 1);
+    if (id == CLUSTER_NODES && strcmp(value, "1") == 0 && allocated > 1)
+        request_warn(request,
+                     "%s is for one machine, so this job's other %d stay idle; give "
+                     "--num_machines and --num_processes",
+                     file->value.text, allocated - 1);
     request->workers_are_total |= id == LAUNCH_WORKERS;
     return settings_set(settings, (enum setting_id)id, value, LAYER_FLAG,
                         has_file ? file->value.text : ORIGIN, fault);
@@ -151,7 +172,7 @@ static int take_answer(struct request *request, struct buffer *answer, struct fa
     return result;
 }
 
-int accelerate_ask(struct request *request, struct fault *fault) {
+static int ask(struct request *request, struct fault *fault) {
     const struct settings *settings = &request->settings;
     bool has_file = settings_has_number(settings, LAUNCH_ACCELERATE_CONFIG);
     if (!has_file && request->accelerate.own.size == 0)
@@ -167,6 +188,14 @@ int accelerate_ask(struct request *request, struct fault *fault) {
         return fail(fault, "%s (%s): %s", settings_text(settings, LAUNCH_ACCELERATE_CONFIG),
                     settings->of[LAUNCH_ACCELERATE_CONFIG].origin, fault->text);
     return result < 0 ? fail(fault, "%s: %s", request->accelerate.own.data, fault->text) : 0;
+}
+
+int accelerate_resolve(struct request *request, struct fault *fault) {
+    int result = ask(request, fault);
+    /* Accelerate then believes in one machine, and torchrun starts its count on each. */
+    if (is_from_pet(&request->settings, CLUSTER_NODES))
+        request->workers_are_total = false;
+    return result;
 }
 
 struct path accelerate_default_file(void) {

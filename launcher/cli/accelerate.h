@@ -13,7 +13,7 @@ void accelerate_note_flag(const struct flag_use *use);
 
 /* If the request has such a file or flag, adds Accelerate's settings and variables to it. The other
  * sources of settings must have been read. */
-int accelerate_ask(struct request *request, struct fault *fault);
+int accelerate_resolve(struct request *request, struct fault *fault);
 
 /* Where `accelerate config` writes. */
 struct path accelerate_default_file(void);

@@ -101,6 +101,10 @@ static int set_host_file(const struct flag_use *use) {
 }
 
 static int stand_alone(const struct flag_use *use) {
+    const char *nodes = getenv("PET_NNODES");
+    if (nodes && *nodes && !is_among(nodes, " 1 1:1 "))
+        request_warn(use->request, "%s overrides PET_NNODES=%.40s, so this machine trains alone",
+                     use->typed, nodes);
     use->request->standalone = use->request->is_torchruns = true;
     return flag_set(use, "cluster.nodes", "1");
 }

@@ -143,6 +143,7 @@ static int check_choice(const struct flag_use *use) {
 }
 
 static int apply_flag(const struct flag_use *use) {
+    buffer_printf(&use->request->flag_names, " %s ", use->flag->name);
     accelerate_note_flag(use);
     return check_choice(use) < 0 ? -1 : use->flag->apply(use);
 }
@@ -161,19 +162,34 @@ static int identify(char typed[LONGEST_FLAG], struct flag *flag, struct fault *f
     return whole && find_flag(whole, 0, flag, &near) ? 0 : refuse_unknown(typed, &near, fault);
 }
 
-static int read_torchruns_variables(struct request *request, struct fault *fault) {
+/* A variable whose flag was typed is not even looked at. --standalone replaces all that describe
+ * the other machines. */
+static bool is_replaced(const struct request *typed, const char *name) {
+    return is_among(name, buffer_text(&typed->flag_names)) ||
+           (same_name(name, "nproc-per-node") &&
+            typed->settings.of[LAUNCH_WORKERS].layer == LAYER_FLAG) ||
+           (typed->standalone && (is_among(name, " nnodes node-rank ") ||
+                                  starts_with(name, "master-") || starts_with(name, "rdzv-")));
+}
+
+/* Returns how many it has applied, or -1. `typed` holds the command line's flags alone. */
+static int read_torchruns_variables(struct request *request, const struct request *typed,
+                                    struct fault *fault) {
+    int count = 0;
     for (const struct torchrun_flag *theirs = torchrun_flags; theirs->name; theirs++) {
         struct pet_variable variable;
         struct flag flag;
         struct suggestion near = {.typed = theirs->name};
-        int given = torchrun_read_variable(theirs, &variable, fault);
+        int given =
+            is_replaced(typed, theirs->name) ? 0 : torchrun_read_variable(theirs, &variable, fault);
         if (given > 0 && !find_flag(theirs->name, 0, &flag, &near))
             return refuse_unknown(variable.name, &near, fault);
         if (given < 0 || (given && apply_flag(&(struct flag_use){request, &flag, variable.name,
                                                                  variable.value, fault}) < 0))
             return -1;
+        count += given;
     }
-    return 0;
+    return count;
 }
 
 /* Moves `*at` past the flag and its value. */
@@ -198,12 +214,9 @@ static int parse_flag(struct request *request, int *at, struct fault *fault) {
     return apply_flag(&(struct flag_use){request, &flag, typed, attached, fault});
 }
 
-int request_parse(struct request *request, int argc, char **argv, const struct hardware *hardware,
-                  struct fault *fault) {
-    *request = (struct request){.argv = argv, .argc = argc, .hardware = hardware};
-    if (settings_init(&request->settings, fault) < 0 ||
-        read_torchruns_variables(request, fault) < 0)
-        return -1;
+static int parse_flags(struct request *request, struct fault *fault) {
+    char **argv = request->argv;
+    int argc = request->argc;
     int at = 1;
     while (at < argc && argv[at][0] == '-' && argv[at][1] && strcmp(argv[at], "--") != 0) {
         if (parse_flag(request, &at, fault) < 0)
@@ -220,15 +233,38 @@ int request_parse(struct request *request, int argc, char **argv, const struct h
     return 0;
 }
 
+int request_parse(struct request *request, int argc, char **argv, const struct hardware *hardware,
+                  struct fault *fault) {
+    *request = (struct request){.argv = argv, .argc = argc, .hardware = hardware};
+    struct request with_variables = *request;
+    if (settings_init(&request->settings, fault) < 0 || parse_flags(request, fault) < 0)
+        return -1;
+    if (request->kind > REQUEST_DRY_RUN)
+        return 0;
+    /* The variables come before the flags, but which of them count depends on the flags. */
+    int count = settings_init(&with_variables.settings, fault) < 0
+                    ? -1
+                    : read_torchruns_variables(&with_variables, request, fault);
+    if (count <= 0) {
+        request_free(&with_variables);
+        return count;
+    }
+    request_free(request);
+    *request = with_variables;
+    return parse_flags(request, fault);
+}
+
 int request_resolve(struct request *request, const char *file, struct fault *fault) {
     struct fault warning;
     int result = sources_read(&request->settings, file, &warning, fault);
     if (warning.text[0])
         complain("%s", warning.text);
+    if (result < 0 && file && (ends_with(file, ".yaml") || ends_with(file, ".yml")))
+        return fail(fault, "%s; a file of Accelerate's is named with --config_file", fault->text);
     if (result < 0 || settings_check(&request->settings, fault) < 0)
         return -1;
     accelerate_mention_default_file(request);
-    return accelerate_ask(request, fault);
+    return accelerate_resolve(request, fault);
 }
 
 void request_free(struct request *request) {
@@ -237,6 +273,7 @@ void request_free(struct request *request) {
     buffer_free(&request->accelerate.own);
     buffer_free(&request->accelerate.variables);
     buffer_free(&request->warnings);
+    buffer_free(&request->flag_names);
 }
 
 void request_warn(struct request *request, const char *format, ...) {

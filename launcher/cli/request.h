@@ -35,6 +35,7 @@ struct request {
     bool workers_are_total;   /* --num-processes counts over all machines */
     /* torchrun's choices of what reaches the console, as typed */
     const char *redirects, *tee, *shown_ranks;
+    struct buffer flag_names; /* of those that it has, each between spaces */
     struct accelerate accelerate;
     struct buffer warnings; /* likewise a list */
 };

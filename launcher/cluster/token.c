@@ -53,27 +53,24 @@ static int read_file(const char *path, struct buffer *token, struct fault *fault
     return result;
 }
 
-bool token_is_given(void) {
-    const char *given = getenv(TOKEN_VARIABLE);
-    return given && *given;
-}
-
 int token_load(const struct settings *settings, struct buffer *token, struct fault *fault) {
     if (sodium_init() < 0)
         return fail(fault, "libsodium cannot start");
-    const char *source = TOKEN_VARIABLE;
+    const char *source = TOKEN_VARIABLE, *given = getenv(TOKEN_VARIABLE);
+    enum token_source found = TOKEN_GIVEN;
     struct path personal = sources_personal_file("token");
-    if (token_is_given()) {
-        buffer_puts(token, getenv(TOKEN_VARIABLE));
+    if (given && *given) {
+        buffer_puts(token, given);
     } else {
         source = settings_has(settings, CLUSTER_TOKEN_FILE)
                      ? settings_text(settings, CLUSTER_TOKEN_FILE)
                      : personal.text;
+        found = access(source, F_OK) < 0 ? TOKEN_MADE : TOKEN_READ;
         if (read_file(source, token, fault) < 0)
             return -1;
     }
     buffer_truncate(token, strcspn(buffer_text(token), "\r\n"));
     if (token->size < SHORTEST_TOKEN)
         return fail(fault, "the token in %s needs at least %d characters", source, SHORTEST_TOKEN);
-    return 0;
+    return (int)found;
 }

@@ -12,8 +12,8 @@
     "set " TOKEN_VARIABLE " on every node to the same secret, such as one from `openssl rand " \
     "-hex 16`, or give them all the same token file"
 
-/* Otherwise it is the file's, which each machine makes for itself unless they share its folder. */
-bool token_is_given(void);
+enum token_source { TOKEN_GIVEN, TOKEN_READ, TOKEN_MADE };
 
-/* From ACCEL_TOKEN, or else from the token file, which is made if it does not exist. */
+/* From ACCEL_TOKEN, or else from the token file, which is made if it does not exist. Returns which
+ * of these it was, or -1. */
 int token_load(const struct settings *settings, struct buffer *token, struct fault *fault);

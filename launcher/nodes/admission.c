@@ -6,11 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launcher/cluster/token.h"
 #include "launcher/nodes/roles.h"
 #include "launcher/report/report.h"
 
 #define SUSPECT_AFTER_NS (5 * NS_PER_S)
+#define OTHER_TOKEN_NS (3 * NS_PER_S)
 
 /* A peer that is not yet a member holds its place in the ring, as a number below -1. */
 static void forget_stranger(struct coordinator *coordinator, struct peer *peer) {
@@ -72,6 +72,19 @@ static void say_who_is_missing(struct job *job, const char *before, const char *
     buffer_free(&missing);
 }
 
+/* One launcher with another token may be a stray, which must not end a job. It takes one that keeps
+ * coming back, as under srun, or a token file that did not exist until now, as in a new container.
+ */
+static bool lacks_shared_token(const struct coordinator *coordinator, int64_t now) {
+    if (coordinator->token_source == TOKEN_GIVEN || !coordinator->first_other_token_ns ||
+        coordinator->has_started || coordinator->roster.present > 1 ||
+        coordinator->roster.least == 1)
+        return false;
+    int64_t until =
+        coordinator->token_source == TOKEN_MADE ? now : coordinator->last_other_token_ns;
+    return until - coordinator->first_other_token_ns >= OTHER_TOKEN_NS;
+}
+
 static void review_gathering(struct job *job) {
     struct coordinator *coordinator = job->coordinator;
     const struct roster *roster = &coordinator->roster;
@@ -83,8 +96,7 @@ static void review_gathering(struct job *job) {
             give_up(job, EXIT_WRONG_SETTING);
         return;
     }
-    if (!coordinator->has_started && roster->present == 1 && roster->least > 1 &&
-        lacks_shared_token(coordinator->other_token_ns)) {
+    if (lacks_shared_token(coordinator, now)) {
         coordinator->gathering = false;
         records_say(job, "note", "giving up, since the machines share no token; " TOKEN_ADVICE);
         give_up(job, EXIT_WRONG_SETTING);
@@ -236,10 +248,13 @@ static void on_message(struct peer *peer, const struct wire_message *message) {
 
 static void meet_other_token(struct job *job) {
     struct coordinator *coordinator = job->coordinator;
-    if (coordinator->has_started || coordinator->other_token_ns)
-        return;
-    coordinator->other_token_ns = clock_now_ns();
-    records_say(job, "warning", "a launcher that has another token has been turned away");
+    int64_t now = clock_now_ns();
+    if (!coordinator->has_started && !coordinator->first_other_token_ns)
+        records_say(job, "warning", "a launcher that has another token has been turned away");
+    if (!coordinator->first_other_token_ns ||
+        now - coordinator->last_other_token_ns > OTHER_TOKEN_NS / 2)
+        coordinator->first_other_token_ns = now;
+    coordinator->last_other_token_ns = now;
 }
 
 static void on_end(struct peer *peer, enum peer_end end) {

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launcher/cluster/token.h"
 #include "launcher/nodes/roles.h"
 
 #define OTHER_TOKEN "the launcher there has another token; " TOKEN_ADVICE
@@ -170,6 +169,14 @@ void dialer_begin(struct job *job) {
     uv_timer_start(&follower->rest, on_rested, 0, 0);
 }
 
+/* Under srun the other token may be another job's, on a port near ours, and then our node 0 may
+ * only be late. That is less likely if the token file did not exist until now. */
+static bool lacks_shared_token(const struct follower *follower, int64_t now) {
+    int64_t patience = (follower->token_source == TOKEN_MADE ? 5 : 20) * NS_PER_S;
+    return follower->token_source != TOKEN_GIVEN && follower->other_token_ns &&
+           now - follower->other_token_ns >= patience;
+}
+
 void dialer_tick(struct job *job) {
     struct follower *follower = job->follower;
     const struct endpoint *target = (const struct endpoint *)follower->targets.data;
@@ -178,7 +185,7 @@ void dialer_tick(struct job *job) {
         try_again(job, "it does not answer");
     if (job->coordinator)
         return;
-    if (lacks_shared_token(follower->other_token_ns)) {
+    if (lacks_shared_token(follower, now)) {
         console_say(&job->console, "cannot join at %s: " OTHER_TOKEN, target->host);
         job_conclude(job, EXIT_WRONG_SETTING);
     } else if (now - follower->dialing_since_ns >= time_setting(job, CLUSTER_JOIN_TIMEOUT)) {

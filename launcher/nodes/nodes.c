@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "launcher/cluster/token.h"
 #include "launcher/nodes/roles.h"
 
 #define FIRST_REMINDER_NS (2 * NS_PER_S)
@@ -13,10 +12,6 @@ bool has_overslept(const struct job *job, int64_t *last_tick_ns) {
     int64_t now = clock_now_ns(), gap = now - *last_tick_ns;
     *last_tick_ns = now;
     return gap > NS_PER_S || gap > time_setting(job, CLUSTER_PEER_TIMEOUT) / 2;
-}
-
-bool lacks_shared_token(int64_t other_token_ns) {
-    return other_token_ns && clock_now_ns() - other_token_ns >= OTHER_TOKEN_NS && !token_is_given();
 }
 
 bool reminder_is_due(int64_t since_ns, int64_t *next_ns) {
@@ -89,11 +84,15 @@ static int take_role(struct job *job, const struct buffer *token, struct fault *
 
 int nodes_open(struct job *job, struct fault *fault) {
     struct buffer token = {0};
-    int result = token_load(job->settings, &token, fault);
-    if (result == 0) {
+    int source = token_load(job->settings, &token, fault), result = -1;
+    if (source >= 0) {
         randombytes_buf(&job->seat.job_instance, sizeof job->seat.job_instance);
         result = take_role(job, &token, fault);
     }
+    if (job->coordinator)
+        job->coordinator->token_source = (enum token_source)source;
+    if (job->follower)
+        job->follower->token_source = (enum token_source)source;
     buffer_free(&token);
     return result;
 }

@@ -3,14 +3,12 @@
 
 #include "config/base/clock.h"
 #include "launcher/cluster/roster.h"
+#include "launcher/cluster/token.h"
 #include "launcher/nodes/messages.h"
 #include "launcher/nodes/nodes.h"
 
 /* For a connection to prove itself. */
 #define HANDSHAKE_NS (5 * NS_PER_S)
-/* From meeting another token to concluding that ours is not shared. It may have been another job's,
- * and then one of our own launchers turns up meanwhile. */
-#define OTHER_TOKEN_NS (5 * NS_PER_S)
 /* Instead of cluster.peer_timeout, once the user will wait no longer. */
 #define IMPATIENT_NS (3 * NS_PER_S)
 
@@ -30,7 +28,8 @@ struct coordinator {
     bool gathering, has_started;
     int to_refuse; /* nodes, if node 0 cannot start */
     int told_of_arguments;
-    int64_t other_token_ns; /* when one was first met before the start; or 0 */
+    enum token_source token_source;
+    int64_t first_other_token_ns, last_other_token_ns; /* of a series of tries; or 0 */
     int64_t gathering_since_ns, last_join_ns, next_reminder_ns, next_ping_ns, last_tick_ns;
 
     struct standing *standings; /* per member */
@@ -50,7 +49,8 @@ struct follower {
     struct peer *peer;
     struct sockaddr_storage known; /* node 0's address, once it has accepted us */
     char trouble[512];             /* why the last try failed */
-    int64_t other_token_ns;        /* when one was first met; or 0 */
+    enum token_source token_source;
+    int64_t other_token_ns; /* when one was first met; or 0 */
     int64_t dialing_since_ns, next_reminder_ns, last_tick_ns;
 
     bool accepted, met_stranger, has_taken_part, impatient;
@@ -70,8 +70,6 @@ static inline bool is_elastic(const struct job *job) {
 /* nodes.c */
 /* Whether this process has been standing still, so that others' silence proves nothing yet. */
 bool has_overslept(const struct job *job, int64_t *last_tick_ns);
-/* Whether the machines evidently share no token, given when another one was first met. */
-bool lacks_shared_token(int64_t other_token_ns);
 /* Whether it is time to say again who is missing. The gaps grow. */
 bool reminder_is_due(int64_t since_ns, int64_t *next_ns);
 

@@ -2,7 +2,8 @@
 
 It runs Accelerate's own command up to the point where that would start the workers. The answer is a
 list of NAME=VALUE on stdout, between NUL bytes, and the last is "end=". A name is a setting,
-"env.VARIABLE", "warning", "error", or "gpus" if the file asks for those.
+"env.VARIABLE", "warning", "error", or "gpus" if the file asks for those. A setting with no value is
+to be unset.
 """
 
 import argparse
@@ -31,6 +32,10 @@ def refuse(message: str) -> NoReturn:
 
 def refuse_the_cloud(*_: object) -> NoReturn:
     refuse("accel-launch does not start TPU or SageMaker jobs")
+
+
+def was_typed(args: argparse.Namespace, name: str) -> bool:
+    return name in getattr(args, "nondefault", ())
 
 
 def on_one_machine(args: argparse.Namespace) -> argparse.Namespace:
@@ -102,12 +107,15 @@ def machines(args: argparse.Namespace) -> Answer:
             ("launch.master_port", "auto" if not port or is_port_in_use(port) else port),
         ]
     if args.main_process_ip:
-        answer.append(("launch.master_addr", args.main_process_ip))
+        answer += [("launch.master_addr", args.main_process_ip)]
+        answer += [("cluster.rendezvous", ""), ("cluster.hosts", "")]
     if port:
         answer.append(("launch.master_port", port))
     # A file that all machines share says 0 on each, and Slurm or mpirun knows better.
     is_placed = "SLURM_JOB_ID" in os.environ or "OMPI_COMM_WORLD_SIZE" in os.environ
-    is_ranked = args.rdzv_backend == "static" and (args.machine_rank or not is_placed)
+    is_ranked = args.rdzv_backend == "static" and (
+        args.machine_rank or was_typed(args, "machine_rank") or not is_placed
+    )
     return [*answer, ("cluster.node_rank", args.machine_rank if is_ranked else "auto")]
 
 
@@ -120,10 +128,11 @@ def layout(args: argparse.Namespace, kind: str, has_count: bool, uses_torchrun: 
         answer.append(("launch.gpus", args.gpu_ids))
     if uses_torchrun:
         answer.append(("gpus", ""))
-    elif kind == "NO":
+    elif kind != "MULTI_CPU":
         if has_count and args.num_processes > 1:
             text = f"starting 1 process, not {args.num_processes}, as Accelerate does for"
-            answer.append(("warning", f"{text} distributed_type NO in {args.config_file}"))
+            why = "--cpu" if args.cpu else f"distributed_type {kind}"
+            answer.append(("warning", f"{text} {why} with {args.config_file}"))
         return [*answer, ("launch.workers", 1), ("cluster.nodes", 1)]
     if has_count:
         answer.append(("launch.workers", args.num_processes))
@@ -137,7 +146,7 @@ def check_deepspeed_flags(args: argparse.Namespace) -> Answer:
     return [
         ("warning", f"--{name} does nothing without DeepSpeed, as under `accelerate launch`")
         for name in ("gradient_accumulation_steps", "gradient_clipping")
-        if not args.use_deepspeed and name in getattr(args, "nondefault", ())
+        if not args.use_deepspeed and was_typed(args, name)
     ]
 
 

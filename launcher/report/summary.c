@@ -122,10 +122,13 @@ static void explain_lost_store(struct summary *summary) {
     if (rank == 0 || has_failed || job->supervisor.cause.kind != CAUSE_EXITED ||
         !excerpt_lost_store(&job->attempt.workers[rank].streams[STREAM_ERR].tail))
         return;
-    buffer_puts(&summary->text,
-                ", because PyTorch's store had left with rank 0\n  rank 0 hosts the store until it "
-                "exits or calls destroy_process_group(); keep it until the others have finished, "
-                "with a torch.distributed.barrier() on every rank before either");
+    bool has_left = host->exited && host->status == 0 && !host->terminated;
+    buffer_printf(&summary->text,
+                  ", %s\n  rank 0 hosts the store until it exits or calls destroy_process_group(); "
+                  "keep it until the others have finished, with a torch.distributed.barrier() on "
+                  "every rank before either",
+                  has_left ? "because PyTorch's store had left with rank 0"
+                           : "after losing its connection to a store, perhaps that of rank 0");
 }
 
 static void suggest_sharding(struct summary *summary) {

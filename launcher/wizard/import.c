@@ -68,7 +68,7 @@ static void take_machines(struct import *import, bool alone) {
                *machines = take(import, "num_machines", "1");
     const char *host = take(import, "main_process_ip", NULL),
                *port = take(import, "main_process_port", NULL),
-               *rank = take(import, "machine_rank", "0"),
+               *rank = take(import, "machine_rank", NULL),
                *hosts = take(import, "mpirun_config.mpirun_hostfile", NULL);
     if (alone)
         processes = machines = "1";

@@ -219,10 +219,10 @@ def test_when_node_0_cannot_start_the_other_tasks_do_not_wait_for_it(cluster):
 
 
 def test_under_srun_a_token_that_is_not_shared_is_named(cluster):
-    flags = settings(cluster__token_file="/run/node/token", cluster__join_timeout=3)
-    assert (
-        "has another token" in cluster.head("srun", "-N2", LAUNCHER, *flags, "true").finish(1).err
-    )
+    flags = settings(cluster__token_file=f"/run/node/token-{cluster.port}")
+    said = cluster.head("srun", "-N2", LAUNCHER, *flags, "true").finish(2).err
+    assert "giving up, since the machines share no token; set ACCEL_TOKEN" in said
+    assert "the launcher there has another token" in said
 
 
 def test_nodes_counts_machines_whatever_the_tasks(cluster):

@@ -134,7 +134,7 @@ ALONE = {"launch.workers": "1", "launch.rank_variables": "several"}
         ),
         (
             "num_machines: 2\nmain_process_ip: a",
-            {"cluster.nodes": "2", "cluster.node_rank": "0", "cluster.rendezvous": "a:29500"},
+            {"cluster.nodes": "2", "cluster.rendezvous": "a:29500"},
         ),
         ('&a {"": *a}', {}),
     ],

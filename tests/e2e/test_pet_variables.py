@@ -29,7 +29,27 @@ def test_elastic_pods_meet_at_their_endpoint(launch, meeting):
 
 @pytest.mark.parametrize("flag", ["-n", "--nproc_per_node", "--num_processes"])
 def test_a_flag_overrides_its_variable(launch, flag):
-    assert ranks(launch(flag, 2, *PLACE, env={"PET_NPROC_PER_NODE": "3"})) == ["0/2", "1/2"]
+    assert ranks(launch(flag, 2, *PLACE, env={"PET_NPROC_PER_NODE": "gpu"})) == ["0/2", "1/2"]
+
+
+def test_a_variable_that_a_flag_replaces_is_not_looked_at(launch):
+    env = {"PET_RDZV_BACKEND": "etcd", "PET_RDZV_CONF": "join_timeout=5", "PET_ROLE": "r"}
+    flags = ["--dry-run", "--rdzv_backend=c10d", "--rdzv_conf=close_timeout=1"]
+    plan = launch(*flags, "true", env=env).finish().out
+    assert re.search(r"(?s)join_timeout += \w+ +\(default.*ROLE_NAME=r ", plan)
+
+
+def test_standalone_overrides_the_other_pods_and_says_so(launch):
+    job = launch("--standalone", *PLACE, env={"PET_NNODES": "2", "PET_NODE_RANK": "1"})
+    assert ranks(job) == ["0/1"]
+    assert "--standalone overrides PET_NNODES=2" in job.err
+
+
+@pytest.mark.parametrize(("flags", "world"), [([], 8), (["--num_machines", 2], 4)])
+def test_accelerates_count_is_per_pod_unless_it_knows_of_the_others(launch, flags, world):
+    env = {"PET_NNODES": "2", "PET_MASTER_ADDR": "a"}
+    plan = launch("--dry-run", "--num_processes", 4, *flags, "true", env=env).finish().out
+    assert f" WORLD_SIZE={world} " in plan
 
 
 def test_variables_that_torchrun_would_not_act_on_change_nothing(launch):

@@ -142,9 +142,12 @@ def test_machines_that_each_made_a_token_all_fail_saying_how_to_give_one(meeting
         assert "set ACCEL_TOKEN on every node to the same secret" in job.finish(2).err
 
 
-def test_a_node_0_whose_token_was_given_outlasts_a_stranger(meeting):
-    first = meeting.host(2, "true")
+def test_a_node_0_that_had_a_token_file_outlasts_a_stray_launcher(meeting, tmp_path):
+    (tmp_path / "xdg/accel").mkdir(parents=True)
+    (tmp_path / "xdg/accel/token").touch(0o600)
+    (tmp_path / "xdg/accel/token").write_text(TOKEN)
+    first = meeting.host(2, "true", token="")
     meeting.node(2, "true", token=TOKEN.upper()).finish(2)
-    first.says("(?s)turned away.*waiting for.*waiting for")
+    first.says("(?s)waiting for.*waiting for")  # the second comes after 8 s
     meeting.node(2, "true").finish()
-    first.finish()
+    assert "turned away" in first.finish().err

@@ -162,6 +162,22 @@ def test_the_ini_file_may_name_the_file_and_our_own_settings_come_first(
     assert expected | {"ACCELERATE_MIXED_PRECISION=fp16"} <= set(plan.split())
 
 
+def test_a_file_for_one_machine_counts_for_each_of_kubeflows_pods(launch, activated, tmp_path):
+    (tmp_path / "job.yaml").write_text(textwrap.dedent(DDP))
+    env = {**activated, "PET_NNODES": "2", "PET_NODE_RANK": "1", "PET_MASTER_ADDR": "a"}
+    flags = ["--dry-run", "--config_file", "job.yaml", "true"]
+    plan = launch(*flags, env={**env, "PET_NPROC_PER_NODE": "auto"}).finish().out
+    assert re.findall(r" RANK=(\d) WORLD_SIZE=6 ", plan) == ["3", "4", "5"]
+
+
+def test_a_files_master_and_a_typed_rank_hold_in_a_slurm_job(launch, activated, tmp_path):
+    (tmp_path / "job.yaml").write_text(FILES["first"])
+    (tmp_path / "accel.ini").write_text("[cluster]\nrendezvous = stale:1")
+    env = {**activated, "SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "2"}
+    flags = ["--dry-run", "--config_file", "job.yaml", "--machine_rank", 0, "true"]
+    assert "meets the others at a:29500" in launch(*flags, env=env).finish().out
+
+
 ASK_ALL = """
     import json, runpy, sys
     asker = runpy.run_path(sys.argv[1])
@@ -179,7 +195,7 @@ FILES = {
     "cpus": "distributed_type: MULTI_CPU\nnum_processes: 2\ndebug: true",
     "gpus": "distributed_type: MULTI_GPU\nnum_processes: 2\nuse_cpu: true\ngpu_ids: 1,2",
     "uncounted": "distributed_type: MULTI_GPU\nmixed_precision: BF16",
-    "first": f"distributed_type: MULTI_GPU\n{MACHINES}",
+    "first": f"distributed_type: MULTI_GPU\n{MACHINES}machine_rank: 0",
     "second": f"distributed_type: MULTI_GPU\n{MACHINES}machine_rank: 1\nmain_process_port: 1234",
 }
 OTHER_FILES = {
@@ -192,6 +208,7 @@ LINES = {
     "--config_file=pdsh --deepspeed_multinode_launcher=standard": {"launch.master_addr": "a"},
     "--config_file=pdsh --deepspeed_exclusion_filter=b": {"error": "is not supported"},
     "--config_file=first --rdzv_backend=c10d": {"cluster.node_rank": "auto"},
+    "--config_file=gpus --cpu": {"launch.workers": "1", "warning": "not 2"},
     "--config_file=tpu": {"error": "does not start TPU"},
     "--config_file=typo": {"error": "num_procesess"},
     "--use_fsdp --num_processes=1": {"launch.rank_variables": "always", "env.FSDP_VERSION": "1"},
