@@ -4,7 +4,7 @@
 #   packages.sh check SET...     name what is missing, and fail; installs nothing
 #   packages.sh install SET...   say what is missing, then install it
 # The sets are core, build (which adds what the examples need),
-# data, test, mpi, cluster, lint, fuzz, bench, man, deb and consumers.
+# data, test, mpi, cluster, compat, lint, fuzz, bench, man, deb and consumers.
 set -eu
 # conda-forge's pkg-config would look under PREFIX, which here is where to install.
 unset PREFIX
@@ -30,6 +30,7 @@ zlib1g-dev has_library zlib
 END
         ;;
     data) echo "dataset-fashion-mnist test -d /usr/share/datasets/fashion-mnist" ;;
+    compat) echo "libinih-dev has_library inih" ;; # which earlier releases were built with
     deb) echo "dpkg-dev has_command dpkg-shlibdeps" ;;
     consumers) printf '%s\n' "cmake has_command cmake" "zsh has_command zsh" ;;
     bench) echo "time test -x /usr/bin/time" ;;

@@ -16,9 +16,19 @@ enum { TICKS_TO_LEARN_OF_DEATH = 5 };
 /* Connecting every pair of ranks costs each a socket for every other. */
 enum { MOST_RANKS_PRECONNECTED = 128 };
 
-/* Open MPI refuses to have both. */
-static const char *const interface_parameters[] = {"btl_tcp_if_include", "btl_tcp_if_exclude",
-                                                   NULL};
+/* The parameters that the launcher suggests. Each gives way to any of the names in its row. */
+enum parameter { INTERFACES, REACHABLE, FAMILY, PRECONNECT, YIELD, PARAMETER_COUNT };
+static const char *const parameter_names[PARAMETER_COUNT][3] = {
+    [INTERFACES] = {"btl_tcp_if_include", "btl_tcp_if_exclude"},
+    [REACHABLE] = {"reachable"},
+    [FAMILY] = {"btl_tcp_disable_family"},
+    [PRECONNECT] = {"mpi_preconnect_all", "mpi_preconnect_mpi"},
+    [YIELD] = {"mpi_yield_when_idle"}};
+
+static bool is_set(const struct job *job, enum parameter parameter, struct buffer *where) {
+    return mpi_parameter_is_set(&job->plan->shared, job->plan->program->path.text,
+                                parameter_names[parameter], where);
+}
 
 static void on_fence(void *context, const void *data, size_t size) {
     struct job *job = context;
@@ -71,6 +81,9 @@ int hosting_open(struct job *job, struct fault *fault) {
         return 0;
     int result =
         mpi_host_start(&job->mpi, &job->loop, plan->request->hardware->host, calls_for(job), fault);
+    /* Once and before the loop runs, since the files may be on a slow server. */
+    for (enum parameter parameter = 0; result == 0 && parameter < PARAMETER_COUNT; parameter++)
+        job->users_mpi_parameters |= (unsigned)is_set(job, parameter, NULL) << parameter;
     job->network =
         format_text("%s", result < 0 ? fault->text : installed_file(NETWORK_PLUGIN).text);
     return plan->wants_mpi && plan->linked_mpi != MPI_OF_MPICH ? result : 0;
@@ -91,31 +104,28 @@ int hosting_begin_attempt(struct job *job, struct fault *fault) {
     return job->mpi.plugin ? mpi_host_begin_world(&job->mpi, world, fault) : 0;
 }
 
-static bool is_set(const struct job *job, const char *const *names, struct buffer *where) {
-    return mpi_parameter_is_set(&job->plan->shared, job->plan->program->path.text, names, where);
-}
-
-/* Sets the first of `names`, unless the user or the site has set any of them. */
-static void suggest(const struct job *job, struct environment *own, const char *const *names,
+/* Returns false, and does nothing, if the user or the site has set the parameter. */
+static bool suggest(const struct job *job, struct environment *own, enum parameter parameter,
                     const char *value) {
-    char *variable = format_text("OMPI_MCA_%s", names[0]);
-    if (!is_set(job, names, NULL))
-        environment_set(own, variable, value, "default");
+    if (job->users_mpi_parameters >> parameter & 1)
+        return false;
+    char *variable = format_text("OMPI_MCA_%s", parameter_names[parameter][0]);
+    environment_set(own, variable, value, "default");
     free(variable);
+    return true;
 }
 
 /* Open MPI would try every interface but loopback. It hangs on one such as Docker's bridge, which
  * has the same address on every machine. */
 static void suggest_network(const struct job *job, struct environment *own) {
-    if (!job->interfaces.names[0] || is_set(job, interface_parameters, NULL))
+    if (!job->interfaces.names[0] || !suggest(job, own, INTERFACES, job->interfaces.names))
         return;
-    environment_set(own, "OMPI_MCA_btl_tcp_if_include", job->interfaces.names, "default");
     /* Open MPI 5 prefers an interface's IPv6 address, which may lead nowhere. Where that is needed,
      * its usual test of routes finds none between two launchers of one machine. */
     if (strchr(job->master, ':'))
-        suggest(job, own, (const char *[]){"reachable", NULL}, "weighted");
+        suggest(job, own, REACHABLE, "weighted");
     else
-        suggest(job, own, (const char *[]){"btl_tcp_disable_family", NULL}, "6");
+        suggest(job, own, FAMILY, "6");
 }
 
 static void suggest_parameters(const struct job *job, struct environment *own) {
@@ -125,9 +135,9 @@ static void suggest_parameters(const struct job *job, struct environment *own) {
      * work.
      */
     if (plan->wants_mpi && job->seat.machines > 1 && job->seat.world <= MOST_RANKS_PRECONNECTED)
-        suggest(job, own, (const char *[]){"mpi_preconnect_all", "mpi_preconnect_mpi", NULL}, "1");
+        suggest(job, own, PRECONNECT, "1");
     if (plan->workers > plan->request->hardware->cores)
-        suggest(job, own, (const char *[]){"mpi_yield_when_idle", NULL}, "1");
+        suggest(job, own, YIELD, "1");
 }
 
 int hosting_add_rank(struct job *job, int rank, struct environment *own, int *inherited_fd,
@@ -150,7 +160,7 @@ void hosting_describe_network(const struct job *job, struct buffer *out) {
     struct buffer choice = {0};
     if (job->plan->linked_mpi == MPI_OF_MPICH)
         buffer_puts(out, ". MPICH chooses its own network, by UCX_NET_DEVICES or FI_TCP_IFACE");
-    else if (is_set(job, interface_parameters, &choice))
+    else if (is_set(job, INTERFACES, &choice))
         buffer_printf(out, ". On %s, Open MPI's network is chosen by %s", host,
                       buffer_text(&choice));
     else if (job->interfaces.names[0])

@@ -28,12 +28,23 @@ static void mark_overdue(struct job *job, int rank) {
         follower_send_facts(job, rank);
 }
 
+/* Each line begins with a function's name. */
+static bool is_in_mpi_init(const char *stack) {
+    for (; *stack; stack += strcspn(stack, "\n"), stack += *stack == '\n') {
+        char name[24];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(stack, " \n"), stack);
+        if (is_among(name, " MPI_Init PMPI_Init MPI_Init_thread PMPI_Init_thread "))
+            return true;
+    }
+    return false;
+}
+
 static void on_stacks_read(void *context) {
     struct job *job = context;
     struct attempt *attempt = &job->attempt;
     for (int rank = attempt->first; rank < attempt->end; rank++) {
         struct buffer *stack = &attempt->workers[rank].stack;
-        if (strstr(buffer_text(stack), "MPI_Init"))
+        if (is_in_mpi_init(buffer_text(stack)))
             mark_overdue(job, rank);
         if (!attempt->diagnosing && !attempt->crashes_read) /* or it would pass for a failure's */
             buffer_free(stack);
@@ -49,7 +60,8 @@ static void look_at_own_workers(struct job *job, bool excused) {
         bool in_runtime = worker->link && page_get(attempt_page(attempt, rank)->starting_mpi);
         if (is_overdue(job, in_runtime && !excused, &worker->starting_mpi_since_ns))
             mark_overdue(job, rank);
-        in_program |= worker->in_mpi && !worker->runtime_pid;
+        /* Reading a stack interrupts the program, and one machine has no network to doubt. */
+        in_program |= worker->in_mpi && !worker->runtime_pid && job->seat.machines > 1;
     }
     if (is_overdue(job, in_program && !excused, &start->in_program_since_ns) &&
         !start->has_read_stacks) {

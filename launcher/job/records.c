@@ -82,6 +82,10 @@ static uint32_t hash_of_run(const struct job *job) {
     for (size_t i = 0; i < job->settings->variable_count; i++)
         buffer_printf(&text, "\n%s=%s", job->settings->variables[i].name,
                       job->settings->variables[i].setting.value.text);
+    /* The tasks of a step may each have a job of their own, with the same command. */
+    int task = count_variable("PMI_RANK", count_variable("SLURM_PROCID", 0));
+    if (job->plan->placement.ignores_other_tasks && task > 0)
+        buffer_printf(&text, "\ntask %d", task);
     /* Not Accelerate's answer, which an upgrade between two starts may change. */
     if (settings_has_number(job->settings, LAUNCH_ACCELERATE_CONFIG))
         buffer_printf(&text, "\n%s", settings_text(job->settings, LAUNCH_ACCELERATE_CONFIG));

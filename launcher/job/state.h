@@ -195,7 +195,8 @@ struct job {
     json_t *recorded_error; /* this machine's, of the latest attempt; or NULL */
     bool warned_of_files, warned_of_output;
 
-    int status; /* -1 until the verdict */
+    unsigned users_mpi_parameters; /* a bit for each that hosting.c must leave alone */
+    int status;                    /* -1 until the verdict */
 };
 
 static inline bool attempt_has(const struct attempt *attempt, int rank) {

@@ -40,11 +40,11 @@ static enum mpi_family needed_mpi(int fd, const Elf64_Phdr *segments, size_t cou
         if (entries[i].d_tag == DT_STRTAB)
             strings = file_offset(segments, count, entries[i].d_un.d_ptr);
     enum mpi_family family = NO_MPI;
-    for (size_t i = 0; i < MOST_ENTRIES && family == NO_MPI; i++) {
+    for (size_t i = 0; i < MOST_ENTRIES; i++) {
         char name[64] = "";
         if (entries[i].d_tag == DT_NEEDED &&
             pread(fd, name, sizeof name - 1, (off_t)(strings + entries[i].d_un.d_val)) > 0)
-            family = family_of(name);
+            family = family_of(name) > family ? family_of(name) : family;
     }
     return family;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+/* Of several that a program's libraries suggest, the later one holds. */
 enum mpi_family {
     NO_MPI,
     MPI_OF_OPEN_MPI,

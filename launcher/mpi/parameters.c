@@ -3,6 +3,7 @@
 #include <libgen.h>
 #include <string.h>
 #include <sys/utsname.h>
+#include <unistd.h>
 
 #include "config/base/files.h"
 #include "launcher/support.h"
@@ -84,6 +85,20 @@ static bool search_variables(const struct search *search) {
     return false;
 }
 
+/* An Open MPI that stands behind another in PATH is not the one in use. */
+static bool search_beside_mpirun(const struct search *search) {
+    const char *list = environment_get(search->variables, "PATH");
+    char *copy = format_text("%s", list ? list : "");
+    const char *folder = NULL;
+    for (char *rest = copy; rest && !folder;) {
+        const char *item = strsep(&rest, ":");
+        folder = access(path_join(item, "mpirun").text, X_OK) == 0 ? item : NULL;
+    }
+    bool found = folder && search_beside(search, folder);
+    free(copy);
+    return found;
+}
+
 /* Which Open MPI a worker will load is not known, so every one within its reach counts. */
 static bool search_installations(const struct search *search, const char *program) {
     struct utsname system = {0};
@@ -95,8 +110,7 @@ static bool search_installations(const struct search *search, const char *progra
     return search_list(search, "OPAL_SYSCONFDIR", "", search_folder) ||
            search_list(search, "OPAL_PREFIX", "", search_prefix) ||
            search_list(search, "LD_LIBRARY_PATH", ":", search_beside) ||
-           search_beside(search, dirname(copy.text)) ||
-           search_list(search, "PATH", ":", search_beside) ||
+           search_beside(search, dirname(copy.text)) || search_beside_mpirun(search) ||
            search_folder(search, "/etc/openmpi") || search_folder(search, red_hat);
 }
 

@@ -30,7 +30,7 @@ static int divide_among_tasks(struct plan *plan, const char *asked, struct fault
                                                   : "OMPI_COMM_WORLD_LOCAL_SIZE",
             tasks, plural((uint64_t)tasks), most > 1 ? "up to " : "", most, plural((uint64_t)most));
     if (plan->workers == 0)
-        plan->workers = placement->slurm.gpus_per_task > 0 ? most : 1;
+        plan->workers = placement->slurm.gpus_per_task > 0 || tasks == 1 ? most : 1;
     else if (plan->workers > 1)
         plan->workers /= tasks;
     return 0;

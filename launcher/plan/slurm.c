@@ -1,6 +1,7 @@
 #include "launcher/plan/slurm.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,6 +66,11 @@ static int64_t locate_task(struct slurm *slurm, const char *counts, int node) {
 static bool runs_in_shell(void) {
     if (!getenv("SLURM_PTY_PORT") || count_variable("SLURM_PROCID", 0) != 0)
         return false;
+    /* A step that is started from that shell inherits the variable, but not the terminal. */
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+    if (terminal < 0)
+        return false;
+    close(terminal);
     pid_t task = count_variable("SLURM_TASK_PID", 0);
     pid_t group = task > 0 ? getpgid(task) : -1;
     /* A container may hide the task's process. */

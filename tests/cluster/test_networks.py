@@ -3,6 +3,7 @@
 Every machine of the cluster has Docker's bridge, on which Open MPI hangs if it is left to choose.
 """
 
+import os
 import re
 import subprocess
 
@@ -109,10 +110,14 @@ def test_the_users_own_choice_of_network_wins(cluster, file, variable, value):
     assert networks(jobs) == ["its own choice", "eth0"]
 
 
-def test_a_parameter_in_a_comment_is_no_choice(cluster):
+def test_a_comment_or_an_open_mpi_that_is_not_in_use_is_no_choice(cluster):
+    for folder in ("other/bin", "other/etc"):
+        (cluster.folder / folder).mkdir(parents=True)
+    (cluster.folder / "other/bin/mpirun").touch(0o755)
+    (cluster.folder / "other/etc/openmpi-mca-params.conf").write_text("btl_tcp_if_exclude = lo")
     (cluster.folder / ".openmpi").mkdir()
     (cluster.folder / ".openmpi/mca-params.conf").write_text("#btl_tcp_if_include = ib0\n")
-    env = {"HOME": str(cluster.folder)}
+    env = {"HOME": str(cluster.folder), "PATH": f"{os.environ['PATH']}:{cluster.folder}/other/bin"}
     assert (
         networks([cluster.node(node, 2, *SHOW, env=env) for node in ("n1", "n2")]) == ["eth0"] * 2
     )

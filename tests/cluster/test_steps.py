@@ -6,6 +6,7 @@ import shlex
 import pytest
 
 from cluster.machines import PLACE, places
+from e2e.saved_runs import MISHAP
 from e2e.terminal import Terminal
 from harness import LAUNCHER
 
@@ -28,6 +29,11 @@ def test_several_gpus_per_task_are_all_used(cluster):
     assert job.err.count("each task sees only its own 2 GPUs") == 1
 
 
+def test_a_task_that_is_alone_on_its_machine_uses_its_gpus_too(cluster):
+    job = cluster.head("srun", "-N2", "-n3", "--gpus-per-task=2", LAUNCHER, *DEVICES)
+    assert [line.split()[0] for line in places(job)] == list("012345")
+
+
 def test_with_one_gpu_per_task_the_warning_says_what_a_script_should_do(cluster):
     job = cluster.head("srun", "-N1", "-n2", "--gpus-per-task=1", LAUNCHER, *DEVICES)
     assert places(job) == ["0 0/2 device 0 of 0", "1 1/2 device 0 of 1"]
@@ -46,6 +52,18 @@ def test_standalone_makes_each_machine_a_job(cluster):
     job = cluster.head("srun", "-w", "n1,n2", LAUNCHER, "--standalone", "-n", 2, *PLACE)
     assert places(job) == [f"{node} {rank} 2 {rank} 2 0" for node in ("n1", "n2") for rank in "01"]
     assert job.err.count(ALONE) == 1
+
+
+def test_the_standalone_jobs_of_one_step_have_a_run_folder_each(cluster):
+    job = cluster.head("srun", "-w", "n1,n2", LAUNCHER, "--standalone", "--cpu", MISHAP).finish()
+    assert len(set(re.findall(r"run folder (\S+)", job.err))) == 2
+
+
+def test_a_step_that_is_started_from_the_shell_of_srun_pty_is_one_job(cluster):
+    """`timeout` makes a process group, as that shell does."""
+    script = ["sh", "-c", 'timeout 1000 "$@"; exit', "-", LAUNCHER, *PLACE]
+    job = cluster.head("srun", "-wn1", "-n2", *script, env={"SLURM_PTY_PORT": "1234"})
+    assert places(job) == ["n1 0 2 0 2 0", "n1 1 2 1 2 0"]
 
 
 def test_standalone_does_not_wait_for_tasks_that_start_no_launcher(cluster):

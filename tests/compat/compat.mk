@@ -7,7 +7,7 @@ RELEASE_PROGRAMS := all $(addprefix build/tests/,logging mishap tabular)
 
 # The groups keep a script's tests in one process, where they share the release's unbroken run.
 test-compat:
-	@scripts/packages.sh install build data test
+	@scripts/packages.sh install build data test compat
 	@$(SUBMAKE) compat-programs
 	BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest tests/compat -n $(JOBS) \
 		--dist loadgroup $(PYTEST_FLAGS)
