@@ -146,6 +146,10 @@ static int take_setting(struct request *request, const char *name, const char *v
                      "--num_machines and --num_processes",
                      file->value.text, allocated - 1);
     request->workers_are_total |= id == LAUNCH_WORKERS;
+    /* A flag's own value has come back, and keeps its origin. */
+    if (settings->of[id].layer == LAYER_FLAG && !is_from_pet(settings, id) &&
+        strcmp(settings_text(settings, id), value) == 0)
+        return 0;
     return settings_set(settings, (enum setting_id)id, value, LAYER_FLAG,
                         has_file ? file->value.text : ORIGIN, fault);
 }

@@ -28,6 +28,7 @@ struct flag {
 extern const struct flag own_flags[];
 extern const struct flag foreign_flags[]; /* torchrun's and `accelerate launch`'s */
 
+bool flag_exists(const char *name);
 /* Why a flag of theirs that the tables lack cannot be honoured, or NULL. */
 const char *foreign_refusal(const char *name);
 

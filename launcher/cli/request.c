@@ -121,6 +121,10 @@ static bool find_flag(const char *name, char letter, struct flag *found, struct 
     return false;
 }
 
+bool flag_exists(const char *name) {
+    return find_flag(name, 0, &(struct flag){0}, &(struct suggestion){.typed = name});
+}
+
 static int refuse_unknown(const char *typed, const struct suggestion *near, struct fault *fault) {
     const char *reason = foreign_refusal(near->typed);
     if (reason)

@@ -165,7 +165,10 @@ int config_import(const struct call *call, struct fault *fault) {
     struct buffer rest = {0};
     import.result = document_open(&import.document, call->file, fault);
     if (import.result == 0 && (import.result = yaml_file_read(path, import.left, fault)) == 0) {
+        bool has_type = json_object_get(import.left, "distributed_type");
         take_all(&import);
+        if (!has_type && json_array_size(import.taken) == 0)
+            import.result = fail(fault, "it has none of the keys that `accelerate config` writes");
         list_the_rest(import.left, &rest);
         /* The launcher's warning that the file is not used is due only while some of it is not. */
         if (strcmp(path, usual.text) == 0)

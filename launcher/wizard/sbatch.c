@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "config/base/number.h"
-#include "launcher/cli/request.h"
+#include "launcher/cli/flags.h"
 #include "launcher/plan/program.h"
 #include "launcher/wizard/wizard.h"
 
@@ -43,16 +43,19 @@ static int gpus_in(char *const *options, int count) {
     return 0;
 }
 
-static void add_resources(struct buffer *script, const struct settings *settings,
-                          bool workers_are_total, char *const *options, int count) {
+static void add_resources(struct buffer *script, const struct request *request,
+                          char *const *options, int count) {
+    const struct settings *settings = &request->settings;
     int gpus = (int)settings_count(settings, SLURM_GPUS_PER_NODE),
         workers = (int)settings_count(settings, LAUNCH_WORKERS);
     bool by_cluster = settings->of[CLUSTER_NODES].layer > settings->of[SLURM_NODES].layer &&
                       !settings_is(settings, CLUSTER_NODES, "auto");
     const char *nodes = settings_text(settings, by_cluster ? CLUSTER_NODES : SLURM_NODES);
     int64_t sharers = 0;
-    if (workers_are_total && number_parse_count(nodes, &sharers) && sharers > 0)
+    if (request->workers_are_total && number_parse_count(nodes, &sharers) && sharers > 0)
         workers = (int)divide_up((uint64_t)workers, (uint64_t)sharers);
+    if (gpus == 0 && request->expects_gpus)
+        gpus = workers;
     if (!gives(options, count, "--nodes"))
         buffer_printf(script, "#SBATCH --nodes=%s\n",
                       strchr(nodes, ':') ? strchr(nodes, ':') + 1 : nodes);
@@ -77,86 +80,88 @@ static void add_resources(struct buffer *script, const struct settings *settings
         buffer_puts(script, "#SBATCH --no-kill\n");
 }
 
-static void add_command(struct buffer *script, const struct settings *settings, char *const *words,
-                        int count) {
+static void add_command(struct buffer *script, const struct request *request) {
+    const char *found = request->config_file ? NULL : request->settings.file;
     struct path file;
     buffer_puts(script, "\n# With exec, the launcher gets Slurm's warning. It calls srun if there "
                         "are several nodes.\nexec ");
     buffer_shell_word(script, installed_file("bin/accel-launch").text);
-    if (settings->file && realpath(settings->file, file.text)) {
+    if (found && realpath(found, file.text)) {
         buffer_puts(script, " -c ");
         buffer_shell_word(script, file.text);
     }
     buffer_puts(script, " ");
-    append_command(script, words, count);
+    append_command(script, request->argv + 1, request->argc - 1);
     buffer_puts(script, "\n");
 }
 
-/* The launcher's flags bear on what must be reserved. A file among them is theirs to pass on. */
-static int resolve(struct settings *settings, bool *workers_are_total, const char *file,
-                   char *const *words, int count, struct fault *fault) {
-    char **argv = allocate((size_t)count + 2, sizeof *argv);
-    argv[0] = "accel-launch";
-    memcpy((void *)(argv + 1), (const void *)words, (size_t)count * sizeof *argv);
-    struct hardware hardware;
-    struct request request;
-    hardware_detect(&hardware);
-    bool sound =
-        request_parse(&request, count + 1, argv, &hardware, fault) == 0 &&
-        request_resolve(&request, request.config_file ? request.config_file : file, fault) == 0;
-    *settings = request.settings;
-    request.settings = (struct settings){0};
-    *workers_are_total = request.workers_are_total;
-    if (request.config_file) {
-        free(settings->file);
-        settings->file = NULL;
-    }
-    request_free(&request);
-    free((void *)argv);
-    return sound ? 0 : -1;
+static int check_machines(const struct settings *settings, struct fault *fault) {
+    static const enum setting_id chosen[] = {CLUSTER_HOSTS, CLUSTER_RENDEZVOUS, CLUSTER_NODE_RANK};
+    struct buffer list = {0};
+    for (size_t i = 0; i < COUNT_OF(chosen); i++)
+        /* The rank in a file of Accelerate's gives way inside the job. */
+        if (settings_has_number(settings, chosen[i]) &&
+            (chosen[i] != CLUSTER_NODE_RANK || settings->of[chosen[i]].layer == LAYER_FILE))
+            buffer_printf(&list, "%s%s", list.size ? " and " : "",
+                          settings_cite(settings, chosen[i]).text);
+    int result = list.size ? fail(fault, "Slurm chooses the machines, so remove %s", list.data) : 0;
+    buffer_free(&list);
+    return result;
+}
+
+static int check_option(const char *option, struct fault *fault) {
+    static const char *const switches[] = {"--exclusive",  "--hold",       "--no-kill",
+                                           "--no-requeue", "--overcommit", "--oversubscribe",
+                                           "--contiguous"};
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(option + 2, "="), option + 2);
+    if (flag_exists(name) && !is_among(name, " nodes gpus quiet "))
+        return fail(fault, "--%s is a flag of accel-launch, not of sbatch; put -- before it", name);
+    if (!strchr(option, '=') && !gives((char *const *)switches, COUNT_OF(switches), option))
+        return fail(fault, "write %.80s=VALUE, with an equals sign", option);
+    return 0;
+}
+
+static int write_script(const struct request *request, char *const *options, int count,
+                        struct fault *fault) {
+    struct buffer script = {0};
+    buffer_puts(&script, "#!/bin/sh\n");
+    add_resources(&script, request, options, count);
+    int result = 0;
+    for (int i = 0; result == 0 && i < count; i++)
+        result = add_option(&script, options[i], fault);
+    add_command(&script, request);
+    if (result == 0)
+        fputs(buffer_text(&script), stdout);
+    buffer_free(&script);
+    return result;
 }
 
 int config_sbatch(const struct call *call, struct fault *fault) {
     int options = 0;
     while (options < call->count && starts_with(call->words[options], "--") &&
            call->words[options][2])
-        options++;
+        if (check_option(call->words[options++], fault) < 0)
+            return -1;
     int first = options + (options < call->count && strcmp(call->words[options], "--") == 0);
-    struct settings settings = {0};
-    struct buffer script = {0};
-    bool workers_are_total = false;
-    int result = 0;
     if (first == call->count || (first == options && *call->words[first] == '-'))
-        result = fail(fault, "usage: accel-config sbatch [--OPTION=VALUE...] [-- LAUNCHER_OPTIONS] "
-                             "PROGRAM [ARGS...]");
-    if (result == 0)
-        result = resolve(&settings, &workers_are_total, call->file, call->words + first,
-                         call->count - first, fault);
-    if (result == 0 &&
-        (settings_has(&settings, CLUSTER_HOSTS) || settings_has(&settings, CLUSTER_RENDEZVOUS)))
-        result = fail(fault, "Slurm chooses the machines, so remove %s",
-                      settings_cite(&settings, settings_has(&settings, CLUSTER_HOSTS)
-                                                   ? CLUSTER_HOSTS
-                                                   : CLUSTER_RENDEZVOUS)
-                          .text);
-    static const char *const switches[] = {"--exclusive",  "--hold",       "--no-kill",
-                                           "--no-requeue", "--overcommit", "--oversubscribe",
-                                           "--contiguous"};
-    buffer_puts(&script, "#!/bin/sh\n");
-    if (result == 0)
-        add_resources(&script, &settings, workers_are_total, call->words, options);
-    for (int i = 0; result == 0 && i < options; i++) {
-        const char *option = call->words[i];
-        if (!strchr(option, '=') && !gives((char *const *)switches, COUNT_OF(switches), option))
-            result = fail(fault, "write %.80s=VALUE, with an equals sign", option);
-        else
-            result = add_option(&script, option, fault);
-    }
-    if (result == 0) {
-        add_command(&script, &settings, call->words + first, call->count - first);
-        fputs(buffer_text(&script), stdout);
-    }
-    buffer_free(&script);
-    settings_free(&settings);
-    return result;
+        return fail(fault, "usage: accel-config sbatch [--OPTION=VALUE...] [-- LAUNCHER_OPTIONS] "
+                           "PROGRAM [ARGS...]");
+    /* The launcher's flags bear on what must be reserved. */
+    int argc = call->count - first + 1;
+    char **argv = allocate((size_t)argc + 1, sizeof *argv);
+    argv[0] = "accel-launch";
+    memcpy((void *)(argv + 1), (const void *)(call->words + first),
+           (size_t)(argc - 1) * sizeof *argv);
+    struct hardware hardware;
+    struct request request;
+    hardware_detect(&hardware);
+    bool sound = request_parse(&request, argc, argv, &hardware, fault) == 0 &&
+                 request_resolve(&request, request.config_file ? request.config_file : call->file,
+                                 fault) == 0 &&
+                 check_machines(&request.settings, fault) == 0 &&
+                 write_script(&request, call->words, options, fault) == 0;
+    request_free(&request);
+    free((void *)argv);
+    return sound ? 0 : -1;
 }

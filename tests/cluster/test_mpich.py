@@ -94,18 +94,19 @@ def test_hosts_refuse_its_mpirun(cluster):
 
 
 @pytest.mark.parametrize(
-    ("library", "words"),
-    [("libmpich.so.12", " PMI_FD"), ("libmpi_gnu_123.so.12", "links Cray MPICH")],
+    ("libraries", "words"),
+    [
+        (["libmpich.so.12"], " PMI_FD"),
+        (["libmpifort_gnu_123.so.12", "libmpi_gnu_123.so.12"], "links Cray MPICH"),
+    ],
 )
-def test_other_members_of_the_family_are_known_by_their_librarys_name(cluster, library, words):
-    """Only the name matters to the launcher, so the library is empty."""
+def test_other_members_of_the_family_are_known_by_their_librarys_name(cluster, libraries, words):
+    """Only the name matters to the launcher, so the libraries are empty."""
     source = "int main(void) { return system(\"echo ' '$(env | grep ^PMI_FD)\"); }"
+    linking = ["-include", "stdlib.h", "-Wl,--no-as-needed,-rpath,$ORIGIN", *libraries]
     for flags, text in (
-        (["-shared", f"-Wl,-soname,{library}", "-o", library], ""),
-        (
-            ["-include", "stdlib.h", "-Wl,--no-as-needed,-rpath,$ORIGIN", library, "-o", "program"],
-            source,
-        ),
+        *((["-shared", f"-Wl,-soname,{name}", "-o", name], "") for name in libraries),
+        ([*linking, "-o", "program"], source),
     ):
         subprocess.run(
             ["cc", *flags, "-xc", "-"], input=text, text=True, cwd=cluster.folder, check=True

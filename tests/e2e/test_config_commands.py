@@ -136,7 +136,7 @@ ALONE = {"launch.workers": "1", "launch.rank_variables": "several"}
             "num_machines: 2\nmain_process_ip: a",
             {"cluster.nodes": "2", "cluster.rendezvous": "a:29500"},
         ),
-        ('&a {"": *a}', {}),
+        ('&a {"": *a, debug: no}', {}),
     ],
 )
 def test_an_imported_file_means_what_it_does_to_accelerate(config, tmp_path, text, expected):
@@ -170,12 +170,13 @@ def test_import_reads_json_too(config, tmp_path):
         ("", "no keys"),
         ("num_processes: 3\nnum_machines: 2", "cannot be shared evenly"),
         ("#" * 70000, "over 64 KiB"),
+        ("learning_rate: 0.1", "none of the keys"),
         ("[" * 65000, "nested over 16 deep"),
         ("a: 1\n---\nb: 2", "line 2: a second document"),
         ("<<: {num_processes: 2}", "a merge (<<) is not supported"),
         ("a: &a {" + "b: 1, " * 5000 + "}\n" + "c: *a\n" * 5000, "over 1024 keys"),
     ],
-    ids=["syntax", "empty", "uneven", "large", "deep", "documents", "merge", "aliases"],
+    ids=["syntax", "empty", "uneven", "large", "foreign", "deep", "documents", "merge", "aliases"],
 )
 def test_a_bad_import_writes_nothing(config, tmp_path, text, reason):
     (tmp_path / "a.yaml").write_text(text)
@@ -228,6 +229,7 @@ def test_the_batch_script_reserves_what_the_file_and_the_flags_ask_for(config, t
         ("", "-- -c big.ini", ["nodes=4", "gres=gpu:8", "cpus-per-task=8"]),
         ("", "--gpus-per-node=a100:8", ["cpus-per-task=8"]),
         ("", "-- --num_machines 2 --num_processes 6", ["nodes=2", "cpus-per-task=3"]),
+        ("", "-- --multi_gpu --num_processes 4", ["gres=gpu:4"]),
         ("", "--gres=gpu:2", ["cpus-per-task=2"]),
         ("[cluster]\nnodes = auto", "", ["nodes=1"]),
     ],
@@ -238,6 +240,17 @@ def test_it_does_so_wherever_the_numbers_come_from(config, tmp_path, text, words
     script = config("sbatch", *words.split(), "true").finish().out
     assert all(f"#SBATCH --{option}\n" in script for option in options), script
     assert script.count(" -c ") == 1
+
+
+@pytest.mark.parametrize("flag", ["--managed", "--config_file=a.yaml"])
+def test_a_launchers_flag_does_not_become_an_option_for_slurm(config, flag):
+    assert "put -- before it" in config("sbatch", flag, "true").finish(2).err
+
+
+def test_all_that_would_choose_machines_for_slurm_is_named_at_once(config, tmp_path):
+    (tmp_path / "accel.ini").write_text("[cluster]\nnodes = 2\nrendezvous = a:1\nnode_rank = 0")
+    said = config("sbatch", "true").finish(2).err
+    assert re.search("remove cluster.rendezvous .* and cluster.node_rank", said)
 
 
 def test_a_self_test_that_ran_nothing_is_no_pass(config):

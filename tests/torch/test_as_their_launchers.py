@@ -170,6 +170,14 @@ def test_a_file_for_one_machine_counts_for_each_of_kubeflows_pods(launch, activa
     assert re.findall(r" RANK=(\d) WORLD_SIZE=6 ", plan) == ["3", "4", "5"]
 
 
+def test_a_file_for_one_machine_draws_a_warning_in_a_larger_slurm_job(launch, activated, tmp_path):
+    (tmp_path / "job.yaml").write_text(FILES["cpus"])
+    env = {**activated, "SLURM_JOB_ID": "7", "SLURM_JOB_NUM_NODES": "3"}
+    job = launch("--dry-run", "--config_file=job.yaml", "--num_processes=4", "true", env=env)
+    assert "job.yaml is for one machine, so this job's other 2 stay idle" in job.finish().err
+    assert re.search(r"launch.workers += 4 +\(--num_processes\)", job.out)
+
+
 def test_a_files_master_and_a_typed_rank_hold_in_a_slurm_job(launch, activated, tmp_path):
     (tmp_path / "job.yaml").write_text(FILES["first"])
     (tmp_path / "accel.ini").write_text("[cluster]\nrendezvous = stale:1")
