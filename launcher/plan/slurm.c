@@ -61,20 +61,21 @@ static int64_t locate_task(struct slurm *slurm, const char *counts, int node) {
     return total;
 }
 
+/* A step that is started from the shell of --pty inherits its variables, but not its terminal. */
+static bool has_terminal(void) {
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
+    return terminal >= 0 && close(terminal) == 0;
+}
+
 /* With --pty every task still runs the command, so a script gives each its launcher. An interactive
  * shell differs from a script in giving its commands process groups of their own. */
 static bool runs_in_shell(void) {
     if (!getenv("SLURM_PTY_PORT") || count_variable("SLURM_PROCID", 0) != 0)
         return false;
-    /* A step that is started from that shell inherits the variable, but not the terminal. */
-    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
-    if (terminal < 0)
-        return false;
-    close(terminal);
     pid_t task = count_variable("SLURM_TASK_PID", 0);
     pid_t group = task > 0 ? getpgid(task) : -1;
     /* A container may hide the task's process. */
-    return group >= 0 ? group != getpgrp() : task == 0 || isatty(STDIN_FILENO);
+    return group >= 0 ? group != getpgrp() && has_terminal() : task == 0 || isatty(STDIN_FILENO);
 }
 
 /* Which of these is set depends on Slurm's version, and on whether srun or sbatch had the flag. */

@@ -157,7 +157,7 @@ static int load(const struct mpi_plugin **plugin, struct fault *fault) {
     return *plugin ? 0
                    : fail_as(ACCEL_ERROR_SETTINGS, fault,
                              "gradients cross between machines by Open MPI, which cannot be "
-                             "loaded: %s",
+                             "loaded: %s; install it, or load the site's module",
                              dlerror());
 }
 
