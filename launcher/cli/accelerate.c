@@ -131,14 +131,15 @@ static int take_setting(struct request *request, const char *name, const char *v
     struct settings *settings = &request->settings;
     const struct setting *file = &settings->of[LAUNCH_ACCELERATE_CONFIG];
     bool has_file = settings_has_number(settings, LAUNCH_ACCELERATE_CONFIG);
-    int id = setting_find_dotted(name, fault);
-    if (id < 0)
+    int found = setting_find_dotted(name, fault);
+    if (found < 0)
         return -1;
+    enum setting_id id = (enum setting_id)found;
     if (settings->of[id].origin && !replaces_variable(settings, id, value) &&
         !overrides(request, &settings->of[id], has_file ? file->layer : LAYER_FLAG))
         return 0;
     if (!*value)
-        return settings_unset(settings, (enum setting_id)id, fault);
+        return settings_unset(settings, id, fault);
     int allocated = getenv("SLURM_STEP_ID") ? 1 : count_variable("SLURM_JOB_NUM_NODES", 1);
     if (id == CLUSTER_NODES && strcmp(value, "1") == 0 && allocated > 1)
         request_warn(request,
@@ -150,8 +151,8 @@ static int take_setting(struct request *request, const char *name, const char *v
     if (settings->of[id].layer == LAYER_FLAG && !is_from_pet(settings, id) &&
         strcmp(settings_text(settings, id), value) == 0)
         return 0;
-    return settings_set(settings, (enum setting_id)id, value, LAYER_FLAG,
-                        has_file ? file->value.text : ORIGIN, fault);
+    return settings_set(settings, id, value, LAYER_FLAG, has_file ? file->value.text : ORIGIN,
+                        fault);
 }
 
 static int take_answer(struct request *request, struct buffer *answer, struct fault *fault) {

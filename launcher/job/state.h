@@ -153,8 +153,9 @@ struct job {
     struct console console;
     struct supervisor supervisor;
     struct attempt attempt;
-    int attempt_number;       /* from 0 */
-    int64_t longest_start_ns; /* from an attempt's start to its first step */
+    unsigned users_mpi_parameters; /* a bit for each that hosting.c must leave alone */
+    int attempt_number;            /* from 0 */
+    int64_t longest_start_ns;      /* from an attempt's start to its first step */
     bool dispatching;
     int stop_signal;
 
@@ -195,8 +196,7 @@ struct job {
     json_t *recorded_error; /* this machine's, of the latest attempt; or NULL */
     bool warned_of_files, warned_of_output;
 
-    unsigned users_mpi_parameters; /* a bit for each that hosting.c must leave alone */
-    int status;                    /* -1 until the verdict */
+    int status; /* -1 until the verdict */
 };
 
 static inline bool attempt_has(const struct attempt *attempt, int rank) {

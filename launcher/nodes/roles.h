@@ -46,11 +46,11 @@ struct follower {
     struct addrinfo *addresses, *next_address;
     uv_timer_t rest;
     int rounds;
+    enum token_source token_source;
     struct peer *peer;
     struct sockaddr_storage known; /* node 0's address, once it has accepted us */
     char trouble[512];             /* why the last try failed */
-    enum token_source token_source;
-    int64_t other_token_ns; /* when one was first met; or 0 */
+    int64_t other_token_ns;        /* when one was first met; or 0 */
     int64_t dialing_since_ns, next_reminder_ns, last_tick_ns;
 
     bool accepted, met_stranger, has_taken_part, impatient;
