@@ -95,7 +95,7 @@ format: $(VENV)/linters
 
 include $(wildcard tests/*/*.mk)
 
-# What lint and the later suites would otherwise stop to fetch or build. .ci/run does that meanwhile.
+# What lint and the later suites would otherwise stop to fetch. .ci/run does that meanwhile.
 .PHONY: linters environments
 linters: $(VENV)/linters $(if $(CUDA),$(NVML_HEADER)/nvml.h)
-environments: $(TORCH_ENV)/ready $(MANAGED_ENVS) $(RELEASES) $(INSTALL_ENVS)
+environments: $(TORCH_ENV)/ready $(MANAGED_ENVS) $(INSTALL_ENVS)
