@@ -241,7 +241,9 @@ void attempt_start(struct job *job) {
     error_files_open(job);
     monitor_begin_attempt();
     if (launch(job, &attempt->start_fault) == 0) {
+        /* A worker may use the run folder at once, so the launcher's files must be there first. */
         records_begin_attempt(job);
+        keeper_order(&attempt->keeper, ORDER_START, 0, 0);
         return;
     }
     close_input(job);

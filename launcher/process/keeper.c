@@ -218,7 +218,9 @@ static _Noreturn void run_keeper(struct keeper_task *task, pid_t launcher, int o
                               .orders_fd = orders_fd,
                               .null_fd = open("/dev/null", O_RDONLY | O_CLOEXEC),
                               .next_sweep_ns = NEVER};
-    start_workers(&keeping);
+    struct order start;
+    if (read(orders_fd, &start, sizeof start) == sizeof start)
+        start_workers(&keeping);
     close_all_but_ours(&keeping);
     keep(&keeping);
     tidy_if_launcher_died(&keeping);
@@ -229,8 +231,10 @@ int keeper_start(struct keeper *keeper, struct keeper_task *task) {
     int news[2] = {-1, -1}, orders[2] = {-1, -1};
     pid_t launcher = getpid();
     keeper->pid = pipe2(news, O_CLOEXEC) == 0 && pipe2(orders, O_CLOEXEC) == 0 ? fork() : -1;
-    if (keeper->pid == 0)
+    if (keeper->pid == 0) {
+        close(orders[1]);
         run_keeper(task, launcher, orders[0], news[1]);
+    }
     close_fd(&news[1]);
     close_fd(&orders[0]);
     if (keeper->pid < 0) {

@@ -52,6 +52,7 @@ struct news {
 };
 
 enum order_kind {
+    ORDER_START,  /* start the workers; this order comes before any other, and once */
     ORDER_SIGNAL, /* to a worker's group */
     ORDER_SWEEP,  /* ask what is left to end, and exit when it has */
     ORDER_KILL,   /* kill what is left, and exit */

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 
 import pytest
 
@@ -84,8 +85,22 @@ def test_no_attempt_follows_the_removal_of_the_folder(run):
     assert not run.path.exists()
 
 
-def test_a_program_may_remove_the_folder_when_it_is_done_with_it(launch):
-    launch("--run-dir", "run", "rm", "-r", "run").finish(0)
+SLOW_SERVER = """
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+int mkdir(const char *path, mode_t mode) { usleep(50000); return mkdirat(AT_FDCWD, path, mode); }
+"""
+
+
+def test_a_program_may_remove_the_folder_however_soon_it_is_done_with_it(launch, tmp_path):
+    """The launcher has made all its files by then, so it is not in the way and puts none back."""
+    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "slow.so"]
+    subprocess.run(compile_it, input=SLOW_SERVER, text=True, check=True)
+    env = {"LD_PRELOAD": "./slow.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    job = launch("--run-dir", "run", "rm", "-rv", "run", env=env).finish(0)
+    assert "run/logs/attempt-0/rank-0.err" in job.out
+    assert not (tmp_path / "run").exists()
 
 
 def test_without_its_lock_file_a_job_is_still_seen_and_alone(run, ctl):
