@@ -36,6 +36,14 @@ def worker(name):
     return BUILD / "tests" / name
 
 
+def preloading(source, library):
+    """Compiles C source to `library`, and gives the environment that puts it in front of libc."""
+    command = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
+    # ASan otherwise insists on being the first library.
+    return {"LD_PRELOAD": str(library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+
+
 def settings(**values):
     """Flags from keywords: training__seed=3 gives --set training.seed=3."""
     return [

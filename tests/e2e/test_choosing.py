@@ -2,14 +2,13 @@
 
 import itertools
 import shutil
-import subprocess
 import tempfile
 
 import pytest
 
 from e2e.saved_runs import ENDLESS, SHARDED, Run, resumes
 from e2e.tabular import batching, mixed_table, train_fixture  # noqa: F401
-from harness import ROOT, json_lines, worker
+from harness import ROOT, json_lines, preloading, worker
 
 EVERY_FIVE = {"checkpoint__every_steps": 5, "checkpoint__keep": "all"}
 NOTE = "rewound-to.txt"
@@ -30,9 +29,7 @@ BEFORE(mkdir) BEFORE(rename) BEFORE(symlink) BEFORE(unlink) BEFORE(ftruncate) BE
 @pytest.fixture
 def dying_at(tmp_path):
     """dying_at(number) gives the environment for that."""
-    command = ["cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-", "-o", "killer.so"]
-    subprocess.run(command, cwd=tmp_path, input=KILLER, text=True, check=True)
-    fixed = {"LD_PRELOAD": str(tmp_path / "killer.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    fixed = preloading(KILLER, tmp_path / "killer.so")
     return lambda number: {**fixed, "DIE_AT": str(number)}
 
 

@@ -5,14 +5,13 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 from html.parser import HTMLParser
 
 import pytest
 
 from e2e.saved_runs import ENDLESS, MISHAP
 from e2e.scripted import ENDLESS_GRACE, go, pids, script
-from harness import json_lines, process_state
+from harness import json_lines, preloading, process_state
 
 
 @pytest.fixture
@@ -138,9 +137,7 @@ def test_stacks_show_why_a_worker_will_not_stop(run, ctl):
 
 def test_it_works_on_a_file_system_without_locks(run, training, ctl, tmp_path):
     source = "#include <errno.h>\nint flock(int fd, int how) { errno = ENOSYS; return -1; }"
-    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "lockless.so"]
-    subprocess.run(compile_it, input=source, text=True, check=True)
-    env = {"LD_PRELOAD": "./lockless.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    env = preloading(source, tmp_path / "lockless.so")
     assert "run: running" in ctl("status", "run", env=env).finish().out
     assert "not running" in ctl("stop", "run", env=env).finish().out
 

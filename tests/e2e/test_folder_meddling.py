@@ -5,13 +5,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 
 import pytest
 
 from e2e.saved_runs import Run, resumes
 from e2e.scripted import go, pids, script
-from harness import json_lines
+from harness import json_lines, preloading
 
 WAITS = "note(f'ready.{RANK}', os.getpid()); wait_for('go')"
 FAILS_ONCE = f"if os.environ['TORCHELASTIC_RESTART_COUNT'] == '0': {WAITS}; os._exit(3)"
@@ -95,9 +94,7 @@ int mkdir(const char *path, mode_t mode) { usleep(50000); return mkdirat(AT_FDCW
 
 def test_a_program_may_remove_the_folder_however_soon_it_is_done_with_it(launch, tmp_path):
     """The launcher has made all its files by then, so it is not in the way and puts none back."""
-    compile_it = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "slow.so"]
-    subprocess.run(compile_it, input=SLOW_SERVER, text=True, check=True)
-    env = {"LD_PRELOAD": "./slow.so", "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    env = preloading(SLOW_SERVER, tmp_path / "slow.so")
     job = launch("--run-dir", "run", "rm", "-rv", "run", env=env).finish(0)
     assert "run/logs/attempt-0/rank-0.err" in job.out
     assert not (tmp_path / "run").exists()
