@@ -31,8 +31,9 @@ CUDA_SOURCES := $(wildcard runtime/device/cuda/*.c runtime/comm/nccl/*.c)
 RUNTIME := $(filter-out $(INJECT),$(call objects,$(filter-out %/main.c $(if $(CUDA),%/absent.c), \
 	$(wildcard runtime/*/*.c runtime/comm/mpi/*.c)))) \
 	$(if $(CUDA),$(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/kernel.o)
-LAUNCHER := $(call objects,$(filter-out %/main.c launcher/ctl/% launcher/stack/% launcher/wizard/%, \
-	$(wildcard launcher/*.c launcher/*/*.c)))
+# All of accel-launch but its main, for accel-config and the tests too.
+LAUNCHER := $(call objects,$(filter-out %/main.c,$(wildcard launcher/*/*.c launcher/plan/*/*.c \
+	launcher/system/*/*.c launcher/commands/launch/*.c)))
 # All that the launcher takes from the runtime.
 SHARED := $(call objects,runtime/protocol/board.c runtime/protocol/protocol.c runtime/protocol/run_folder.c)
 EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
@@ -122,16 +123,16 @@ endif
 $(LIBRARY): $(LIBRARY).0
 	@ln -sf $(<F) $@
 
-$(BUILD)/bin/accel-launch: $(call objects,launcher/main.c) $(LAUNCHER) $(SHARED) $(CONFIG)
+$(BUILD)/bin/accel-launch: $(call objects,launcher/commands/launch/main.c) $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libuv jansson libsodium)
 
-$(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/wizard/*.c)) $(LAUNCHER) $(SHARED) $(CONFIG)
+$(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/commands/config/*.c)) $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libuv jansson libsodium yaml-0.1)
 
-$(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/ctl/*.c config/base/*.c) launcher/support.c \
-		launcher/mailbox/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c \
+$(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/commands/ctl/*.c config/base/*.c) launcher/base/support.c \
+		launcher/system/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c \
 		$(addprefix runtime/store/,latest.c layout.c listing.c manifest.c metrics_lines.c parts.c reader.c safetensors.c))
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
@@ -148,15 +149,15 @@ $(BUILD)/libexec/accel/mpi.so: $(call objects,runtime/comm/mpi/plugin/mpi.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,ompi-c)
 
-$(BUILD)/libexec/accel/pmix.so: $(call objects,launcher/mpi/plugin/pmix.c config/base/fault.c config/base/buffer.c)
+$(BUILD)/libexec/accel/pmix.so: $(call objects,launcher/system/mpi/plugin/pmix.c config/base/fault.c config/base/buffer.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,pmix) -Wl,--version-script=runtime/exports.map
 
-$(BUILD)/libexec/accel/hwloc.so: $(call objects,launcher/gpu/plugin/hwloc.c)
+$(BUILD)/libexec/accel/hwloc.so: $(call objects,launcher/system/gpu/plugin/hwloc.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,hwloc)
 
-$(BUILD)/libexec/accel/accel-stack: $(call objects,$(wildcard launcher/stack/*.c) config/base/files.c config/base/buffer.c)
+$(BUILD)/libexec/accel/accel-stack: $(call objects,$(wildcard launcher/commands/stack/*.c) config/base/files.c config/base/buffer.c)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libdw)
 

@@ -3,7 +3,7 @@
 
 #include <sodium.h>
 
-#include "launcher/cluster/wire.h"
+#include "launcher/net/wire.h"
 
 static inline bool wire_pair(struct wire *dialing, const char *dialers_token,
                              struct wire *accepting, const char *acceptors_token) {

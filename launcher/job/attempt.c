@@ -9,11 +9,11 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
-#include "launcher/gpu/monitor.h"
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
-#include "launcher/process/inspect.h"
 #include "launcher/report/excerpt.h"
+#include "launcher/system/gpu/monitor.h"
+#include "launcher/system/process/inspect.h"
 #include "runtime/protocol/protocol.h"
 
 static void note_exit(struct job *job, int rank, int status) {

@@ -3,11 +3,11 @@
 
 #include "config/base/clock.h"
 #include "config/base/memory.h"
-#include "launcher/gpu/monitor.h"
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
-#include "launcher/process/inspect.h"
 #include "launcher/report/report.h"
+#include "launcher/system/gpu/monitor.h"
+#include "launcher/system/process/inspect.h"
 
 #define DEFAULT_HANG_TIMEOUT_NS (600 * NS_PER_S)
 /* /proc is read when a job has just been still this long or nears its timeout, and else seldom. */

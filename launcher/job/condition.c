@@ -1,7 +1,7 @@
 /* The condition of the workers' GPUs. Each machine looks at its own, and node 0 learns of the
  * others' with their samples. */
-#include "launcher/gpu/monitor.h"
 #include "launcher/job/state.h"
+#include "launcher/system/gpu/monitor.h"
 
 void condition_open(struct job *job) {
     const struct plan *plan = job->plan;

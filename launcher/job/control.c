@@ -7,8 +7,8 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 #include "launcher/job/state.h"
-#include "launcher/mailbox/mailbox.h"
 #include "launcher/nodes/nodes.h"
+#include "launcher/system/mailbox.h"
 
 #define STACKS_NS (12 * NS_PER_S)
 /* A request from this machine is noticed at once. One from another has to be looked for. */

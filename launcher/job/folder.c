@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "launcher/job/state.h"
-#include "launcher/mailbox/mailbox.h"
+#include "launcher/system/mailbox.h"
 
 #define SURVEY_EVERY_NS NS_PER_S
 

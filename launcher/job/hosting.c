@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "launcher/job/state.h"
-#include "launcher/mpi/parameters.h"
 #include "launcher/nodes/nodes.h"
+#include "launcher/system/mpi/parameters.h"
 #include "runtime/protocol/protocol.h"
 
 /* Open MPI aborts by itself when a peer dies. That rank may yet rescue, once the death is known. */

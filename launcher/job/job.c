@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "config/base/clock.h"
-#include "launcher/cluster/delegate.h"
+#include "launcher/commands/launch/delegate.h"
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
 #include "launcher/report/report.h"

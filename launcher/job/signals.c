@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "config/base/clock.h"
-#include "launcher/cluster/delegate.h"
 #include "launcher/job/state.h"
+#include "launcher/plan/starter.h"
 
 static bool is_ignored(int signal) {
     struct sigaction action;

@@ -2,8 +2,8 @@
  * The wire's version covers these layouts, and a join checks the release too. */
 #pragma once
 
-#include "launcher/cluster/peer.h"
 #include "launcher/job/state.h"
+#include "launcher/net/peer.h"
 
 enum message_kind {
     /* Either way: */

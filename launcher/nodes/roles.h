@@ -2,10 +2,10 @@
 #pragma once
 
 #include "config/base/clock.h"
-#include "launcher/cluster/roster.h"
-#include "launcher/cluster/token.h"
+#include "launcher/net/token.h"
 #include "launcher/nodes/messages.h"
 #include "launcher/nodes/nodes.h"
+#include "launcher/policy/roster.h"
 
 /* For a connection to prove itself. */
 #define HANDSHAKE_NS (5 * NS_PER_S)

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "config/base/thread.h"
-#include "launcher/gpu/plugin/plugin.h"
+#include "launcher/base/support.h"
 #include "launcher/plan/plan.h"
-#include "launcher/support.h"
+#include "launcher/system/gpu/plugin/plugin.h"
 
 int devices_find(struct plan *plan, struct fault *fault) {
     plan->cards = allocate(1, sizeof *plan->cards);

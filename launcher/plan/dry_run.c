@@ -1,9 +1,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "launcher/cluster/delegate.h"
+#include "launcher/base/support.h"
 #include "launcher/plan/plan.h"
-#include "launcher/support.h"
+#include "launcher/plan/starter.h"
 
 void plan_print_settings(const struct settings *settings) {
     printf("\nSettings, from %s:\n", settings->file ? settings->file : "no file");
@@ -46,7 +46,7 @@ static void print_ranks(const struct plan *plan) {
 
 static void print_delegation(const struct plan *plan) {
     struct buffer words = {0}, command = {0};
-    delegate_command(plan, &words);
+    starter_command(plan, &words);
     for (size_t at = 0; at < words.size; at += strlen(words.data + at) + 1) {
         buffer_puts(&command, " ");
         buffer_shell_word(&command, words.data + at);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/settings.h"
-#include "launcher/gpu/cards.h"
+#include "launcher/system/gpu/cards.h"
 
 struct hardware {
     int cores;     /* that this process may use */

@@ -7,9 +7,8 @@
 #include "config/base/files.h"
 #include "config/base/number.h"
 #include "config/base/words.h"
-#include "launcher/cluster/hostlist.h"
-#include "launcher/cluster/roster.h"
-#include "launcher/support.h"
+#include "launcher/base/support.h"
+#include "launcher/net/hostlist.h"
 
 enum { DEFAULT_PORT = 29500 };
 /* Below the range that Linux hands out, and apart from torchrun's. */

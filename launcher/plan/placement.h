@@ -1,9 +1,11 @@
 /* This launcher's place in the job: from the settings, or from whichever tool started it. */
 #pragma once
 
-#include "launcher/cli/request.h"
-#include "launcher/cluster/endpoint.h"
+#include "launcher/net/endpoint.h"
+#include "launcher/plan/cli/request.h"
 #include "launcher/plan/slurm.h"
+
+enum { ANY_NODE_RANK = -1 };
 
 enum starter {
     STARTED_BY_HAND,

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "config/base/number.h"
-#include "launcher/support.h"
+#include "launcher/base/support.h"
 
 enum { BOTH_STREAMS = 3 };
 

@@ -2,13 +2,12 @@
  * and the hardware; making it starts nothing and writes nothing. */
 #pragma once
 
-#include "launcher/mpi/linkage.h"
-#include "launcher/plan/environment.h"
+#include "launcher/base/environment.h"
+#include "launcher/base/support.h"
 #include "launcher/plan/placement.h"
 #include "launcher/plan/program.h"
+#include "launcher/system/mpi/linkage.h"
 #include <sched.h>
-
-enum { STREAM_OUT, STREAM_ERR, STREAM_COUNT };
 
 struct plan {
     const struct request *request;

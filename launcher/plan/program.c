@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "config/base/words.h"
-#include "launcher/support.h"
+#include "launcher/base/support.h"
 
 #define WHEEL_MARK "libexec/accel/from-wheel"
 #define fail_with(status, ...) (fault_set(__VA_ARGS__), (int)(status))
@@ -124,11 +124,4 @@ int program_find(struct program *program, const struct request *request, struct 
     for (int i = request->program_at; i < request->argc; i++)
         program->argv[program->argc++] = request->argv[i];
     return status;
-}
-
-struct path installed_file(const char *name) {
-    struct path self = {{0}};
-    if (readlink("/proc/self/exe", self.text, sizeof self.text - 1) < 0)
-        return self;
-    return path_join(dirname(dirname(self.text)), name);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "config/base/files.h"
-#include "launcher/cli/request.h"
+#include "launcher/plan/cli/request.h"
 
 struct program {
     struct path path;
@@ -18,6 +18,4 @@ int program_find_python(const struct settings *settings, struct path *path, stru
 
 /* The launcher's own Python files, for installed_file. */
 #define PYTHON_FOLDER "libexec/accel/python"
-/* A file of this installation, such as "lib/libaccel.so.0", wherever that has been moved to. */
-struct path installed_file(const char *name);
 bool program_is_in_path(const char *name);

@@ -12,7 +12,7 @@
 #include "config/base/files.h"
 #include "config/base/number.h"
 #include "config/base/words.h"
-#include "launcher/cluster/hostlist.h"
+#include "launcher/net/hostlist.h"
 
 int count_variable(const char *name, int otherwise) {
     const char *text = getenv(name);

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "launcher/cluster/delegate.h"
-#include "launcher/cluster/token.h"
+#include "launcher/base/support.h"
+#include "launcher/net/token.h"
 #include "launcher/plan/plan.h"
-#include "launcher/support.h"
+#include "launcher/plan/starter.h"
 #include "runtime/protocol/protocol.h"
 
 /* Given LOCAL_RANK, Accelerate wraps even a lone worker's model in DDP. A managed script has no

@@ -1,8 +1,8 @@
 /* The host list parser: any text gives as many sound names as it says, or a message. */
 #include <string.h>
 
-#include "launcher/cluster/endpoint.h"
-#include "launcher/cluster/hostlist.h"
+#include "launcher/net/endpoint.h"
+#include "launcher/net/hostlist.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_names(const struct hostlist *hosts) {

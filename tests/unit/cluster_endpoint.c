@@ -6,7 +6,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "launcher/cluster/endpoint.h"
+#include "launcher/net/endpoint.h"
 
 static int collisions;
 

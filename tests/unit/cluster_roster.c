@@ -1,6 +1,6 @@
 #include <criterion/criterion.h>
 
-#include "launcher/cluster/roster.h"
+#include "launcher/policy/roster.h"
 
 static struct roster roster;
 

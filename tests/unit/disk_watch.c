@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "config/base/clock.h"
-#include "launcher/supervise/disk_watch.h"
+#include "launcher/policy/disk_watch.h"
 
 static struct disk_watch watch;
 static struct disk_look looks[2];

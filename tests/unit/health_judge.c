@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "config/base/clock.h"
-#include "launcher/supervise/health.h"
+#include "launcher/policy/health.h"
 
 enum { RANKS = 4, TICK_MS = 200 };
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "examples/common/random.h"
-#include "launcher/output/lines.h"
+#include "launcher/base/lines.h"
 
 static struct screen screen;
 static struct line_source sources[] = {{.screen = &screen, .label = "[0] "},

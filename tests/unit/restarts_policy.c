@@ -1,7 +1,7 @@
 #include <criterion/criterion.h>
 
 #include "config/base/clock.h"
-#include "launcher/supervise/restarts.h"
+#include "launcher/policy/restarts.h"
 
 static enum restart_outcome fail_at(struct restarts *restarts, uint64_t step) {
     return restarts_decide(restarts, step, NS_PER_S).outcome;

@@ -6,7 +6,7 @@
 
 #include "config/base/clock.h"
 #include "examples/common/random.h"
-#include "launcher/supervise/supervisor.h"
+#include "launcher/policy/supervisor.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
 

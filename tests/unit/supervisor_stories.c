@@ -3,7 +3,7 @@
 #include <signal.h>
 
 #include "config/base/clock.h"
-#include "launcher/supervise/supervisor.h"
+#include "launcher/policy/supervisor.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
 

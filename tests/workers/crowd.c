@@ -6,8 +6,8 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "launcher/cluster/peer.h"
 #include "launcher/job/state.h"
+#include "launcher/net/peer.h"
 #include "launcher/nodes/messages.h"
 
 static struct job job; /* for the layout of a worker's facts */

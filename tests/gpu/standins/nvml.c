@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "config/base/files.h"
-#include "launcher/gpu/nvml.h"
+#include "launcher/system/gpu/nvml.h"
 #include "tests/gpu/standins/standin.h"
 
 #define SAME_PLACE(ours, field, theirs, their_field) \

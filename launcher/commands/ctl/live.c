@@ -1,0 +1,141 @@
+/* The commands that speak to a running job. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "launcher/commands/ctl/ctl.h"
+#include "launcher/commands/ctl/history.h"
+
+static void print_rank(const json_t *rank) {
+    const json_t *seconds = json_object_get(rank, "seconds");
+    printf("%4.0f  ", number_at(rank, "rank"));
+    char *place = format_text("%-12s %8.0f  %-10s", text_at(rank, "host"), number_at(rank, "pid"),
+                              text_at(rank, "phase"));
+    print_text(place);
+    free(place);
+    double total = 0;
+    for (int part = 0; part < PARTS; part++)
+        total += number_at(seconds, part_name(part));
+    if (total > 0) {
+        printf(" %8.0f", number_at(rank, "step"));
+        for (int part = 0; part < PARTS; part++)
+            printf(" %5.0f%%", 100 * number_at(seconds, part_name(part)) / total);
+        printf(" %5.0f%%", 100 * number_at(seconds, "caused") / total);
+    }
+    putchar('\n');
+    if (json_object_get(rank, "gpu"))
+        printf("      %s\n", text_at(json_object_get(rank, "gpu"), "text"));
+}
+
+static void print_status(const char *folder, const json_t *status) {
+    const json_t *ranks = json_object_get(status, "ranks");
+    printf("%s%s: %s%s", style(STDOUT_FILENO, BOLD), folder, text_at(status, "state"),
+           style(STDOUT_FILENO, PLAIN));
+    if (json_is_integer(json_object_get(status, "status")))
+        printf("; the last job ended with status %.0f", number_at(status, "status"));
+    if (number_at(status, "restarts") > 0)
+        printf("; restarts: %.0f", number_at(status, "restarts"));
+    if (json_is_integer(json_object_get(status, "saved_step")))
+        printf("; step %.0f is saved", number_at(status, "saved_step"));
+    printf("\n%s%s", text_at(status, "progress"), *text_at(status, "progress") ? "\n" : "");
+    if (json_array_size(ranks) == 0)
+        return;
+    printf("\nrank  host              pid  phase     %s\n",
+           json_object_get(status, "step")
+               ? "     step   data   comp   wait   exch update   save   eval caused"
+               : "");
+    for (size_t i = 0; i < json_array_size(ranks); i++)
+        print_rank(json_array_get(ranks, i));
+}
+
+int ctl_status(const struct wish *wish) {
+    const char *folder = wish->folders[0];
+    for (bool runs = true; runs;) {
+        json_t *status = client_ask(folder, "status", true);
+        if (!status && client_job_runs(folder))
+            return EXIT_FAILURE;
+        runs = status && wish->watch;
+        status = status ? status : history_last_words(folder);
+        if (wish->watch && !wish->json)
+            fputs(is_smart_terminal(STDOUT_FILENO) ? "\033[H\033[J" : "\n", stdout);
+        if (wish->json)
+            print_json(json_incref(status));
+        else
+            print_status(folder, status);
+        json_decref(status);
+        if (fflush(stdout) == 0 && runs)
+            sleep(1);
+    }
+    return 0;
+}
+
+int ctl_stacks(const struct wish *wish) {
+    json_t *answer = client_ask(wish->folders[0], "stacks", false);
+    print_text(text_at(answer, "stacks"));
+    json_decref(answer);
+    return answer ? 0 : EXIT_FAILURE;
+}
+
+int ctl_save(const struct wish *wish) {
+    const char *folder = wish->folders[0];
+    size_t failures = history_failed_saves(folder);
+    json_t *status = client_ask(folder, "save", false);
+    if (!status)
+        return EXIT_FAILURE;
+    double wanted = number_at(status, "step");
+    while (status && history_failed_saves(folder) == failures &&
+           (!json_is_integer(json_object_get(status, "saved_step")) ||
+            number_at(status, "saved_step") < wanted)) {
+        json_decref(status);
+        status = client_ask(folder, "status", true);
+    }
+    status = status ? status : history_last_words(folder);
+    bool saved = json_is_integer(json_object_get(status, "saved_step")) &&
+                 number_at(status, "saved_step") >= wanted;
+    if (saved)
+        printf("step %.0f is saved\n", number_at(status, "saved_step"));
+    else
+        complain("the save failed; %s/events.jsonl says why", folder);
+    json_decref(status);
+    return saved ? 0 : EXIT_FAILURE;
+}
+
+int ctl_stop(const struct wish *wish) {
+    const char *folder = wish->folders[0];
+    bool ran = client_job_runs(folder);
+    json_t *answer = client_ask(folder, "stop", ran);
+    double reached = number_at(answer, "step");
+    json_decref(answer);
+    if (!ran || (!answer && client_job_runs(folder)))
+        return EXIT_FAILURE;
+    while (client_job_runs(folder))
+        client_pause();
+    int result = ctl_status(wish);
+    json_t *end = history_last_words(folder);
+    if (number_at(end, "saved_step") < reached) {
+        complain("the job has stopped, but step %.0f was not saved; see events.jsonl", reached);
+        result = EXIT_FAILURE;
+    }
+    json_decref(end);
+    return result;
+}
+
+int ctl_resize(const struct wish *wish) {
+    char *request = format_text("resize %s", wish->number);
+    json_t *status = client_ask(wish->folders[0], request, false);
+    free(request);
+    double wanted = strtod(wish->number, NULL), asked_in = number_at(status, "attempt");
+    while (status && (number_at(status, "workers") != wanted || number_at(status, "step") == 0)) {
+        double workers = number_at(status, "workers"), attempt = number_at(status, "attempt");
+        json_decref(status);
+        if (attempt > asked_in && workers > 0 && workers != wanted) {
+            complain("a later resize, to %.0f, has taken the place of this one", workers);
+            return EXIT_FAILURE;
+        }
+        status = client_ask(wish->folders[0], "status", false);
+    }
+    if (status)
+        printf("the job goes on with %.0f worker%s\n", wanted, wanted == 1 ? "" : "s");
+    json_decref(status);
+    return status ? 0 : EXIT_FAILURE;
+}

@@ -1,0 +1,21 @@
+/* One look at a worker. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "launcher/system/gpu/reading.h"
+#include "runtime/protocol/board.h"
+
+enum presence { RANK_UNLINKED, RANK_LINKED, RANK_GONE };
+
+struct sample {
+    enum presence presence;
+    enum stage stage;
+    enum service service;
+    enum phase phase;
+    bool in_long_work;
+    bool stopped;
+    uint64_t step, steps_here, micro_batches, progress, collectives;
+    int64_t phase_ns[PHASE_COUNT], caused_ns;
+    struct card_reading card;
+};

@@ -1,0 +1,529 @@
+#include "launcher/policy/supervisor.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "config/base/clock.h"
+#include "launcher/base/support.h"
+#include "runtime/protocol/board.h"
+#include "runtime/protocol/protocol.h"
+
+#define DIAGNOSIS_NS (15 * NS_PER_S)
+#define LEFTOVERS_NS (2 * NS_PER_S)
+#define CULPRIT_NS (3 * NS_PER_S)
+/* A large process can take long to die, and the rescue that waits for it is worth that. */
+#define DYING_NS (600 * NS_PER_S)
+/* News of a save holds for several ticks, so that even the shortest grace bridges two of them. */
+#define NEWS_HOLDS_NS NS_PER_S
+
+static void act(struct supervisor *s, enum action_kind kind, int rank, int code) {
+    *(struct action *)must_have(buffer_extend(&s->actions, sizeof(struct action))) =
+        (struct action){kind, rank, code};
+}
+
+static int64_t earlier(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static void start_attempt(struct supervisor *s, int64_t now) {
+    if (s->next_workers > 0)
+        s->policy.workers = s->first_node_workers = s->next_workers;
+    free(s->ranks);
+    s->ranks = allocate((size_t)s->policy.workers, sizeof *s->ranks);
+    for (int rank = 0; rank < s->policy.workers; rank++)
+        s->ranks[rank].alive = true;
+    s->phase = SUPERVISING;
+    s->alive = s->policy.workers;
+    s->linked = s->offered = 0;
+    s->cause = (struct cause){.kind = CAUSE_NONE, .rank = -1};
+    s->rescue = NO_RESCUE;
+    s->forced = s->paused = false;
+    s->started_ns = now;
+    s->deadline_ns = NEVER;
+    s->spared_until_ns = s->stalled_until_ns = now;
+    s->extension = NOT_EXTENDED;
+    s->highest_step = 0;
+    act(s, ACTION_START, -1, 0);
+    if (s->warned)
+        act(s, ACTION_PAUSE, -1, 0);
+}
+
+static void prepare_attempt(struct supervisor *s, int64_t now) {
+    if (!s->policy.gathers) {
+        start_attempt(s, now);
+        return;
+    }
+    s->phase = GATHERING;
+    s->deadline_ns = NEVER;
+    act(s, ACTION_GATHER, -1, 0);
+}
+
+static bool is_between_attempts(const struct supervisor *s) {
+    return s->phase == GATHERING || s->phase == BACKING_OFF;
+}
+
+static void decide(struct supervisor *s, int status) {
+    s->phase = DECIDED;
+    s->deadline_ns = s->stop_deadline_ns = s->hurry_at_ns = NEVER;
+    act(s, ACTION_VERDICT, -1, status);
+}
+
+static bool is_present(const struct rank_state *rank) {
+    return rank->alive || rank->link == LINKED || rank->link == OFFERED;
+}
+
+static void kill_rank(struct supervisor *s, int rank) {
+    s->ranks[rank].can_rescue = false;
+    if (is_present(&s->ranks[rank]) && !s->ranks[rank].killed)
+        act(s, ACTION_SIGNAL, rank, SIGKILL);
+    s->ranks[rank].killed |= is_present(&s->ranks[rank]);
+}
+
+static void force_end(struct supervisor *s) {
+    s->forced = true;
+    s->rescue = RELEASED;
+    s->deadline_ns = s->stop_deadline_ns = s->hurry_at_ns = NEVER;
+    for (int rank = 0; rank < s->policy.workers; rank++)
+        kill_rank(s, rank);
+    if (s->alive == 0) {
+        s->phase = SWEEPING;
+        act(s, ACTION_SWEEP, -1, true);
+    }
+}
+
+/* The culprit is left to finish its last words, and to give its own status. */
+static void abort_attempt(struct supervisor *s, int64_t now) {
+    s->rescue = AWAITING_OFFERS;
+    s->deadline_ns = now + s->policy.grace_ns;
+    act(s, ACTION_ABORT, -1, 0);
+    for (int rank = 0; rank < s->policy.workers; rank++) {
+        if (s->ranks[rank].hung)
+            kill_rank(s, rank);
+        else if (!s->stop_signal && !(rank == s->cause.rank && s->ranks[rank].alive))
+            act(s, ACTION_DISMISS, rank, 0);
+    }
+}
+
+static void blame(struct supervisor *s, enum cause_kind kind, int rank, int status) {
+    /* Workers may end in any way once told to stop, but a save that failed is a failure. */
+    if (s->cause.kind == CAUSE_NONE && (!s->stop_signal || kind == CAUSE_REPORTED))
+        s->cause = (struct cause){kind, rank, status};
+}
+
+static void lose_worker(struct supervisor *s, enum cause_kind kind, int rank, int status,
+                        int64_t now) {
+    if (s->rescue == AWAITING_CULPRIT && !s->stop_signal)
+        s->cause.kind = CAUSE_NONE;
+    blame(s, kind, rank, status);
+    if (s->rescue == NO_RESCUE || s->rescue == AWAITING_CULPRIT)
+        abort_attempt(s, now);
+}
+
+/* A failing script often closes its connections first and prints why afterwards, so its peers may
+ * die before it does. */
+static void await_culprit(struct supervisor *s, struct event event, int64_t now) {
+    if (s->rescue != NO_RESCUE)
+        return;
+    blame(s, CAUSE_EXITED, event.rank, event.code);
+    s->rescue = AWAITING_CULPRIT;
+    s->deadline_ns = now + earlier(CULPRIT_NS, s->policy.grace_ns);
+}
+
+static bool is_crash(int status) {
+    int signal = status - EXIT_SIGNAL_BASE;
+    return signal == SIGSEGV || signal == SIGBUS || signal == SIGILL || signal == SIGFPE ||
+           signal == SIGABRT || signal == SIGKILL;
+}
+
+static void release(struct supervisor *s, int64_t now) {
+    /* With nobody to let go, the wait is not renewed, but the time allowed for dying lapses. */
+    int64_t due = now + s->policy.grace_ns;
+    s->deadline_ns = s->offered > 0 ? due : earlier(s->deadline_ns, due);
+    s->rescue = RELEASED;
+    act(s, ACTION_RELEASE, -1, 0);
+    for (int rank = 0; !s->stop_signal && rank < s->policy.workers; rank++)
+        if (s->ranks[rank].link == OFFERED && rank != s->cause.rank)
+            act(s, ACTION_SIGNAL, rank, SIGTERM);
+}
+
+static void spare_workers(struct supervisor *s, int64_t now) {
+    int64_t grace = s->policy.grace_ns;
+    s->spared_until_ns = now + (grace > NEWS_HOLDS_NS ? grace : NEWS_HOLDS_NS);
+}
+
+/* Only once no linked worker can still be writing. Node 0's are preferred even when a step behind,
+ * since what the others write may lie on a disk that the next attempt cannot see. */
+static void choose_rescuer(struct supervisor *s, int64_t now) {
+    s->rescuer = -1;
+    for (int rank = 0; rank < s->policy.workers; rank++) {
+        if (rank == s->first_node_workers && s->rescuer >= 0)
+            break;
+        if (s->ranks[rank].can_rescue &&
+            (s->rescuer < 0 || s->ranks[rank].offered_step > s->ranks[s->rescuer].offered_step))
+            s->rescuer = rank;
+    }
+    if (s->rescuer < 0) {
+        release(s, now);
+        return;
+    }
+    s->rescue = RESCUING;
+    s->deadline_ns = now + s->policy.grace_ns;
+    spare_workers(s, now);
+    act(s, ACTION_RESCUE, s->rescuer, 0);
+}
+
+static void set_link(struct supervisor *s, int rank, enum link_state link) {
+    struct rank_state *state = &s->ranks[rank];
+    s->linked += (link == LINKED) - (state->link == LINKED);
+    s->offered += (link == OFFERED) - (state->link == OFFERED);
+    state->link = link;
+    state->can_rescue = false;
+}
+
+static void on_exited(struct supervisor *s, struct event event, int64_t now) {
+    struct rank_state *rank = &s->ranks[event.rank];
+    bool outstayed_pause = s->paused && rank->killed;
+    s->alive -= rank->alive;
+    rank->alive = false;
+    if (event.kind == EVENT_CANNOT_START) {
+        s->final = true;
+        lose_worker(s, CAUSE_CANNOT_START, event.rank, event.code, now);
+    } else if (s->cause.rank == event.rank) {
+        /* 1 says nothing, and is all that an exception gives. */
+        bool says_more = event.code > (s->cause.kind == CAUSE_REPORTED);
+        if (says_more && !rank->killed && s->cause.kind != CAUSE_HUNG)
+            s->cause.status = event.code;
+    } else if (s->stop_signal) {
+        /* With its link open it was only a wrapper, and the trainer behind it goes on to save. */
+        if (rank->link == NEVER_LINKED)
+            lose_worker(s, CAUSE_EXITED, event.rank, event.code, now);
+        else if (is_crash(event.code) && !rank->killed && s->cause.kind == CAUSE_NONE)
+            s->cause = (struct cause){CAUSE_EXITED, event.rank, event.code};
+    } else if (event.kind == EVENT_EXITED_FOR_PEER && s->linked == 0) {
+        await_culprit(s, event, now);
+    } else if (event.code != 0 && !outstayed_pause &&
+               !(s->paused && event.code == EXIT_PREEMPTED)) {
+        lose_worker(s, CAUSE_EXITED, event.rank, event.code, now);
+    } else if (rank->link == LINKED && !outstayed_pause) {
+        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+    }
+}
+
+static void on_left(struct supervisor *s, struct event event, int64_t now) {
+    set_link(s, event.rank, UNLINKED);
+    s->highest_step = max_u64(s->highest_step, event.step);
+    if (s->rescue == RESCUING && event.rank == s->rescuer)
+        s->rescue = AWAITING_OFFERS;
+    if (event.code == STAGE_TRAINING || (s->stop_signal && event.code == STAGE_OPENED))
+        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+}
+
+static void on_offer(struct supervisor *s, struct event event, int64_t now) {
+    struct rank_state *rank = &s->ranks[event.rank];
+    set_link(s, event.rank, OFFERED);
+    rank->can_rescue = event.code && !rank->killed;
+    rank->offered_step = event.step;
+    if (s->rescue == NO_RESCUE) /* it was asked to hurry */
+        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+}
+
+static void on_hung(struct supervisor *s, int rank, int64_t now) {
+    if (supervisor_is_calm(s)) {
+        blame(s, CAUSE_HUNG, rank, EXIT_HANG);
+        s->rescue = DIAGNOSING;
+        s->deadline_ns = now + DIAGNOSIS_NS;
+        act(s, ACTION_DIAGNOSE, -1, 0);
+    }
+    s->ranks[rank].hung |= s->rescue == DIAGNOSING;
+}
+
+static void on_node_lost(struct supervisor *s, struct event event, int64_t now) {
+    bool had_work = false;
+    for (int rank = event.rank; rank < event.rank + event.code; rank++) {
+        had_work |= is_present(&s->ranks[rank]);
+        s->alive -= s->ranks[rank].alive;
+        s->ranks[rank].alive = false;
+        set_link(s, rank, UNLINKED);
+        if (s->rescue == RESCUING && rank == s->rescuer)
+            s->rescue = AWAITING_OFFERS;
+    }
+    if (had_work)
+        lose_worker(s, CAUSE_NODE_LOST, event.rank, EXIT_FAILURE, now);
+}
+
+static void on_saving(struct supervisor *s, bool moving, int64_t now) {
+    if (!moving) {
+        s->stalled_until_ns = now + NEWS_HOLDS_NS;
+        return;
+    }
+    spare_workers(s, now);
+    if (s->extension == EXTENDED && !s->forced) {
+        s->extension = EXTENSION_ANNOUNCED;
+        act(s, ACTION_GRACE_EXTENDED, -1, 0);
+    }
+}
+
+static void begin_stop(struct supervisor *s, int signal, int64_t now) {
+    s->final = true;
+    if (s->stop_signal || signal == 0)
+        return;
+    s->stop_signal = signal;
+    if (!s->forced)
+        s->stop_deadline_ns = now + s->policy.grace_ns;
+}
+
+static void on_signal(struct supervisor *s, struct event event, int64_t now) {
+    int signal = event.code;
+    bool first = !s->stop_signal, interrupt = signal == SIGINT && event.kind == EVENT_SIGNAL;
+    bool impatient = signal == SIGQUIT || (interrupt && now - ECHO_NS >= s->first_interrupt_ns);
+    if (interrupt)
+        s->first_interrupt_ns = earlier(s->first_interrupt_ns, now);
+    begin_stop(s, signal, now);
+    if (is_between_attempts(s)) {
+        decide(s, EXIT_SIGNAL_BASE + signal);
+    } else if (impatient) {
+        force_end(s);
+    } else if (first && s->phase == SUPERVISING && !s->forced) {
+        s->hurry_at_ns = now + s->policy.grace_ns / 2;
+        act(s, ACTION_ASK_STOP, -1, signal);
+    }
+}
+
+/* Whether killing those that have not offered would let somebody else rescue. */
+static bool laggards_block_rescue(const struct supervisor *s) {
+    bool rescuer = false, laggard = false;
+    for (int rank = 0; rank < s->policy.workers; rank++) {
+        rescuer |= s->ranks[rank].can_rescue;
+        laggard |= s->ranks[rank].link == LINKED && !s->ranks[rank].killed;
+    }
+    return rescuer && laggard;
+}
+
+static void put_off_for_save(struct supervisor *s, int64_t *deadline_ns, int64_t now) {
+    if (now < *deadline_ns || now >= s->spared_until_ns)
+        return;
+    *deadline_ns = s->spared_until_ns;
+    if (s->extension == NOT_EXTENDED)
+        s->extension = EXTENDED;
+}
+
+static void on_timer(struct supervisor *s, int64_t now) {
+    if (now >= s->hurry_at_ns) {
+        s->hurry_at_ns = NEVER;
+        act(s, ACTION_HURRY, -1, 0);
+    }
+    bool only_aborts = s->rescue == DIAGNOSING || s->rescue == AWAITING_CULPRIT;
+    put_off_for_save(s, &s->stop_deadline_ns, now);
+    if (s->phase == SUPERVISING && !only_aborts)
+        put_off_for_save(s, &s->deadline_ns, now);
+    bool stop_is_due = now >= s->stop_deadline_ns, stalled = now < s->stalled_until_ns;
+    if (now < s->deadline_ns && !stop_is_due)
+        return;
+    if (s->phase == BACKING_OFF) {
+        prepare_attempt(s, now);
+    } else if (only_aborts && !stop_is_due) {
+        abort_attempt(s, now);
+    } else if (s->rescue == AWAITING_OFFERS && !stop_is_due && laggards_block_rescue(s)) {
+        act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
+        s->deadline_ns = now + DYING_NS;
+        for (int rank = 0; rank < s->policy.workers; rank++)
+            if (s->ranks[rank].link == LINKED)
+                kill_rank(s, rank);
+    } else {
+        if (s->phase == SUPERVISING)
+            act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
+        force_end(s);
+    }
+}
+
+static void on_swept(struct supervisor *s, int64_t now) {
+    /* The warning reaches every process, and kills a trainer's wrapper or one that is starting. */
+    if (s->warned && (s->policy.resumes || s->restarts.uses_runtime) &&
+        s->cause.status == EXIT_SIGNAL_BASE + s->policy.warning_signal) {
+        s->cause.kind = CAUSE_NONE;
+        s->paused = true;
+    }
+    bool failed = s->cause.kind != CAUSE_NONE;
+    s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
+    if (failed && !s->final)
+        s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
+    else
+        restarts_note_step(&s->restarts, s->highest_step);
+    act(s, ACTION_REPORT, -1, 0);
+    if (s->decision.outcome == RESTART_GRANTED) {
+        s->phase = BACKING_OFF;
+        s->deadline_ns = now + s->decision.delay_ns;
+    } else if (failed) {
+        decide(s, s->cause.status);
+    } else if (s->paused && s->folder_removed) {
+        decide(s, EXIT_FAILURE);
+    } else if (s->paused && s->warned) {
+        decide(s, EXIT_PREEMPTED);
+    } else if (s->paused && !s->final) {
+        prepare_attempt(s, now);
+    } else {
+        decide(s, s->stop_signal ? EXIT_SIGNAL_BASE + s->stop_signal : 0);
+    }
+}
+
+static void on_worker_event(struct supervisor *s, struct event event, int64_t now) {
+    switch (event.kind) {
+    case EVENT_CANNOT_START:
+    case EVENT_EXITED:
+    case EVENT_EXITED_FOR_PEER:
+        on_exited(s, event, now);
+        break;
+    case EVENT_JOINED:
+        set_link(s, event.rank, LINKED);
+        s->restarts.uses_runtime = true;
+        break;
+    case EVENT_STATELESS:
+        set_link(s, event.rank, NEVER_LINKED);
+        s->restarts.uses_runtime = false;
+        break;
+    case EVENT_LEFT:
+        on_left(s, event, now);
+        break;
+    case EVENT_FAILED:
+    case EVENT_FAULTED:
+        s->final |= s->cause.kind == CAUSE_NONE && event.kind == EVENT_FAILED;
+        lose_worker(s, CAUSE_REPORTED, event.rank, event.code, now);
+        break;
+    case EVENT_STOPPING:
+        s->hurry_at_ns = NEVER;
+        s->paused = event.code == LINK_PAUSED;
+        if (!s->paused)
+            begin_stop(s, event.code, now);
+        break;
+    case EVENT_NODE_LOST:
+        on_node_lost(s, event, now);
+        break;
+    case EVENT_RESIZE:
+    case EVENT_NODE_WAITS:
+        s->next_workers = event.kind == EVENT_RESIZE ? event.code : s->next_workers;
+        if (supervisor_is_calm(s))
+            act(s, ACTION_PAUSE, -1, 0);
+        break;
+    case EVENT_LOOP_ENDED:
+        if (s->paused && s->rescue == NO_RESCUE)
+            s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
+        break;
+    case EVENT_OFFER:
+        on_offer(s, event, now);
+        break;
+    case EVENT_RESCUED:
+        if (s->rescue == RESCUING && event.rank == s->rescuer)
+            release(s, now);
+        break;
+    case EVENT_ABANDONED:
+        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+        break;
+    case EVENT_HUNG:
+        on_hung(s, event.rank, now);
+        break;
+    case EVENT_DIAGNOSED:
+        if (s->rescue == DIAGNOSING)
+            abort_attempt(s, now);
+        break;
+    case EVENT_KEEPER_LOST:
+        lose_worker(s, CAUSE_KEEPER_LOST, -1, EXIT_FAILURE, now);
+        break;
+    case EVENT_SAVING:
+        on_saving(s, event.code, now);
+        break;
+    case EVENT_FOLDER_REMOVED:
+    case EVENT_SWEPT:
+    case EVENT_SIGNAL:
+    case EVENT_RELAYED_SIGNAL:
+    case EVENT_WARNING:
+    case EVENT_GATHERED:
+    case EVENT_GAVE_UP:
+    case EVENT_TIMER:
+        break;
+    }
+}
+
+/* The steps that follow from the counts alone, whichever event changed them. */
+static void advance(struct supervisor *s, int64_t now) {
+    if (s->rescue == AWAITING_OFFERS && s->linked == 0)
+        choose_rescuer(s, now);
+    if (s->alive > 0 || (!s->forced && s->linked + s->offered > 0))
+        return;
+    s->phase = SWEEPING;
+    s->hurry_at_ns = NEVER;
+    /* After a stop, a trainer behind a dead wrapper has the rest of the grace to save. */
+    s->deadline_ns =
+        s->forced || s->stop_signal ? NEVER : now + earlier(LEFTOVERS_NS, s->policy.grace_ns);
+    act(s, ACTION_SWEEP, -1, s->forced);
+}
+
+static void on_warning(struct supervisor *s) {
+    if (!s->warned && s->phase == SUPERVISING)
+        act(s, ACTION_PAUSE, -1, 0);
+    s->warned = true;
+    if (is_between_attempts(s) && s->restarts.uses_runtime) {
+        s->paused = true;
+        decide(s, EXIT_PREEMPTED);
+    }
+}
+
+/* The attempt in hand may still end well, since its program may have no more need of the folder. */
+static void on_folder_removed(struct supervisor *s) {
+    s->final = s->folder_removed = true;
+    if (is_between_attempts(s))
+        decide(s, EXIT_FAILURE);
+}
+
+static void on_gathered(struct supervisor *s, struct event event, int64_t now) {
+    s->policy.workers = event.code;
+    s->first_node_workers = event.rank;
+    start_attempt(s, now);
+}
+
+void supervisor_handle(struct supervisor *s, struct event event, int64_t now) {
+    if (s->phase == DECIDED)
+        return;
+    if (event.kind == EVENT_SIGNAL || event.kind == EVENT_RELAYED_SIGNAL)
+        on_signal(s, event, now);
+    else if (event.kind == EVENT_WARNING)
+        on_warning(s);
+    else if (event.kind == EVENT_FOLDER_REMOVED)
+        on_folder_removed(s);
+    else if (event.kind == EVENT_GATHERED && s->phase == GATHERING)
+        on_gathered(s, event, now);
+    else if (event.kind == EVENT_GAVE_UP && s->phase == GATHERING)
+        decide(s, event.code);
+    else if (event.kind == EVENT_TIMER)
+        on_timer(s, now);
+    else if (event.kind == EVENT_SWEPT && s->phase == SWEEPING)
+        on_swept(s, now);
+    else if (event.kind == EVENT_LEFT && s->phase == SWEEPING)
+        s->highest_step = max_u64(s->highest_step, event.step);
+    else if (s->phase == SUPERVISING)
+        on_worker_event(s, event, now);
+    if (s->phase == SUPERVISING)
+        advance(s, now);
+}
+
+void supervisor_begin(struct supervisor *s, struct supervisor_policy policy, int64_t now) {
+    *s = (struct supervisor){.policy = policy,
+                             .restarts.budget = policy.max_restarts,
+                             .first_interrupt_ns = NEVER,
+                             .stop_deadline_ns = NEVER,
+                             .hurry_at_ns = NEVER,
+                             .first_node_workers = policy.workers};
+    prepare_attempt(s, now);
+}
+
+int64_t supervisor_next_timer(const struct supervisor *s) {
+    return earlier(s->deadline_ns, earlier(s->stop_deadline_ns, s->hurry_at_ns));
+}
+
+bool supervisor_is_calm(const struct supervisor *s) {
+    return s->phase == SUPERVISING && s->rescue == NO_RESCUE && !s->stop_signal;
+}
+
+void supervisor_free(struct supervisor *s) {
+    free(s->ranks);
+    buffer_free(&s->actions);
+}
