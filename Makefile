@@ -35,7 +35,8 @@ RUNTIME := $(filter-out $(INJECT),$(call objects,$(filter-out %/main.c $(if $(CU
 LAUNCHER := $(call objects,$(filter-out %/main.c,$(wildcard launcher/*/*.c launcher/plan/*/*.c \
 	launcher/system/*/*.c launcher/commands/launch/*.c)))
 # All that the launcher takes from the runtime.
-SHARED := $(call objects,runtime/protocol/board.c runtime/protocol/protocol.c runtime/protocol/run_folder.c)
+SHARED := $(call objects,runtime/protocol/board.c runtime/protocol/protocol.c runtime/protocol/run_folder.c \
+	runtime/store/fence.c)
 EXAMPLE_COMMON := $(call objects,$(wildcard examples/common/*.c))
 
 LIBRARY := $(BUILD)/lib/libaccel.so
