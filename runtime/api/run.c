@@ -11,6 +11,7 @@
 #include "runtime/api/signals.h"
 #include "runtime/api/wording.h"
 #include "runtime/store/reader.h"
+#include "runtime/store/term.h"
 
 /* For the fork handler. Signals are process-wide, so there is one run at a time. */
 static _Atomic(accel_run *) open_run;
@@ -99,6 +100,8 @@ static int join_job(accel_run *run) {
     if (settings_init(&run->settings, &run->fault) < 0 || default_to_own_schedule(run) < 0)
         return ACCEL_ERROR_MEMORY;
     int result = link_open(&run->link, &run->settings, &run->fault);
+    if (result == 0)
+        result = term_read(&run->link, &run->fault);
     if (result < 0)
         return result;
     declare_service(run);

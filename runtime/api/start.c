@@ -17,8 +17,10 @@
 #include "runtime/recovery/restore.h"
 #include "runtime/store/aside.h"
 #include "runtime/store/cleanup.h"
+#include "runtime/store/fence.h"
 #include "runtime/store/receipts.h"
 #include "runtime/store/resume_point.h"
+#include "runtime/store/term.h"
 
 struct start {
     struct resume_point point;    /* rank 0's */
@@ -49,6 +51,16 @@ static const struct checkpoint *chosen(const struct start *start) {
     return start->saved ? &start->checkpoint : NULL;
 }
 
+/* A job on several machines that was killed has left its last term open, perhaps with a whole save
+ * in it. A finished run must open even where nothing can be written, so a failure is only said. */
+static void end_open_terms(const accel_run *run) {
+    struct path folder;
+    struct fault fault;
+    if (run->link.term == 0 && run_folder_locate(&run->link.folder, &folder, &fault) == 0 &&
+        fence_end_all_terms(folder.text, &fault) < 0)
+        link_say(&run->link, "%s", fault.text);
+}
+
 static int find_checkpoint(accel_run *run, struct start *start) {
     if (start->has_looked || run_service(run) != SERVICE_FULL)
         return 0;
@@ -57,6 +69,7 @@ static int find_checkpoint(accel_run *run, struct start *start) {
     store->link = &run->link;
     int result = store_locate(store, 0, &run->fault) < 0 ? ACCEL_ERROR_SYSTEM : 0;
     if (result == 0 && run->link.rank == 0) {
+        end_open_terms(run);
         receipts_salvage(store);
         store_recover(store);
         store_forget_shards(store);
@@ -341,6 +354,8 @@ accel_result accel_start(accel_run *run) {
     uint64_t seconds_unsaved =
         result < 0 ? 0 : min_u64(run->start->checkpoint.manifest.seconds_unsaved, INT32_MAX);
     run_forget_start(run);
+    if (result < 0 && run->link.rank == 0)
+        term_has_ended(&run->link, &run->fault);
     if (result < 0)
         return run_settle(run, result);
 

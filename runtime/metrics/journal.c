@@ -14,7 +14,9 @@
 #include "config/base/words.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
+#include "runtime/store/fenced.h"
 #include "runtime/store/metrics_lines.h"
+#include "runtime/store/term.h"
 
 #define LINE_START METRICS_STEP_KEY "%" PRIu64 ","
 #define WRITE_EVERY_NS (250 * NS_PER_MS)
@@ -74,10 +76,15 @@ static void advance_durable(struct journal *journal, struct journal_mark durable
     journal->durable = durable;
 }
 
-/* Appending, so that a file which somebody has cut short gets no hole. */
+/* Appending, so that a file which somebody has cut short gets no hole. The next term replaces the
+ * file only after it has ended this one. So if this term lasts beyond the opening, the file that
+ * was opened is not a successor's. */
 static int open_file(const struct journal *journal) {
-    return openat(journal->link->folder.fd, METRICS_FILE, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
-                  0666);
+    int fd = openat(journal->link->folder.fd, METRICS_FILE, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC,
+                    0666);
+    if (fd >= 0 && term_check(journal->link) < 0)
+        close_fd(&fd);
+    return fd;
 }
 
 static int cut_tail(struct journal *journal) {
@@ -141,9 +148,13 @@ static int prepare_file(struct journal *journal, struct journal_mark *durable) {
                : adopt_file(journal, durable, "changed");
 }
 
-/* By way of the descriptor, so that a folder which has moved or gone is never made anew. */
+/* By way of the descriptor, so that a folder which has moved or gone is never made anew. A new file
+ * would withdraw a successor's steps, so in a term its path also leads through the term's folder.
+ */
 static void open_tensorboard(struct journal *journal, uint64_t last_step) {
-    if (tensorboard_open(&journal->tensorboard, journal->link->folder.fd, last_step) < 0)
+    const struct link *link = journal->link;
+    struct path way = path_join(term_workspace(link, ".").text, link->term > 0 ? ".." : ".");
+    if (tensorboard_open(&journal->tensorboard, link->folder.fd, way.text, last_step) < 0)
         link_say(journal->link, "cannot write TensorBoard's files: %s; training goes on",
                  strerror(errno));
 }
@@ -172,6 +183,16 @@ static bool gives_way(struct journal *journal) {
     journal->gave_way = !journal->gave_way &&
                         run_folder_has_lost(&journal->link->folder, METRICS_FILE, journal->fd);
     return journal->gave_way;
+}
+
+static void report_failure(const struct journal *journal, int cause) {
+    struct fault fault;
+    if (term_has_ended(journal->link, &fault))
+        link_say(journal->link, "cannot write " METRICS_FILE ": %s", fault.text);
+    else
+        link_say(journal->link,
+                 "cannot write %s/" METRICS_FILE ": %s; its lines are kept until it can",
+                 journal->link->folder.path.text, strerror(cause));
 }
 
 /* Called and returns with the lock held, but does its slow work without it. */
@@ -204,15 +225,15 @@ static void write_pending(struct journal *journal) {
         durable = journal->written;
     }
     int cause = errno;
-    show_records(journal, &records);
+    if (result == 0 || term_check(journal->link) == 0)
+        show_records(journal, &records);
+    /* Only this thread sets `failing`, and training must not wait for the look at the term. */
+    if (result < 0 && !journal->failing)
+        report_failure(journal, cause);
     buffer_free(&records);
     buffer_free(&lines);
 
     pthread_mutex_lock(&journal->lock);
-    if (result < 0 && !journal->failing)
-        link_say(journal->link,
-                 "cannot write %s/" METRICS_FILE ": %s; its lines are kept until it can",
-                 journal->link->folder.path.text, strerror(cause));
     journal->failing = result < 0;
     advance_durable(journal, durable);
     journal->flushes_done = asked;
@@ -270,7 +291,7 @@ static int rewind_file(struct journal *journal, const char *folder,
     if (status.st_size > 0 && (lost || (!resumed && !repeats_steps))) {
         struct path moved;
         close_fd(&journal->fd);
-        if (move_aside(path.text, "old", &moved) < 0)
+        if (fenced_move_aside(term_workspace(link, folder).text, path.text, "old", &moved) < 0)
             return -1;
         link_say(link, "the earlier " METRICS_FILE " is kept as %s", path_last_part(moved.text));
         journal->fd = open_file(journal);

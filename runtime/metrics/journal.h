@@ -4,7 +4,10 @@
  * writes a checkpoint can put them in it. On rank 0 a thread formats, appends and syncs them;
  * training only copies a record. Resuming cuts the file back to the checkpoint's length and adds
  * its lines. If somebody removes, replaces or cuts the file meanwhile, the thread says so and goes
- * on at the end of whatever has that name. */
+ * on at the end of whatever has that name.
+ *
+ * Each term begins by putting a copy in the file's place (see fence.h), so what an earlier term has
+ * open no longer counts. */
 #pragma once
 
 #include <pthread.h>

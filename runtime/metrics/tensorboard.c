@@ -132,7 +132,8 @@ void tensorboard_add_lines(struct tensorboard *board, const char *lines) {
     }
 }
 
-int tensorboard_open(struct tensorboard *board, int run_folder_fd, uint64_t last_step) {
+int tensorboard_open(struct tensorboard *board, int run_folder_fd, const char *way,
+                     uint64_t last_step) {
     static const char version[] = "brain.Event:2", session_start[] = {0x08, 1};
     struct timespec now;
     char name[80];
@@ -141,8 +142,9 @@ int tensorboard_open(struct tensorboard *board, int run_folder_fd, uint64_t last
              now.tv_nsec);
     close_fd(&board->fd);
     buffer_truncate(&board->unwritten, 0);
-    if (mkdirat(run_folder_fd, FOLDER, 0777) == 0 || errno == EEXIST)
-        board->fd = openat(run_folder_fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (mkdirat(run_folder_fd, path_join(way, FOLDER).text, 0777) == 0 || errno == EEXIST)
+        board->fd = openat(run_folder_fd, path_join(way, name).text,
+                           O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (board->fd < 0)
         return -1;
     board->last_step = last_step;

@@ -12,8 +12,10 @@ struct tensorboard {
 };
 
 /* Begins a new file, in place of any that is open. What follows is to begin with the step after
- * `last_step`. Returns -1 with errno set on failure. */
-int tensorboard_open(struct tensorboard *board, int run_folder_fd, uint64_t last_step);
+ * `last_step`. `way` is a path from the run folder to itself. Returns -1 with errno set on failure.
+ */
+int tensorboard_open(struct tensorboard *board, int run_folder_fd, const char *way,
+                     uint64_t last_step);
 /* Whether somebody has removed the file or changed its length, so that nobody would see more. */
 bool tensorboard_is_spoilt(const struct tensorboard *board);
 /* `user` is the program's values, as JSON members. A step that is not new is ignored. */

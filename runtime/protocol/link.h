@@ -13,6 +13,7 @@ struct link {
     int workers;
     int first_local, local_workers; /* the ranks that share this launcher and its memory */
     uint64_t attempt;               /* from 0 */
+    uint64_t term;                  /* the coordinator's, or 0; see runtime/store/term.h */
     int64_t saved_step;             /* as in the welcome */
     int warning_signal;
     int cores;

@@ -7,10 +7,12 @@
 #include "runtime/store/cleanup.h"
 #include "runtime/store/left_shards.h"
 #include "runtime/store/receipts.h"
+#include "runtime/store/term.h"
 
 /* Neither a save that was under way nor an earlier rescuer has had this hidden folder. */
 static int locate(struct saver *saver, struct fault *fault) {
     uint64_t rescuer = (uint64_t)saver->store.link->rank + 1;
+    saver->store.leaves_aside = !link_is_on_first_node(saver->store.link);
     return store_locate(&saver->store, saver->token + (rescuer << 40), fault);
 }
 
@@ -97,6 +99,8 @@ int rescuer_save(struct saver *saver, struct manifest *manifest, struct fault *f
         result = write_rest(saver, manifest, fault);
     if (commits)
         store_forget_shards(store);
+    if (result < 0 && commits)
+        term_has_ended(store->link, fault);
     if (result < 0)
         result = fail_as(ACCEL_ERROR_CHECKPOINT, fault, "step %" PRIu64 " was not saved: %s",
                          manifest->cursor.step, fault->text);

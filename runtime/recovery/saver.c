@@ -12,6 +12,7 @@
 #include "runtime/recovery/restore.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/receipts.h"
+#include "runtime/store/term.h"
 
 /* Long enough to fault a large state in. Memory is also kept this long after a save, since a
  * program that asks for one often asks again. */
@@ -103,6 +104,7 @@ static void write_parts(struct saver *saver) {
 /* A regular save that has failed leaves no error behind. */
 static void report_failure(struct saver *saver) {
     struct fault *fault = &saver->fault;
+    bool is_for_good = term_has_ended(saver->store.link, fault);
     if (saver->name)
         fault_set(fault, "the checkpoint \"%s\" was not written: %s", saver->name, fault->text);
     else
@@ -110,8 +112,8 @@ static void report_failure(struct saver *saver) {
                   fault->text);
     saver->result = saver->manifest.kind == KIND_REGULAR ? 0 : ACCEL_ERROR_CHECKPOINT;
     if (saver->result == 0)
-        link_say(saver->store.link, "%s; earlier checkpoints stay, and training goes on",
-                 fault->text);
+        link_say(saver->store.link, "%s%s", fault->text,
+                 is_for_good ? "" : "; earlier checkpoints stay, and training goes on");
 }
 
 static void commit(struct saver *saver) {
@@ -234,10 +236,10 @@ int saver_prepare(struct saver *saver, struct fault *fault) {
     return result;
 }
 
-enum { ALREADY_SAVED = 1 };
+enum { ALREADY_SAVED = 1, TERM_ENDED };
 
 /* Collective. A folder that cannot be reached just now fails this save, and one that has been
- * removed fails the run, since nothing could ever be saved again. */
+ * removed fails the run, since nothing could ever be saved again. So does the end of the term. */
 static int begin_save(struct saver *saver, struct manifest *manifest, const char *name,
                       struct fault *fault) {
     int result = settle(saver, fault);
@@ -254,6 +256,8 @@ static int begin_save(struct saver *saver, struct manifest *manifest, const char
     int verdict = 0;
     if (saver->result == RUN_FOLDER_REMOVED)
         verdict = ACCEL_ERROR_CHECKPOINT;
+    else if (is_committer(saver) && term_has_ended(saver->store.link, &saver->fault))
+        verdict = TERM_ENDED;
     else if (is_committer(saver) && saver->result == 0 && !name &&
              saver->manifest.cursor.step == saver->last_step &&
              store_has(&saver->store, &saver->manifest))
@@ -266,7 +270,11 @@ static int begin_save(struct saver *saver, struct manifest *manifest, const char
     if (result == 0 && verdict < 0)
         fault_set(fault, "the run folder %s has been removed, so the run cannot be saved",
                   saver->store.link->folder.path.text);
-    return verdict;
+    if (verdict != TERM_ENDED)
+        return verdict;
+    *fault = saver->fault;
+    return collective_agree(collective_of(saver), CALL_SAVE,
+                            is_committer(saver) ? ACCEL_ERROR_CHECKPOINT : 0, fault);
 }
 
 /* Returns SAVER_NOT_WRITTEN on all ranks if rank 0 has been left with an error. */

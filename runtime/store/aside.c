@@ -11,6 +11,7 @@
 
 #include "config/base/words.h"
 #include "runtime/store/cleanup.h"
+#include "runtime/store/fenced.h"
 #include "runtime/store/reader.h"
 #include "runtime/store/writer.h"
 
@@ -32,21 +33,23 @@ static int is_aside(const struct dirent *entry) {
 }
 
 /* Gives it the next commit number, and only then the name that makes it count. */
-static int publish(const char *checkpoints, struct checkpoint *aside, uint64_t commit,
+static int publish(const struct store *store, struct checkpoint *aside, uint64_t commit,
                    struct fault *fault) {
+    const char *checkpoints = store->checkpoints.text, *workspace = store->workspace.text;
     char name[32];
     snprintf(name, sizeof name, "step-%" PRIu64, aside->manifest.cursor.step);
-    struct path draft = path_join(checkpoints, ".accel-manifest");
+    struct path draft = path_join(workspace, ".accel-manifest");
     struct buffer text = {0};
     aside->manifest.commit = commit;
     int result = manifest_encode(&aside->manifest, &text, fault);
     unlink(draft.text);
     if (result == 0)
         result = text_write(draft.text, &text, fault);
-    if (result == 0 && (rename(draft.text, path_join(aside->path.text, MANIFEST_NAME).text) < 0 ||
-                        folder_sync(aside->path.text) < 0 ||
-                        rename(aside->path.text, path_join(checkpoints, name).text) < 0 ||
-                        folder_sync(checkpoints) < 0))
+    if (result == 0 &&
+        (rename(draft.text, path_join(aside->path.text, MANIFEST_NAME).text) < 0 ||
+         folder_sync(aside->path.text) < 0 ||
+         fenced_rename(workspace, aside->path.text, path_join(checkpoints, name).text) < 0 ||
+         folder_sync(checkpoints) < 0))
         result = fail(fault, "%s", strerror(errno));
     unlink(draft.text);
     buffer_free(&text);
@@ -70,7 +73,7 @@ static void set_apart(const struct store *store, const char *path, const char *p
     struct path moved;
     if (access(path_join(path, MANIFEST_NAME).text, F_OK) < 0 && errno == ENOENT)
         store_discard(store, path);
-    else if (move_aside(path, "damaged", &moved) == 0)
+    else if (fenced_move_aside(store->workspace.text, path, "damaged", &moved) == 0)
         link_say(store->link, "the rescue %s is damaged: %s; it is kept as %s", path, problem,
                  path_last_part(moved.text));
 }
@@ -90,8 +93,7 @@ static void consider(const struct store *store, const char *path, struct manifes
         result = checkpoint_verify(&aside, true, link->page, &fault);
     if (result == CHECKPOINT_DAMAGED) {
         set_apart(store, path, fault.text);
-    } else if (result < 0 ||
-               (adopts && publish(checkpoints, &aside, newest->commit + 1, &fault) < 0)) {
+    } else if (result < 0 || (adopts && publish(store, &aside, newest->commit + 1, &fault) < 0)) {
         link_say(link, "cannot adopt the rescue %s: %s", path, fault.text);
     } else if (adopts) {
         link_say(link, "adopted step %" PRIu64 ", which another machine had rescued",

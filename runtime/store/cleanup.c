@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +10,8 @@
 #include <unistd.h>
 
 #include "config/base/words.h"
+#include "runtime/store/fence.h"
+#include "runtime/store/fenced.h"
 
 #define BEING_REMOVED ".accel-removing"
 /* The name under which format 1's writer put together a rescue that it left aside. */
@@ -60,11 +63,19 @@ void store_remove(const struct store *store, const char *folder) {
                  moved.text);
 }
 
-void remove_receipts(const char *folder) {
+static void remove_receipt(const struct store *store, const char *path) {
+    struct path hidden = path_join(store->workspace.text, ".accel-receipt");
+    if (!store_is_fenced(store))
+        unlink(path);
+    else if (rename(path, hidden.text) == 0)
+        unlink(hidden.text);
+}
+
+void remove_receipts(const struct store *store, const char *folder) {
     struct names names = names_in(folder);
     for (int i = 0; i < names.count; i++)
         if (ends_with(names.list[i]->d_name, RECEIPT_SUFFIX))
-            unlink(path_join(folder, names.list[i]->d_name).text);
+            remove_receipt(store, path_join(folder, names.list[i]->d_name).text);
     names_free(names);
 }
 
@@ -89,7 +100,7 @@ bool holds_only_our_files(const char *folder) {
 }
 
 void store_discard(const struct store *store, const char *path) {
-    struct path hidden = path_join(store->checkpoints.text, BEING_REMOVED);
+    struct path hidden = path_join(store->workspace.text, BEING_REMOVED);
     if (!holds_only_our_files(path))
         return;
     if (rename(path, hidden.text) == 0)
@@ -140,7 +151,7 @@ static void put_back(const struct store *store, const char *name) {
     }
     bool was_replaced =
         starts_with(name, "step-") ? is_newest(store, last.text) : is_checkpoint_name(name);
-    if (was_replaced && rename(last.text, path.text) == 0)
+    if (was_replaced && fenced_rename(store->workspace.text, last.text, path.text) == 0)
         link_say(store->link, "the replacing of %s was cut short, so it is back in its place",
                  path.text);
 }
@@ -151,30 +162,63 @@ static bool is_leftover(const struct store *store, const char *name) {
            !strstr(name, ".left-") && strcmp(name, path_last_part(store->hidden.text)) != 0;
 }
 
-void store_forget_shards(const struct store *store) {
+static bool is_left_shards(const struct store *store, const char *name) {
+    (void)store;
+    return starts_with(name, LEFT_SHARDS) && !strstr(name, ".left-");
+}
+
+static void take_all(const struct store *store,
+                     bool (*is_wanted)(const struct store *, const char *)) {
+    if (!store_is_fenced(store))
+        return;
     struct names names = names_in(store->checkpoints.text);
-    for (int i = 0; i < names.count; i++)
-        if (starts_with(names.list[i]->d_name, LEFT_SHARDS) &&
-            !strstr(names.list[i]->d_name, ".left-"))
-            store_remove(store, path_join(store->checkpoints.text, names.list[i]->d_name).text);
+    for (int i = 0; i < names.count; i++) {
+        struct path path = path_join(store->checkpoints.text, names.list[i]->d_name), taken;
+        if (is_wanted(store, names.list[i]->d_name) && is_folder(path.text))
+            fenced_take(store->workspace.text, path.text, &taken);
+    }
     names_free(names);
 }
 
-void store_recover(const struct store *store) {
-    struct names names = names_in(store->checkpoints.text);
-    bool was_cut_short = false;
+void store_forget_shards(const struct store *store) {
+    take_all(store, is_left_shards);
+    struct names names = names_in(store->workspace.text);
     for (int i = 0; i < names.count; i++)
-        was_cut_short |= starts_with(names.list[i]->d_name, BEING_WRITTEN) &&
-                         is_leftover(store, names.list[i]->d_name);
-    for (int i = 0; was_cut_short && i < names.count; i++) {
+        if (is_left_shards(store, names.list[i]->d_name))
+            store_remove(store, path_join(store->workspace.text, names.list[i]->d_name).text);
+    names_free(names);
+}
+
+void store_gather(const struct store *store) {
+    struct path checkpoints = store->checkpoints;
+    if (store_is_fenced(store))
+        fence_undo_renames(dirname(checkpoints.text), store->link->term);
+    take_all(store, is_leftover);
+}
+
+static void put_all_back(const struct store *store) {
+    struct names names = names_in(store->checkpoints.text);
+    for (int i = 0; i < names.count; i++) {
         char *name = names.list[i]->d_name;
         if (ends_with(name, ".old-1")) {
             *strrchr(name, '.') = '\0';
             put_back(store, name);
         }
     }
+    names_free(names);
+}
+
+void store_recover(const struct store *store) {
+    store_gather(store);
+    struct names names = names_in(store->workspace.text);
+    bool was_cut_short = false;
+    for (int i = 0; i < names.count; i++)
+        was_cut_short |= starts_with(names.list[i]->d_name, BEING_WRITTEN) &&
+                         is_leftover(store, names.list[i]->d_name);
+    if (was_cut_short)
+        put_all_back(store);
     for (int i = 0; i < names.count; i++)
         if (is_leftover(store, names.list[i]->d_name))
-            store_remove(store, path_join(store->checkpoints.text, names.list[i]->d_name).text);
+            store_remove(store, path_join(store->workspace.text, names.list[i]->d_name).text);
     names_free(names);
 }

@@ -3,7 +3,7 @@
  * A job on several machines has one coordinator at a time, whose time in office is a numbered
  * term. A worker cannot just check that its term still lasts, since it may be paused between the
  * check and the act. So each term has a folder, and every change to the run is a rename into or out
- * of that folder (see staged.h). The next term renames the folder away and removes it, after which
+ * of that folder (see fenced.h). The next term renames the folder away and removes it, after which
  * the file system itself refuses those renames. Only fence_begin_term makes a term's folder.
  *
  * The folder is .accel-term-N in the run folder. If checkpoints/ exists when the term begins, it

@@ -8,3 +8,9 @@
  * `moved` says where that is now; otherwise it is empty. */
 int latest_point_at(const char *checkpoints, const char *name, struct path *moved,
                     struct fault *fault);
+
+/* The steps of that, for a caller whose renames must go through a workspace. */
+struct path latest_path(const char *checkpoints);
+bool latest_is_in_the_way(const char *latest);
+int latest_replace(const char *latest, const char *workspace, const char *name,
+                   struct fault *fault);

@@ -9,6 +9,7 @@
 
 #include "config/base/number.h"
 #include "runtime/store/cleanup.h"
+#include "runtime/store/fenced.h"
 #include "runtime/store/writer.h"
 
 static int write_sample(const struct store *store, struct fault *fault) {
@@ -28,14 +29,25 @@ bool probe_join(const struct store *store) {
     return write_sample(store, &ignored) == 0;
 }
 
+/* In a term a commit renames from one folder to another, which more can go wrong with. */
+static int rename_like_a_commit(const struct store *store, bool had_folder, struct path *renamed) {
+    if (!store_is_fenced(store) || !had_folder)
+        return move_aside(store->hidden.text, "probe", renamed);
+    struct path outside = path_join(store->checkpoints.text, path_last_part(store->hidden.text));
+    return rename(store->hidden.text, outside.text) < 0
+               ? -1
+               : fenced_take(store->workspace.text, outside.text, renamed);
+}
+
 int probe_end(const struct store *store, bool had_folder, struct fault *fault) {
     struct path renamed;
     int result =
-        move_aside(store->hidden.text, "probe", &renamed) < 0
+        rename_like_a_commit(store, had_folder, &renamed) < 0
             ? fail(fault, "cannot rename the folder %s: %s", store->hidden.text, strerror(errno))
             : 0;
     store_remove(store, result < 0 ? store->hidden.text : renamed.text);
-    if (!had_folder)
+    /* In a term the probe has not made it, and by now it might be a successor's. */
+    if (!had_folder && !store_is_fenced(store))
         rmdir(store->checkpoints.text);
     return result;
 }

@@ -102,11 +102,12 @@ static int is_being_written(const struct dirent *entry) {
 }
 
 void receipts_salvage(const struct store *store) {
+    store_gather(store);
     struct dirent **names = NULL;
-    int count = scandir(store->checkpoints.text, &names, is_being_written, alphasort);
+    int count = scandir(store->workspace.text, &names, is_being_written, alphasort);
     for (int i = 0; i < count; i++) {
         struct store earlier = *store;
-        earlier.hidden = path_join(store->checkpoints.text, names[i]->d_name);
+        earlier.hidden = path_join(store->workspace.text, names[i]->d_name);
         salvage(&earlier);
         free(names[i]);
     }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/protocol/result.h"
+#include "runtime/store/fenced.h"
 
 static bool are_equal(const json_t *a, const json_t *b) {
     return a == b || json_equal(a, b);
@@ -187,7 +188,7 @@ int resume_point_apply(const struct resume_point *point, struct store *store, st
     const struct entry *damaged = (const struct entry *)point->damaged.data;
     for (size_t i = 0; i < point->damaged.size / sizeof *damaged; i++) {
         struct path path = path_join(checkpoints.text, damaged[i].name);
-        if (move_aside(path.text, "damaged", &moved) < 0)
+        if (fenced_move_aside(store->workspace.text, path.text, "damaged", &moved) < 0)
             return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot move %s aside: %s", path.text,
                            strerror(errno));
         link_say(link, "falling back to %s; the damaged checkpoint is kept as %s",

@@ -10,9 +10,19 @@
 #include <unistd.h>
 
 #include "runtime/store/cleanup.h"
+#include "runtime/store/fenced.h"
 #include "runtime/store/latest.h"
 #include "runtime/store/reuse.h"
+#include "runtime/store/term.h"
 #include "runtime/store/writer.h"
+
+/* The term has a folder in checkpoints/ only if that was there at its beginning, and still is. */
+static struct path find_workspace(const struct store *store, const char *run_folder) {
+    if (store->link->term == 0 || store->leaves_aside)
+        return store->checkpoints;
+    struct path inner = term_workspace(store->link, store->checkpoints.text);
+    return access(inner.text, F_OK) == 0 ? inner : term_workspace(store->link, run_folder);
+}
 
 static int locate(struct store *store, const char *hidden_name, struct fault *fault) {
     struct path folder;
@@ -26,7 +36,8 @@ static int locate(struct store *store, const char *hidden_name, struct fault *fa
         link_say(store->link, "the run folder has been moved to %s, and the run goes on there",
                  folder.text);
     store->checkpoints = checkpoints;
-    store->hidden = path_join(checkpoints.text, hidden_name);
+    store->workspace = find_workspace(store, folder.text);
+    store->hidden = path_join(store->workspace.text, hidden_name);
     return 0;
 }
 
@@ -56,7 +67,9 @@ static int make_checkpoints(const struct store *store) {
 
 int store_make_folder(const struct store *store, const char *folder, struct fault *fault) {
     int made = mkdir(folder, 0777);
-    if (made < 0 && errno == ENOENT)
+    /* A term's folder that is missing has been taken away, and must stay so. */
+    if (made < 0 && errno == ENOENT &&
+        strcmp(folder, path_join(store->checkpoints.text, path_last_part(folder)).text) == 0)
         made = make_checkpoints(store) < 0 ? -1 : mkdir(folder, 0777);
     return made < 0 && errno != EEXIST ? fail(fault, "cannot make %s: %s", folder, strerror(errno))
                                        : 0;
@@ -113,12 +126,13 @@ int store_seal(struct store *store, const struct manifest *manifest, struct faul
 }
 
 void store_mark_latest(struct store *store, const char *name) {
-    struct path moved;
+    const char *workspace = store->workspace.text;
+    struct path latest = latest_path(store->checkpoints.text), moved;
     struct fault fault;
-    bool points = latest_point_at(store->checkpoints.text, name, &moved, &fault) == 0;
-    if (*moved.text)
-        link_say(store->link, "%s/latest was not a link, and is now %s", store->checkpoints.text,
-                 moved.text);
+    if (latest_is_in_the_way(latest.text) &&
+        fenced_move_aside(workspace, latest.text, "old", &moved) == 0)
+        link_say(store->link, "%s was not a link, and is now %s", latest.text, moved.text);
+    bool points = latest_replace(latest.text, workspace, name, &fault) == 0;
     if (!points && !store->told_of_link)
         link_say(store->link, "%s", fault.text);
     store->told_of_link = !points;
@@ -134,17 +148,18 @@ enum predecessor {
 /* A predecessor that is not kept is left in the hidden folder's place. */
 static int put_in_place(const struct store *store, const char *path, enum predecessor predecessor,
                         struct fault *fault) {
-    const char *hidden = store->hidden.text;
+    const char *hidden = store->hidden.text, *workspace = store->workspace.text;
     bool replacing = predecessor != PREDECESSOR_KEPT && holds_only_our_files(path);
     if (replacing && renameat2(AT_FDCWD, hidden, AT_FDCWD, path, RENAME_EXCHANGE) == 0)
         return 0;
     struct stat status;
     struct path moved;
-    bool made_way = lstat(path, &status) == 0 && move_aside(path, "old", &moved) == 0;
+    bool made_way =
+        lstat(path, &status) == 0 && fenced_move_aside(workspace, path, "old", &moved) == 0;
     if (rename(hidden, path) < 0) {
         fault_set(fault, "cannot publish %s: %s", path, strerror(errno));
         if (made_way)
-            rename(moved.text, path);
+            fenced_rename(workspace, moved.text, path);
         return -1;
     }
     if (made_way &&
@@ -155,9 +170,12 @@ static int put_in_place(const struct store *store, const char *path, enum predec
 
 static int publish(const struct store *store, const char *path, enum predecessor predecessor,
                    struct fault *fault) {
+    /* Without a term, making the hidden folder has seen to this. */
+    if (store_is_fenced(store) && make_checkpoints(store) < 0)
+        return fail(fault, "cannot make %s: %s", store->checkpoints.text, strerror(errno));
     if (put_in_place(store, path, predecessor, fault) < 0)
         return -1;
-    remove_receipts(path);
+    remove_receipts(store, path);
     return 0;
 }
 

@@ -4,8 +4,14 @@
  * time, on behalf of the lock's holder, then commits: it writes the manifest, syncs the folder,
  * renames it, syncs the parent, moves `latest`, and only then prunes. Whenever any of them dies,
  * the checkpoints that are visible are whole, and the newest from before is among them unless a
- * newer one is. */
+ * newer one is.
+ *
+ * The hidden folders lie in a workspace, which is checkpoints/ itself unless the job has terms.
+ * Then it is the term's folder, and the committer changes nothing outside it but by renaming into
+ * or out of it (see fence.h). */
 #pragma once
+
+#include <string.h>
 
 #include "runtime/protocol/link.h"
 #include "runtime/store/listing.h"
@@ -16,10 +22,16 @@ struct store {
     const struct link *link;
     uint64_t keep, keep_every; /* 0 to keep all, and for none */
     struct path checkpoints;
-    struct path hidden; /* into which the present save writes */
+    struct path workspace;
+    struct path hidden; /* in the workspace: the present save writes into it */
+    bool leaves_aside;  /* it never commits, and goes on after its term, in checkpoints/ itself */
     bool has_saved;     /* in this folder, so that it is a loss if `checkpoints` is not there */
     bool told_of_link;
 };
+
+static inline bool store_is_fenced(const struct store *store) {
+    return strcmp(store->workspace.text, store->checkpoints.text) != 0;
+}
 
 /* Finds the run folder, which may have been moved, and names the hidden folder after `token`. A
  * save's writers share that, and no other save has it, so a writer that was cut off from the job
@@ -28,7 +40,7 @@ int store_locate(struct store *store, uint64_t token, struct fault *fault);
 /* Finds it again in the middle of a save, after whatever may have taken long. */
 void store_follow(struct store *store);
 
-/* Makes a folder among the checkpoints, unless another writer has. */
+/* Makes a folder in the workspace or among the checkpoints, unless another writer has. */
 int store_make_folder(const struct store *store, const char *folder, struct fault *fault);
 /* Writes this worker's parts into the hidden folder, and adds their records to `files`. */
 int store_write(struct store *store, const struct snapshot *snapshot, enum checkpoint_kind kind,
