@@ -57,6 +57,10 @@ $(BUILD)/tests/exchange $(BUILD)/tests/sizes: $(BUILD)/tests/%: $(BUILD)/obj/tes
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 
+$(BUILD)/tests/term: $(BUILD)/obj/tests/workers/term.o $(SHARED) $(CONFIG)
+	@mkdir -p $(@D)
+	@$(LINK) $^ -lm -ldl
+
 $(BUILD)/tests/crowd: $(BUILD)/obj/tests/workers/crowd.o $(LAUNCHER) $(SHARED) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,libuv jansson libsodium)

@@ -3,11 +3,12 @@
  * `match`, are numbered from 0 and listed in the file "operations". A restarted worker has a sound
  * disk.
  *
- *   fault=KIND   kill, ENOSPC, EIO or hold
+ *   fault=KIND   kill, ENOSPC, EIO, hold, or stop (SIGSTOP)
+ *   early=1      the numbering begins before accel_open; for a lone worker
  *   number=N     the operation that it strikes; or else
  *   on=FUNCTION  every call of that, for as long as the file "faulty" exists
  *   victim=RANK  default 0
- *   lacks=NAME   link, symlink, fsync or rename never works, on any rank and from the very start
+ *   lacks=NAME   link, symlink, flock, fsync or rename never works, on any rank and from the start
  *   tally=1      each rank prints how many bytes of parts it has read and written
  *   match=TEXT   default "/checkpoints"
  *   exchange=0   the file system cannot exchange two folders, as NFS cannot
@@ -18,6 +19,7 @@
 #include <limits.h>
 #include <stdarg.h>
 #include <stdatomic.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "tests/workers/mishap.h"
@@ -36,15 +38,35 @@ static bool lacks(const char *function) {
     return is_lacking;
 }
 
+static bool fault_is(const char *kind) {
+    return strcmp(text_argument(arguments, "fault", ""), kind) == 0;
+}
+
+static void begin_list(void) {
+    list_fd = open("operations", O_WRONLY | O_CREAT | O_TRUNC, 0666);
+}
+
 static void arm(const accel_run *run) {
     const char *restarts = getenv("TORCHELASTIC_RESTART_COUNT");
     own_rank = accel_rank(run);
     if (own_rank == argument(arguments, "victim", 0) && (!restarts || strcmp(restarts, "0") == 0))
-        list_fd = open("operations", O_WRONLY | O_CREAT | O_TRUNC, 0666);
+        begin_list();
+}
+
+/* A stop before a close or a sync is as good as one before the next operation, and all the writes
+ * to one part are alike. */
+static bool is_worth_a_stop(const char *function, const char *path) {
+    static _Thread_local bool was_writing_part;
+    bool writes_part = strcmp(function, "write") == 0 && strstr(path, ".safetensors");
+    bool is_repeat = writes_part && was_writing_part;
+    was_writing_part = writes_part;
+    return !is_repeat && strcmp(function, "close") != 0 && !strstr(function, "sync");
 }
 
 static bool is_struck(const char *function, const char *path, const char *target) {
     if (list_fd < 0 || !strstr(path, text_argument(arguments, "match", "/checkpoints")))
+        return false;
+    if (fault_is("stop") && !is_worth_a_stop(function, path))
         return false;
     dprintf(list_fd, "%s %s%s%s\n", function, path, *target ? " " : "", target);
     return argument(arguments, "number", -1) == operations++ ||
@@ -64,6 +86,12 @@ static bool is_struck_at(const char *function, int fd) {
     return path_of(fd, path) && is_struck(function, path, "");
 }
 
+static bool is_struck_in(const char *function, int folder_fd, const char *name) {
+    char folder[PATH_MAX], path[2 * PATH_MAX];
+    return path_of(folder_fd, folder) && snprintf(path, sizeof path, "%s/%s", folder, name) > 0 &&
+           is_struck(function, path, "");
+}
+
 static ssize_t tally(_Atomic uint64_t *sum, int fd, ssize_t bytes) {
     char path[PATH_MAX];
     if (bytes > 0 && path_of(fd, path) && strstr(path, ".safetensors"))
@@ -71,14 +99,12 @@ static ssize_t tally(_Atomic uint64_t *sum, int fd, ssize_t bytes) {
     return bytes;
 }
 
-static bool fault_is(const char *kind) {
-    return strcmp(text_argument(arguments, "fault", ""), kind) == 0;
-}
-
 /* True, with errno set, if the operation is to fail. */
 static bool strike(void) {
     if (fault_is("kill"))
         raise(SIGKILL);
+    if (fault_is("stop"))
+        return raise(SIGSTOP) != 0;
     while (fault_is("hold") && access("faulty", F_OK) == 0)
         usleep(1000);
     errno = fault_is("EIO") ? EIO : ENOSPC;
@@ -91,6 +117,24 @@ int open(const char *path, int flags, ...) {
     mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
     va_end(rest);
     return is_struck("open", path, "") && strike() ? -1 : real(open)(path, flags, mode);
+}
+
+int openat(int folder_fd, const char *name, int flags, ...) {
+    va_list rest;
+    va_start(rest, flags);
+    mode_t mode = flags & O_CREAT ? va_arg(rest, mode_t) : 0;
+    va_end(rest);
+    return is_struck_in("open", folder_fd, name) && strike()
+               ? -1
+               : real(openat)(folder_fd, name, flags, mode);
+}
+
+int ftruncate(int fd, off_t length) {
+    return is_struck_at("ftruncate", fd) && strike() ? -1 : real(ftruncate)(fd, length);
+}
+
+int flock(int fd, int operation) {
+    return lacks("flock") ? -1 : real(flock)(fd, operation);
 }
 
 /* Half of a write that is struck reaches the file. */
@@ -167,7 +211,9 @@ int rmdir(const char *path) {
 int main(int argc, char **argv) {
     (void)argc;
     arguments = argv;
-    int status = mishap_main(argv, arm);
+    if (argument(argv, "early", 0))
+        begin_list();
+    int status = mishap_main(argv, list_fd < 0 ? arm : NULL);
     if (argument(argv, "tally", 0))
         printf("rank=%d read=%" PRIu64 " written=%" PRIu64 "\n", own_rank, bytes_read,
                bytes_written);
