@@ -41,8 +41,8 @@ class Terms:
     def end(self, term):
         self.start(TERM, "end", self.run.path, term).finish()
 
-    def train(self, term, *script, program=MISHAP):
-        values = {**RECIPE, "launch__run_dir": self.run.path, "term": term}
+    def train(self, term, *script, program=MISHAP, **values):
+        values = {**RECIPE, **values, "launch__run_dir": self.run.path, "term": term}
         env = {f"ACCEL_{key.replace('__', '_').upper()}": str(values[key]) for key in values}
         return self.start(program, "log=1", *MODEL, *script, env=env)
 
@@ -171,7 +171,8 @@ def test_a_former_rank_0_changes_nothing_wherever_it_was_paused(terms, prepare, 
         print(number, (terms.run.folder / "operations").read_text().splitlines()[-1])
         published, had_best = terms.newest(), bool(found(terms.run.checkpoints, "best*"))
         terms.begin(3)
-        successor = terms.train(3)
+        # It prunes nothing, so that there is something left for the other to prune.
+        successor = terms.train(3, checkpoint__keep="all")
         terms.check_end(successor)
         assert start_of(successor) >= max(published, 3 if "adopted step 3" in notes else 0)
         assert not had_best or (terms.run.checkpoints / "best/manifest.json").exists()
