@@ -1,7 +1,7 @@
 /* Asking things of Slurm's controller, through its commands.
  *
- * Each call blocks, for a limited time, so it belongs on a helper thread. None needs the status of
- * a child, which another thread may reap, and none prints: what a command says goes into the fault.
+ * Each call blocks, for a limited time, so it belongs on a helper thread. Its children are left for
+ * the main thread to reap. Nothing is printed: what a command says goes into the fault.
  * `job` is "50", or "50_3" in an array. */
 #pragma once
 
