@@ -8,6 +8,10 @@
 #   test-cluster.sh ssh NODE WORDS...   as mpirun expects of ssh
 #   test-cluster.sh cut NODE            its packets vanish, with no error to either side
 #   test-cluster.sh mend NODE
+#   test-cluster.sh kill NODE           a power cut: its processes die, and nobody is told
+#   test-cluster.sh down NODE           Slurm gives up on it, as it would after some minutes
+#   test-cluster.sh revive NODE         it is back and idle, whatever had happened to it
+#   test-cluster.sh pids NODE           its processes, but for the one that holds it open
 #
 # Node N is 10.77.0.N and fd77::N. The machines share all files but /run/node and /dev/shm.
 # Like many real ones, each also has a bridge docker0 at 172.17.0.1, which leads nowhere.
@@ -70,24 +74,74 @@ become_machine() {
     if [ -d /proc/sys/net/ipv6 ]; then ip address add "fd77::$2/64" dev eth0 nodad; fi
 }
 
-start_daemons() {
-    mungekey --create --keyfile=$state/munge.key
-    munged --force --key-file=$state/munge.key --pid-file=$state/munge.pid \
-        --log-file=$state/munge.log --seed-file=$state/munge.seed
-    slurmctld -c
-    for n in "${nodes[@]}"; do
-        ip netns add "n$n"
-        ip link add "cable-n$n" up master eth0 type veth peer name eth0 netns "n$n"
-        ip netns exec "n$n" unshare --uts --mount "$self" node "$n" </dev/null &
+# The hardware address is fixed, since the other machines remember it while the node is dead.
+power_on() {
+    ip netns add "$1"
+    ip link add "cable-$1" up master eth0 type veth \
+        peer name eth0 address "02:77:00:00:00:0${1#n}" netns "$1"
+    setsid --fork ip netns exec "$1" unshare --uts --mount "$self" node "${1#n}" \
+        </dev/null &>>"$state/boot-$1.log"
+}
+
+# The cable goes first and for good, or the kernel would say goodbye on behalf of the dead. They are
+# all stopped before any is killed, so that none can react to the death of another.
+power_off() {
+    local pids
+    ip link delete "cable-$1"
+    rm "$state/$1.pid"
+    mapfile -t pids < <(ip netns pids "$1")
+    while [ ${#pids[@]} -gt 0 ]; do
+        kill -STOP "${pids[@]}" 2>/dev/null || true
+        kill -KILL "${pids[@]}" 2>/dev/null || true
+        mapfile -t pids < <(ip netns pids "$1")
     done
-    until [ "$(sinfo --noheader --Node --format=%t | grep -cx idle)" = ${#nodes[@]} ]; do
+    ip netns delete "$1"
+    rm -rf "$state/spool-$1" "$state/slurmd-$1.pid"
+}
+
+# Asked about one node alone, Slurm answers with a stale count of its busy CPUs.
+is_idle() {
+    [ -s "$state/slurmd-$1.pid" ] &&
+        [ "$(sinfo --noheader --Node --format='%N %t' | grep "^$1 ")" = "$1 idle" ]
+}
+
+await_idle() {
+    until is_idle "$1"; do
         if [ $SECONDS -gt 120 ]; then
-            echo "test-cluster.sh: the nodes did not come up" >&2
+            echo "test-cluster.sh: $1 did not come up" >&2
             tail $state/*.log >&2
             exit 1
         fi
         sleep 0.1
     done
+}
+
+# It is drained too, or a reply that it sent just before its death would put it back in service.
+mark_down() {
+    scontrol update NodeName="$1" State=DRAIN Reason=test
+    scontrol update NodeName="$1" State=DOWN Reason=test
+}
+
+# Slurm lets go of a node's jobs when it is marked down, and takes it back when its daemon reports.
+revive() {
+    if [ -e "$state/$1.pid" ]; then
+        ip link set "cable-$1" master eth0
+        if is_idle "$1"; then return; fi
+        power_off "$1"
+    fi
+    mark_down "$1"
+    scontrol update NodeName="$1" State=UNDRAIN
+    power_on "$1"
+    await_idle "$1"
+}
+
+start_daemons() {
+    mungekey --create --keyfile=$state/munge.key
+    munged --force --key-file=$state/munge.key --pid-file=$state/munge.pid \
+        --log-file=$state/munge.log --seed-file=$state/munge.seed
+    slurmctld -c
+    for n in "${nodes[@]}"; do power_on "n$n"; done
+    for n in "${nodes[@]}"; do await_idle "n$n"; done
 }
 
 verb=${1:-}
@@ -118,6 +172,10 @@ on) exec nsenter --target "$(cat "$state/$1.pid")" --mount --net --uts --wdns="$
 ssh) exec "$self" on "$1" sh -c "${*:2}" ;;
 cut) ip link set "cable-$1" nomaster ;;
 mend) ip link set "cable-$1" master eth0 ;;
+kill) power_off "$1" ;;
+down) mark_down "$1" ;;
+revive) revive "$1" ;;
+pids) ip netns pids "$1" | sed "/^$(cat "$state/$1.pid")$/d" ;;
 *)
     sed -n '2,/^set /s/^# \{0,1\}//p' "$self" >&2
     exit 2

@@ -1,9 +1,8 @@
 import os
-import subprocess
 
 import pytest
 
-from cluster.machines import CLUSTER, Cluster
+from cluster.machines import Cluster
 
 
 @pytest.fixture
@@ -12,7 +11,4 @@ def cluster(start, launch, tmp_path):
         pytest.skip("needs the test cluster: run make test-cluster")
     cluster = Cluster(start, launch, tmp_path)
     yield cluster
-    for node in ("n1", "n2", "n3"):
-        subprocess.run([CLUSTER, "mend", node], check=True)
-    for job in cluster.submitted:
-        subprocess.run(["scancel", "--quiet", job], check=True)
+    cluster.restore()

@@ -1,10 +1,12 @@
 """Starting launchers on the machines of scripts/test-cluster.sh."""
 
+import contextlib
 import itertools
 import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +18,7 @@ RING = BUILD / "tests/mpi/ring"
 BOTH = BUILD / "tests/mpi/both"
 OPEN_MPI_5 = ROOT / "build/mpi-envs/openmpi5"
 MPICH = ROOT / "build/mpi-envs/mpich"
+NODES = ("n1", "n2", "n3")
 PORTS = itertools.count(4000)
 
 # Each worker says where it is.
@@ -38,6 +41,16 @@ def places(job):
     return sorted(re.findall(r"\] (.*)", job.finish().out))
 
 
+def runs_only_slurm(node):
+    """Whether nothing is left there but Slurm's daemons."""
+    listing = subprocess.check_output([CLUSTER, "pids", node], text=True)
+    for pid in listing.split():
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/comm").read_text() not in ("slurmd\n", "slurmstepd\n"):
+                return False
+    return True
+
+
 class Cluster:
     def __init__(self, start, launch, folder):
         self._start = start
@@ -45,6 +58,8 @@ class Cluster:
         self.run = Run(launch, folder)
         self.port = next(PORTS)
         self.submitted = []
+        self.dead = set()
+        self.damaged = False
         self.env = {
             "SLURM_CONF": os.environ["SLURM_CONF"],
             "OMPI_MCA_orte_tmpdir_base": "/run/node",
@@ -66,6 +81,32 @@ class Cluster:
     def cable(self, verb, node):
         subprocess.run([CLUSTER, verb, node], check=True)
 
+    def kill(self, node):
+        """A power cut. Its peers are not told, and Slurm takes minutes to notice."""
+        self.damaged = True
+        self.dead.add(node)
+        subprocess.run([CLUSTER, "kill", node], check=True)
+
+    def mark_down(self, node):
+        """What Slurm does when it has noticed."""
+        self.damaged = True
+        subprocess.run([CLUSTER, "down", node], check=True)
+
+    def revive(self, node):
+        """Reboots the node unless it is up and idle. To a job on it, that is a node's failure."""
+        subprocess.run([CLUSTER, "revive", node], check=True)
+        self.dead.discard(node)
+
+    def restore(self):
+        """Leaves the machines as the next test expects them."""
+        for job in self.submitted:
+            subprocess.run(["scancel", "--quiet", job], check=True)
+        for node in NODES:
+            if self.damaged:
+                self.revive(node)
+            else:
+                self.cable("mend", node)
+
     def slurm(self, *command):
         environment = {**clean_environment(self.folder), **self.env}
         words = [str(word) for word in command]
@@ -79,6 +120,47 @@ class Cluster:
         script.write_text(f"#!/bin/sh\n{line} >>out-{name} 2>&1\necho $? >>status-{name}\n")
         self.submitted.append(self.slurm("sbatch", "--parsable", *flags.split(), script))
         return self.submitted[-1]
+
+    def job(self, job):
+        """Slurm's record, such as {"JobState": "RUNNING", "Restarts": "0", "BatchHost": "n1"}."""
+        return dict(re.findall(r"(\S+?)=(\S*)", self.slurm("scontrol", "show", "job", job)))
+
+    def await_job(self, job, **fields):
+        """await_job(job, JobState="RUNNING", Restarts=1) returns the record once it says so."""
+
+        def look():
+            record = self.job(job)
+            return all(record.get(key) == str(value) for key, value in fields.items()) and record
+
+        return wait_until(look, f"job {job} to have {fields}")
+
+    def release_nodes(self, job):
+        """Ends the COMPLETING state of a job that has been requeued or cancelled. It would last
+        until Slurm gave up on the dead nodes, and until the others' daemons gave up on a dead srun.
+        The job's own processes are left to end by themselves."""
+        assert self.job(job)["JobState"] != "RUNNING"
+        for node in self.dead:
+            self.mark_down(node)
+        for node in set(NODES) - self.dead if self.damaged else ():
+            if self.slurm("squeue", "-hj", job, "-tCG", "-w", node):
+                wait_until(lambda node=node: runs_only_slurm(node), f"the job's end on {node}")
+                self.revive(node)
+        wait_until(lambda: self.job(job)["JobState"] != "COMPLETING", "the nodes' release")
+
+    def start_again(self, job, restarts=1):
+        """Waits for that many requeues, and spares the job the two minutes that follow one. The
+        status of its earlier start is removed, so that batch_output waits for the next."""
+        self.await_job(job, Restarts=restarts)
+        # Slurm sometimes skips those minutes when a node that is marked down ends COMPLETING.
+        subprocess.run(["scontrol", "hold", job], check=False)
+        if self.job(job)["JobState"] not in ("PENDING", "COMPLETING"):
+            subprocess.run(["scontrol", "release", job], check=False)
+            return
+        self.release_nodes(job)
+        (self.folder / f"status-{job.rpartition('_')[2]}").unlink(missing_ok=True)
+        # Not at once, since credentials from the second of the requeue are revoked.
+        self.slurm("scontrol", "update", f"job={job}", "StartTime=now+2")
+        self.slurm("scontrol", "release", job)
 
     def text(self, name):
         path = self.folder / name
