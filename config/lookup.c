@@ -6,9 +6,9 @@
 
 #include "config/base/words.h"
 
-static const char *const sections[] = {"launch",     "cluster",  "slurm",
-                                       "supervisor", "training", "scheduler",
-                                       "checkpoint", "metrics",  ENV_SECTION};
+static const char *const sections[] = {"launch",     "hooks",    "cluster",   "slurm",
+                                       "supervisor", "training", "scheduler", "checkpoint",
+                                       "metrics",    ENV_SECTION};
 
 /* What other tools call our settings. */
 static const struct {
