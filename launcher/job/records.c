@@ -12,7 +12,7 @@
 #include "config/base/words.h"
 #include "launcher/job/state.h"
 #include "launcher/nodes/nodes.h"
-#include "runtime/store/checksum.h"
+#include "launcher/plan/folder_name.h"
 
 static json_t *time_now(void) {
     struct timespec now;
@@ -64,38 +64,6 @@ static int open_for_lines(struct job *job, const char *name, struct fault *fault
     return fd;
 }
 
-/* A user changes these between two starts of one run, which must not then begin again. */
-static bool is_set_in_mid_run(enum setting_id id) {
-    return id == TRAINING_SHARD || id == TRAINING_SHARD_COPIES || id == TRAINING_SKIP_STEPS ||
-           id == CHECKPOINT_KEEP_EVERY;
-}
-
-/* Of what tells one run from another, so that a requeue finds the folder and another command does
- * not. */
-static uint32_t hash_of_run(const struct job *job) {
-    struct buffer text = {0};
-    append_command(&text, job->plan->program->argv, job->plan->program->argc);
-    for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++)
-        if (job->settings->of[id].layer != LAYER_DEFAULT && !is_set_in_mid_run(id))
-            buffer_printf(&text, "\n%s=%s", setting_table[id].name,
-                          settings_text(job->settings, id));
-    for (size_t i = 0; i < job->settings->variable_count; i++)
-        buffer_printf(&text, "\n%s=%s", job->settings->variables[i].name,
-                      job->settings->variables[i].setting.value.text);
-    /* The tasks of a step may each have a job of their own, with the same command. */
-    int task = count_variable("PMI_RANK", count_variable("SLURM_PROCID", 0));
-    if (job->plan->placement.ignores_other_tasks && task > 0)
-        buffer_printf(&text, "\ntask %d", task);
-    /* Not Accelerate's answer, which an upgrade between two starts may change. */
-    if (settings_has_number(job->settings, LAUNCH_ACCELERATE_CONFIG))
-        buffer_printf(&text, "\n%s", settings_text(job->settings, LAUNCH_ACCELERATE_CONFIG));
-    const struct buffer *flags = &job->plan->request->accelerate.own;
-    buffer_append(&text, buffer_text(flags), flags->size);
-    uint32_t hash = (uint32_t)XXH3_64bits(text.data, text.size);
-    buffer_free(&text);
-    return hash;
-}
-
 void records_name_folder(struct job *job) {
     const struct slurm *slurm = &job->plan->placement.slurm;
     char *name = job->default_folder.text;
@@ -105,7 +73,7 @@ void records_name_folder(struct job *job) {
     if (settings_has(job->settings, LAUNCH_RUN_DIR)) {
         snprintf(name, room, "%s", settings_text(job->settings, LAUNCH_RUN_DIR));
     } else if (slurm->in_job) {
-        snprintf(name, room, RUNS_FOLDER "/slurm-%s-%08" PRIx32, slurm->job, hash_of_run(job));
+        job->default_folder = folder_name_for_slurm(job->plan);
     } else if (job->coordinator) {
         size_t size = strftime(name, room, RUNS_FOLDER "/%Y%m%d-%H%M%S", localtime_r(&now, &local));
         snprintf(name + size, room - size, "-%06" PRIx64, job->seat.job_instance & 0xffffff);

@@ -99,7 +99,7 @@ SHAPES = [
 def test_srun_needs_no_flags(cluster, digest, shape):
     job = cluster.head("srun", *shape.split(), LAUNCHER, *SMALL).finish()
     assert "starting 4 workers on 2 machines" in job.err
-    assert re.search(r"run folder accel-runs/slurm-\d+-\w{8}\n", job.err)
+    assert re.search(r"run folder accel-runs/slurm-\d+-\w{16}\n", job.err)
     assert job.digest == digest
 
 
