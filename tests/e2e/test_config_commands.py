@@ -187,7 +187,8 @@ def test_a_bad_import_writes_nothing(config, tmp_path, text, reason):
 def test_the_batch_script_passes_every_word_as_it_is(config, start, tmp_path):
     words = ["printf", "%s|", "a b", "$(touch x)", "it's", "-c", "\n#SBATCH --hold"]
     script = config("sbatch", "--time=5", "--", "--cpu", *words).finish().out
-    assert shlex.split(script.partition("\nexec ")[2]) == [str(LAUNCHER), "--cpu", *words]
+    flags = ["--cpu", "--run-dir", "$run_dir"]
+    assert shlex.split(script.partition("\nexec ")[2]) == [str(LAUNCHER), *flags, *words]
     (tmp_path / "job.sh").write_text(script)
     assert start("sh", "job.sh").finish().out == "".join(f"{word}|" for word in words[2:])
 

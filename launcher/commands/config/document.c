@@ -11,6 +11,7 @@
 #include "config/ini_reader.h"
 #include "config/sources.h"
 #include "launcher/base/support.h"
+#include "launcher/commands/config/slurm_terms.h"
 #include "launcher/plan/placement.h"
 
 static int parse(struct settings *settings, const char *name, const struct buffer *text,
@@ -177,6 +178,7 @@ int document_set(struct document *document, const char *name, const char *value,
 
 int document_check(const struct document *document, struct fault *fault) {
     return settings_check(&document->settings, fault) < 0 ||
+                   slurm_terms_check(&document->settings, fault) < 0 ||
                    placement_count_nodes(&document->settings, fault) < 0
                ? -1
                : 0;
