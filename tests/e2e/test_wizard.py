@@ -120,3 +120,29 @@ def test_a_move_to_slurm_drops_this_machines_workers_and_keeps_the_range(intervi
     assert "removed launch.gpus = none" in words
     assert "2 nodes x 4 GPUs = 8 workers" in words
     assert "nodes=1:2" in (tmp_path / "my.ini").read_text()
+
+
+SLURM_OPTIONS = ["partition=big", "account=lab", "time=2-0", "cpus-per-task=24"]
+
+
+def check_slurm_answers(config):
+    script = config("-c", "my.ini", "sbatch", "x").finish().out
+    assert all(f"#SBATCH --{option}\n" in script for option in SLURM_OPTIONS), script
+    assert "\nrun_dir=runs/a\n" in script
+
+
+def test_a_terminal_is_asked_for_the_folder_and_for_what_slurm_needs(terminal, config):
+    begin(terminal)
+    answer(terminal, ("> On this machine", "2\r"), ("How many nodes", "2\n4\n\n\n\n\n"))
+    answer(terminal, ("Run folder", "runs/a\n"), ("Partition", "a b\n"), ("blanks", "big\n"))
+    answer(terminal, ("Account", "lab\n"), ("Time limit", "4h\n"), ("no time limit", "2-0\n"))
+    answer(terminal, ("CPUs for each GPU", "6\n"), ("> Yes", "\r"))
+    assert terminal.status() == 0
+    check_slurm_answers(config)
+
+
+def test_a_pipe_gets_those_questions_only_if_it_asks_for_them(interview, config):
+    as_released = [2, 2, 4, "", "", "", ""]
+    assert "Partition?" not in interview(*as_released, "yes").finish().out
+    interview(*as_released, 3, "runs/a", "big", "lab", "2-0", 6, "yes").finish()
+    check_slurm_answers(config)

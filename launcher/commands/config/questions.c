@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "launcher/commands/config/prompt.h"
 #include "launcher/commands/config/wizard.h"
@@ -128,6 +129,17 @@ static void ask_what(struct interview *interview) {
     ask(interview, CHECKPOINT_EVERY_TIME, "Time between checkpoints?", NULL, "10m");
 }
 
+static void ask_about_slurm(struct interview *interview) {
+    ask(interview, LAUNCH_RUN_DIR, "Run folder? (every job that names it resumes it)", NULL,
+        "a new one for each script");
+    ask(interview, SLURM_PARTITION, "Partition?", NULL, "the cluster's default");
+    ask(interview, SLURM_ACCOUNT, "Account?", NULL, "your default");
+    ask(interview, SLURM_TIME, "Time limit? (such as 4:00:00, or 2-0 for two days)", NULL,
+        "the partition's");
+    ask(interview, SLURM_CPUS_PER_GPU,
+        gpus_each(interview) > 0 ? "CPUs for each GPU?" : "CPUs for each worker?", NULL, "1");
+}
+
 static uint64_t count_nodes(const struct interview *interview) {
     const struct settings *settings = &interview->document.settings;
     if (interview->place == UNDER_SLURM)
@@ -168,6 +180,25 @@ static void print_plan(const struct interview *interview) {
     putchar('\n');
 }
 
+/* Piped answers are matched to the questions by their order alone, so a script would be thrown off
+ * by any new question. It reaches those about Slurm through a further choice in the last menu. */
+static bool conclude(struct interview *interview) {
+    enum { YES, NO, MORE };
+    bool has_more = interview->place == UNDER_SLURM;
+    int choice = has_more && isatty(STDIN_FILENO) ? MORE : YES;
+    do {
+        if (choice == MORE) {
+            ask_about_slurm(interview);
+            has_more = false;
+        }
+        print_plan(interview);
+        const char *more = "First set the run folder, partition, account, time limit and CPUs";
+        choice = prompt_choose("Write it?",
+                               (const char *[]){"Yes", "No", has_more ? more : NULL, NULL}, YES);
+    } while (choice == MORE);
+    return choice == YES;
+}
+
 int config_ask(const struct call *call, struct fault *fault) {
     struct interview interview = {.survey = call->survey};
     struct document *document = &interview.document;
@@ -181,10 +212,7 @@ int config_ask(const struct call *call, struct fault *fault) {
                document->path.text);
         ask_where(&interview);
         ask_what(&interview);
-        print_plan(&interview);
-        result = prompt_choose("Write it?", (const char *[]){"Yes", "No", NULL}, 0) == 0
-                     ? document_save(document, fault)
-                     : EXIT_FAILURE;
+        result = conclude(&interview) ? document_save(document, fault) : EXIT_FAILURE;
     }
     if (result == 0) {
         struct buffer flag = {0};
