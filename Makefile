@@ -28,7 +28,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 INJECT := $(call objects,runtime/preload/inject.c)
 CONFIG := $(call objects,$(wildcard config/*.c config/*/*.c))
 CUDA_SOURCES := $(wildcard runtime/device/cuda/*.c runtime/comm/nccl/*.c)
-RUNTIME := $(filter-out $(INJECT),$(call objects,$(filter-out %/main.c $(if $(CUDA),%/absent.c), \
+RUNTIME := $(filter-out $(INJECT),$(call objects,$(filter-out runtime/self_test/% $(if $(CUDA),%/absent.c), \
 	$(wildcard runtime/*/*.c runtime/comm/mpi/*.c)))) \
 	$(if $(CUDA),$(call objects,$(CUDA_SOURCES)) $(BUILD)/obj/kernel.o)
 # All of accel-launch but its main, for accel-config and the tests too.
@@ -138,7 +138,7 @@ $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/commands/ctl/*.c conf
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 
-$(BUILD)/libexec/accel/accel-self-test: $(call objects,runtime/self_test/main.c) $(RUNTIME) $(CONFIG)
+$(BUILD)/libexec/accel/accel-self-test: $(call objects,$(wildcard runtime/self_test/*.c)) $(RUNTIME) $(CONFIG)
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 

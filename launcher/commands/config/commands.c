@@ -1,16 +1,10 @@
 /* The short commands. */
-#include <errno.h>
-#include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "config/sources.h"
 #include "launcher/commands/config/wizard.h"
 #include "launcher/plan/plan.h"
-#include "runtime/protocol/run_folder.h"
 
 int config_resolve(struct settings *settings, const char *file, struct fault *fault) {
     struct fault warning = {""};
@@ -91,60 +85,4 @@ int config_default(const struct call *call, struct fault *fault) {
         printf("wrote %s\n", document.path.text);
     document_free(&document);
     return result;
-}
-
-/* The user's settings say where it runs, and these say what. */
-static int run_self_test(const struct call *call, const char *folder, const char *steps,
-                         struct fault *fault) {
-    struct path launcher = installed_file("bin/accel-launch"),
-                worker = installed_file("libexec/accel/accel-self-test");
-    const char *const fixed[] = {"--run-dir",
-                                 folder,
-                                 "--max-restarts=0",
-                                 "--set=checkpoint.resume=auto",
-                                 "--set=training.micro_batch=1",
-                                 "--set=training.global_batch=1024",
-                                 "--set=training.last_window=keep",
-                                 "--set=training.clip_norm=off",
-                                 "--set=training.loss_scale=off",
-                                 "--set=training.reduction=exact",
-                                 steps,
-                                 worker.text};
-    const char **argv = allocate((size_t)call->count + COUNT_OF(fixed) + 4, sizeof *argv),
-               **next = argv;
-    *next++ = launcher.text;
-    if (call->file) {
-        *next++ = "-c";
-        *next++ = call->file;
-    }
-    for (int i = 0; i < call->count; i++)
-        *next++ = call->words[i];
-    memcpy((void *)next, (const void *)fixed, sizeof fixed);
-    pid_t pid = 0;
-    int status = 0, error = posix_spawn(&pid, *argv, NULL, NULL, (char **)argv, environ);
-    free((void *)argv);
-    if (error)
-        return fail(fault, "cannot run %s: %s", launcher.text, strerror(error));
-    waitpid(pid, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_FAILURE;
-}
-
-int config_test(const struct call *call, struct fault *fault) {
-    /* Here rather than in /tmp, since this is the disk that a run would use. */
-    char folder[] = "accel-test-XXXXXX";
-    if (!mkdtemp(folder))
-        return fail(fault, "cannot make a folder here: %s", strerror(errno));
-    setenv("ACCEL_SCHEDULER_KIND", "constant", 1);
-    int status = run_self_test(call, folder, "--set=training.steps=2", fault);
-    /* Not after --dry-run or --help. */
-    bool has_run = run_folder_has_checkpoint(folder);
-    if (status == 0 && has_run)
-        status = run_self_test(call, folder, "--set=training.steps=4", fault);
-    if (status == 0 || rmdir(folder) == 0)
-        folder_remove(folder);
-    else
-        complain("the test failed; its records are in %s", folder);
-    if (status == 0 && has_run)
-        puts("The workers start, their sums are right, and a checkpoint comes back whole.");
-    return status;
 }

@@ -35,8 +35,8 @@ int config_show(const struct call *call, struct fault *fault);
 int config_check(const struct call *call, struct fault *fault);
 int config_set(const struct call *call, struct fault *fault);
 int config_unset(const struct call *call, struct fault *fault);
-int config_test(const struct call *call, struct fault *fault);
 
-/* import.c, sbatch.c */
+/* import.c, sbatch.c, self_test.c */
 int config_import(const struct call *call, struct fault *fault);
 int config_sbatch(const struct call *call, struct fault *fault);
+int config_test(const struct call *call, struct fault *fault);

@@ -1,5 +1,8 @@
 /* libcuda.so.1. Its memory is mapped without access except while queued work runs, begins as NaNs
- * and has a guard page after it. It has a GPU for each entry of CUDA_VISIBLE_DEVICES. */
+ * and has a guard page after it. It has a GPU for each entry of CUDA_VISIBLE_DEVICES.
+ *
+ * STANDIN_SLOW and STANDIN_WRONG each list ranks, as in " 1 3 ", whose card is so. With
+ * STANDIN_EAGER, work is done when it is first asked about, so that it can be timed. */
 #include <cuda.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -109,7 +112,7 @@ void standin_enqueue(void *handle, bool (*run)(void *), const void *data, size_t
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     stream->queued++;
-    stream->asked = false;
+    stream->asked = getenv("STANDIN_EAGER") != NULL;
 }
 
 static void run_up_to(CUstream stream, uint64_t place) {
@@ -352,15 +355,26 @@ struct launch {
     enum mischief mischief;
 };
 
+static bool lists_this_rank(const char *variable) {
+    char rank[24];
+    snprintf(rank, sizeof rank, " %s ", getenv("RANK") ? getenv("RANK") : "0");
+    const char *list = getenv(variable);
+    return list && strstr(list, rank);
+}
+
 /* Backwards, since no order is promised. */
 static bool run_kernel(void *data) {
     const struct launch *launch = data;
+    if (lists_this_rank("STANDIN_SLOW"))
+        usleep((useconds_t)(launch->task.count / 8));
     sticky = launch->mischief == FAIL ? CUDA_ERROR_ECC_UNCORRECTABLE : sticky;
     gridDim.x = launch->blocks;
     blockDim.x = launch->threads;
     for (blockIdx.x = gridDim.x; !launch->mischief && blockIdx.x-- > 0;)
         for (threadIdx.x = blockDim.x; threadIdx.x-- > 0;)
             accel_kernel(launch->task);
+    if (launch->task.operation == OP_ADD && lists_this_rank("STANDIN_WRONG"))
+        ((float *)launch->task.out)[launch->task.count - 1] += 1;
     return launch->mischief != HANG;
 }
 
