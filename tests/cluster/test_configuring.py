@@ -9,7 +9,7 @@ from gpu.rig import LIBRARIES, MIRROR
 from harness import CONFIG, LAUNCHER, wait_until
 
 PASSED = "their sums are right"
-DRIVER = {**LIBRARIES, "STANDIN_GPUS": "4", "STANDIN_EAGER": "1"}
+DRIVER = {**LIBRARIES, "STANDIN_GPUS": "4", "STANDIN_TIMED": "1"}
 
 
 def verdicts(job):

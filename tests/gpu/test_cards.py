@@ -201,7 +201,7 @@ def test_workers_are_bound_near_their_gpus_within_the_allowed_cpus(start, tmp_pa
 
 
 def test_the_self_test_uses_the_gpus_and_the_status_shows_them(config, with_driver, ctl):
-    job = config("test", "--gpus", "0,1,2", env={**DRIVER, "STANDIN_EAGER": "1"}).finish()
+    job = config("test", "--gpus", "0,1,2", env={**DRIVER, "STANDIN_TIMED": "1"}).finish()
     assert sorted(re.findall(r"sound, on .*GPU (\d)", job.out)) == ["0", "1", "2"]
     job = with_driver("--run-dir", "run", "-n", 1, *script("ready()"))
     pids(job, "ready", 1)

@@ -5,7 +5,7 @@ import re
 from e2e.loopback import TOKEN
 from gpu.rig import LIBRARIES
 
-DRIVER = {**LIBRARIES, "STANDIN_GPUS": "4", "STANDIN_EAGER": "1"}
+DRIVER = {**LIBRARIES, "STANDIN_GPUS": "4", "STANDIN_TIMED": "1"}
 
 
 def verdicts(job):

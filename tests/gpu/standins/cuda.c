@@ -2,7 +2,8 @@
  * and has a guard page after it. It has a GPU for each entry of CUDA_VISIBLE_DEVICES.
  *
  * STANDIN_SLOW and STANDIN_WRONG each list ranks, as in " 1 3 ", whose card is so. With
- * STANDIN_EAGER, work is done when it is first asked about, so that it can be timed. */
+ * STANDIN_TIMED, work is done when it is first asked about, and a large kernel mostly sleeps, so
+ * that its time does not depend on how busy the CPU is. */
 #include <cuda.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -18,6 +19,7 @@ static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
 #include "runtime/device/cuda/kernel.cu" /* NOLINT(bugprone-suspicious-include) */
 
 enum { PINNED = -1, MOST_REGIONS = 1024, MOST_STREAMS = 16, PAGE = 65536 };
+enum { LARGE_KERNEL = 1 << 14 };
 
 struct region {
     char *start;
@@ -112,7 +114,7 @@ void standin_enqueue(void *handle, bool (*run)(void *), const void *data, size_t
     *(stream->first ? &stream->last->next : &stream->first) = work;
     stream->last = work;
     stream->queued++;
-    stream->asked = getenv("STANDIN_EAGER") != NULL;
+    stream->asked = getenv("STANDIN_TIMED") != NULL;
 }
 
 static void run_up_to(CUstream stream, uint64_t place) {
@@ -365,8 +367,8 @@ static bool lists_this_rank(const char *variable) {
 /* Backwards, since no order is promised. */
 static bool run_kernel(void *data) {
     const struct launch *launch = data;
-    if (lists_this_rank("STANDIN_SLOW"))
-        usleep((useconds_t)(launch->task.count / 8));
+    if (getenv("STANDIN_TIMED") && launch->task.count >= LARGE_KERNEL)
+        usleep(lists_this_rank("STANDIN_SLOW") ? 40000 : 4000);
     sticky = launch->mischief == FAIL ? CUDA_ERROR_ECC_UNCORRECTABLE : sticky;
     gridDim.x = launch->blocks;
     blockDim.x = launch->threads;
