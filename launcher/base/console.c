@@ -12,11 +12,50 @@ static bool streams_are_one_file(void) {
            out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }
 
+static void warn(void *context, const char *text) {
+    struct console *console = context;
+    if (console->on_warning)
+        console->on_warning(console->wake.data, text);
+    else
+        console_say(console, "%s", text);
+}
+
+static void check_thread(struct console *console, const struct sink *sink) {
+    if (!sink->thread_error || console->warned_of_threads)
+        return;
+    console->warned_of_threads = true;
+    char *text = format_text("cannot start a thread for writing: %s; the job goes on, but a slow "
+                             "disk or reader can hold up the launcher. Check ulimit -u and the "
+                             "cgroup's pids.max",
+                             strerror(sink->thread_error));
+    warn(console, text);
+    free(text);
+}
+
+static void check_files(struct console *console, struct sink *sink) {
+    int error = sink_take_error(sink);
+    if (error && !console->warned_of_files)
+        console_say(console, "cannot write the logs or events: %s; the job goes on",
+                    strerror(error));
+    console->warned_of_files |= error != 0;
+    check_thread(console, sink);
+}
+
+static void on_wake(uv_async_t *wake) {
+    struct console *console = (struct console *)wake;
+    check_thread(console, &console->sinks[STREAM_OUT]);
+    check_thread(console, &console->sinks[STREAM_ERR]);
+    check_files(console, console->records.sink);
+    check_files(console, console->logs.sink);
+    console->on_drained(wake);
+}
+
 void console_open(struct console *console, uv_loop_t *loop, uv_async_cb on_drained, void *context) {
-    *console = (struct console){0};
-    uv_async_init(loop, &console->wake, on_drained);
+    *console = (struct console){.on_drained = on_drained};
+    uv_async_init(loop, &console->wake, on_wake);
     console->wake.data = context;
-    sink_init(&console->files, &console->wake);
+    disk_sink_open(&console->records, &console->wake, "events.jsonl", warn, console);
+    disk_sink_open(&console->logs, &console->wake, "the logs", warn, console);
     bool shared = streams_are_one_file();
     /* What goes into a pipe may come out on the same terminal, behind our back. */
     struct stat out;
@@ -32,13 +71,15 @@ void console_open(struct console *console, uv_loop_t *loop, uv_async_cb on_drain
 
 bool console_is_drained(struct console *console) {
     return sink_backlog(&console->sinks[STREAM_OUT]) == 0 &&
-           sink_backlog(&console->sinks[STREAM_ERR]) == 0 && sink_backlog(&console->files) == 0;
+           sink_backlog(&console->sinks[STREAM_ERR]) == 0 &&
+           disk_sink_is_settled(&console->records) && disk_sink_is_settled(&console->logs);
 }
 
 void console_close(struct console *console) {
     sink_free(&console->sinks[STREAM_OUT]);
     sink_free(&console->sinks[STREAM_ERR]);
-    sink_free(&console->files);
+    disk_sink_close(&console->records);
+    disk_sink_close(&console->logs);
     buffer_free(&console->scratch);
     uv_close((uv_handle_t *)&console->wake, NULL);
 }

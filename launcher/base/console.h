@@ -1,8 +1,8 @@
 /* All that the launcher writes while a job runs: its stdout and stderr, and the log files. */
 #pragma once
 
+#include "launcher/base/disk_sink.h"
 #include "launcher/base/lines.h"
-#include "launcher/base/sink.h"
 #include "launcher/base/support.h"
 
 struct outlet {
@@ -13,8 +13,15 @@ struct outlet {
 };
 
 struct console {
-    uv_async_t wake;
-    struct sink sinks[STREAM_COUNT], files;
+    uv_async_t wake; /* first, so that it leads back to the console */
+    uv_async_cb on_drained;
+    /* Takes the console's own warnings, with the context of console_open. If NULL, they are said.
+     */
+    void (*on_warning)(void *context, const char *text);
+    struct sink sinks[STREAM_COUNT];
+    /* The run folder's records have a sink of their own, since the logs may be on another disk. */
+    struct disk_sink records, logs;
+    bool warned_of_threads, warned_of_files;
     struct screen screens[STREAM_COUNT];
     struct outlet outlets[STREAM_COUNT]; /* they share a sink if they are the same file */
     struct buffer scratch;
@@ -26,6 +33,7 @@ struct console {
 
 /* `on_drained` runs on the loop, with `context` as the handle's data. */
 void console_open(struct console *console, uv_loop_t *loop, uv_async_cb on_drained, void *context);
+/* A disk that has stalled for long is not waited for. */
 bool console_is_drained(struct console *console);
 /* Only once it is drained. */
 void console_close(struct console *console);

@@ -8,16 +8,24 @@
 #include "config/base/thread.h"
 #include "launcher/base/support.h"
 
-/* Followed by its bytes. One with none closes the descriptor. */
+/* Longer writes would make a slow disk look like one that has stalled. */
+enum { LONGEST_WRITE_BYTES = 256 * 1024 };
+
+/* Followed by its bytes. One with none closes its target or descriptor. */
 struct piece {
+    struct sink_target *target; /* or NULL */
     int64_t fd;
     size_t size;
 };
 
-/* Returns 0 or an errno. */
-static int write_fully(int fd, const char *data, size_t size) {
+void sink_note_progress(struct sink *sink) {
+    sink->progress++;
+}
+
+int sink_put(struct sink *sink, int fd, const char *data, size_t size) {
     while (size > 0) {
-        ssize_t written = write(fd, data, size);
+        ssize_t written = write(fd, data, min_u64(size, LONGEST_WRITE_BYTES));
+        sink_note_progress(sink);
         /* Some other program may have made the shared descriptor non-blocking. */
         if (written < 0 && errno == EAGAIN)
             poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
@@ -29,15 +37,23 @@ static int write_fully(int fd, const char *data, size_t size) {
     return 0;
 }
 
-static int write_pieces(const struct buffer *pieces) {
+static int carry_out(struct sink *sink, struct piece piece, const char *data) {
+    if (piece.target)
+        return piece.size > 0 ? piece.target->write(piece.target, data, piece.size, sink)
+                              : piece.target->close(piece.target, sink);
+    if (piece.size == 0)
+        close((int)piece.fd);
+    return sink_put(sink, (int)piece.fd, data, piece.size);
+}
+
+static int write_pieces(struct sink *sink, const struct buffer *pieces) {
     int first_error = 0;
-    for (size_t at = 0; at < pieces->size;) {
+    for (size_t at = 0; at < pieces->size && !sink->closing;) {
         struct piece piece;
         memcpy(&piece, pieces->data + at, sizeof piece);
         at += sizeof piece;
-        int error = write_fully((int)piece.fd, pieces->data + at, piece.size);
-        if (piece.size == 0)
-            close((int)piece.fd);
+        int error = carry_out(sink, piece, pieces->data + at);
+        sink_note_progress(sink);
         first_error = first_error ? first_error : error;
         at += piece.size;
     }
@@ -49,13 +65,17 @@ static void drain_once(struct sink *sink) {
     struct buffer taken = sink->queue;
     sink->queue = sink->in_flight;
     pthread_mutex_unlock(&sink->lock);
-    int error = write_pieces(&taken);
+    int error = write_pieces(sink, &taken);
     pthread_mutex_lock(&sink->lock);
     sink->backlog -= taken.size;
     sink->error = sink->error ? sink->error : error;
+    /* The memory that a stall has taken is not kept for the rest of the job. */
+    if (taken.size > DROP_AT_BYTES / 2)
+        buffer_free(&taken);
     buffer_truncate(&taken, 0);
     sink->in_flight = taken;
-    uv_async_send(sink->wake);
+    if (!sink->closing)
+        uv_async_send(sink->wake);
 }
 
 static void *keep_draining(void *argument) {
@@ -77,11 +97,20 @@ void sink_init(struct sink *sink, uv_async_t *wake) {
     pthread_cond_init(&sink->changed, NULL);
 }
 
-void sink_free(struct sink *sink) {
+static void ask_to_end(struct sink *sink) {
     pthread_mutex_lock(&sink->lock);
     sink->closing = true;
     pthread_cond_signal(&sink->changed);
     pthread_mutex_unlock(&sink->lock);
+}
+
+void sink_abandon(struct sink *sink) {
+    ask_to_end(sink);
+    pthread_detach(sink->thread);
+}
+
+void sink_free(struct sink *sink) {
+    ask_to_end(sink);
     if (sink->started)
         pthread_join(sink->thread, NULL);
     buffer_free(&sink->queue);
@@ -90,15 +119,16 @@ void sink_free(struct sink *sink) {
     pthread_mutex_destroy(&sink->lock);
 }
 
-static void enqueue(struct sink *sink, int fd, const void *data, size_t size) {
+static void enqueue(struct sink *sink, struct sink_target *target, int fd, const void *data,
+                    size_t size) {
     struct buffer *queue = &sink->queue;
     pthread_mutex_lock(&sink->lock);
     size_t before = queue->size;
     struct piece piece = {.fd = -1};
     if (queue->size > 0)
         memcpy(&piece, queue->data + sink->last_piece, sizeof piece);
-    if (piece.fd != fd || piece.size == 0 || size == 0) {
-        piece = (struct piece){.fd = fd};
+    if (piece.target != target || piece.fd != fd || piece.size == 0 || size == 0) {
+        piece = (struct piece){.target = target, .fd = fd};
         sink->last_piece = queue->size;
         must_have(buffer_extend(queue, sizeof piece));
     }
@@ -107,8 +137,11 @@ static void enqueue(struct sink *sink, int fd, const void *data, size_t size) {
     memcpy(must_have(buffer_extend(queue, size)), data, size);
     sink->backlog += queue->size - before;
 
-    if (!sink->started)
-        sink->started = thread_start(&sink->thread, keep_draining, sink) == 0;
+    if (!sink->started) {
+        int error = thread_start(&sink->thread, keep_draining, sink);
+        sink->started = error == 0;
+        sink->thread_error = error ? error : sink->thread_error;
+    }
     if (sink->started)
         pthread_cond_signal(&sink->changed);
     else
@@ -118,11 +151,24 @@ static void enqueue(struct sink *sink, int fd, const void *data, size_t size) {
 
 void sink_write(struct sink *sink, int fd, const void *data, size_t size) {
     if (size > 0)
-        enqueue(sink, fd, data, size);
+        enqueue(sink, NULL, fd, data, size);
+}
+
+void sink_send(struct sink *sink, struct sink_target *target, const void *data, size_t size) {
+    if (size > 0)
+        enqueue(sink, target, -1, data, size);
 }
 
 void sink_close_fd(struct sink *sink, int fd) {
-    enqueue(sink, fd, "", 0);
+    enqueue(sink, NULL, fd, "", 0);
+}
+
+void sink_close_target(struct sink *sink, struct sink_target *target) {
+    enqueue(sink, target, -1, "", 0);
+}
+
+uint64_t sink_progress(struct sink *sink) {
+    return sink->progress;
 }
 
 size_t sink_backlog(struct sink *sink) {

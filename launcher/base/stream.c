@@ -1,13 +1,13 @@
 #include "launcher/base/stream.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "config/base/words.h"
 
-enum { PAUSE_AT_BYTES = 1024 * 1024, DROP_AT_BYTES = 8 * 1024 * 1024 };
 enum { READ_BYTES = 64 * 1024, READS_TO_EMPTY_A_PIPE = 17 };
 
 static void write_scratch(struct stream *stream) {
@@ -22,6 +22,33 @@ static void write_scratch(struct stream *stream) {
     buffer_truncate(&console->scratch, 0);
 }
 
+static void mark_gap_in_log(struct stream *stream) {
+    if (stream->unlogged_bytes == 0)
+        return;
+    char *mark = format_text("\n[accel-launch: %" PRIu64 " bytes of output are missing here]\n",
+                             stream->unlogged_bytes);
+    disk_sink_send(&stream->console->logs, stream->log, mark, strlen(mark));
+    free(mark);
+    stream->unlogged_bytes = 0;
+}
+
+static void write_log(struct stream *stream, const char *data, size_t size) {
+    if (stream->log && disk_sink_admits(&stream->console->logs, size)) {
+        mark_gap_in_log(stream);
+        disk_sink_send(&stream->console->logs, stream->log, data, size);
+    } else {
+        stream->unlogged_bytes += size;
+    }
+}
+
+static void close_log(struct stream *stream) {
+    if (!stream->log)
+        return;
+    mark_gap_in_log(stream);
+    disk_sink_close_target(&stream->console->logs, stream->log);
+    stream->log = NULL;
+}
+
 static void take_in(struct stream *stream, const char *data, size_t size) {
     stream->idle = false;
     stream->first_work = stream->last_work = 0;
@@ -30,8 +57,7 @@ static void take_in(struct stream *stream, const char *data, size_t size) {
     if (stream->tail.size > TAIL_BYTES || kept < size) /* never with a gap in it */
         buffer_drop_front(&stream->tail, stream->tail.size + kept - TAIL_BYTES);
     buffer_append(&stream->tail, data + size - kept, kept);
-    if (stream->log_fd >= 0)
-        sink_write(&stream->console->files, stream->log_fd, data, size);
+    write_log(stream, data, size);
     if (stream->outlet) {
         lines_feed(&stream->lines, data, size, &stream->console->scratch);
         write_scratch(stream);
@@ -60,7 +86,7 @@ static bool read_once(struct stream *stream) {
 
 static bool sinks_are_full(struct stream *stream) {
     struct console *console = stream->console;
-    return (stream->log_fd >= 0 && sink_backlog(&console->files) > PAUSE_AT_BYTES) ||
+    return (stream->log && disk_sink_is_behind(&console->logs)) ||
            (stream->outlet && !console->may_drop &&
             sink_backlog(stream->outlet->sink) > PAUSE_AT_BYTES);
 }
@@ -78,16 +104,21 @@ void stream_open(struct stream *stream, struct console *console, int which, bool
                  int fd) {
     *stream = (struct stream){.console = console,
                               .outlet = hidden ? NULL : &console->outlets[which],
-                              .lines.screen = console->outlets[which].screen,
-                              .log_fd = -1};
+                              .lines.screen = console->outlets[which].screen};
     if (rank >= 0)
         snprintf(stream->lines.label, sizeof stream->lines.label, "[rank %d] ", rank);
     stream->pipe = watch_start(console->wake.loop, fd, on_readable, stream);
 }
 
-void stream_log_to(struct stream *stream, int fd) {
-    stream->log_fd = fd;
-    sink_write(&stream->console->files, fd, stream->tail.data, stream->tail.size);
+void stream_log_to(struct stream streams[STREAM_COUNT], struct logs *logs) {
+    for (int which = 0; which < STREAM_COUNT; which++) {
+        struct stream *stream = &streams[which];
+        stream->log = logs_target(logs, which);
+        stream->unlogged_bytes -= min_u64(stream->tail.size, stream->unlogged_bytes);
+        write_log(stream, stream->tail.data, stream->tail.size);
+        if (stream->closed)
+            close_log(stream);
+    }
 }
 
 void stream_resume(struct stream *stream) {
@@ -133,9 +164,8 @@ void stream_close(struct stream *stream) {
     stream_catch_up(stream);
     if (stream->pipe)
         end_input(stream);
-    if (stream->log_fd >= 0)
-        sink_close_fd(&stream->console->files, stream->log_fd);
-    stream->log_fd = -1;
+    close_log(stream);
+    stream->closed = true;
 }
 
 void stream_free(struct stream *stream) {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "launcher/base/console.h"
+#include "launcher/base/logs.h"
 #include "launcher/base/watch.h"
 
 enum { TAIL_BYTES = 32 * 1024 };
@@ -12,9 +13,10 @@ struct stream {
     const struct outlet *outlet; /* NULL if it stays off the console */
     struct watch *pipe;
     struct line_source lines;
-    struct buffer tail; /* at least the last TAIL_BYTES */
-    int log_fd;
-    bool paused;
+    struct buffer tail;      /* at least the last TAIL_BYTES */
+    struct sink_target *log; /* or NULL */
+    uint64_t unlogged_bytes; /* read since the last that went to the log */
+    bool paused, closed;
     bool idle;                      /* nothing has come since the last stream_tick */
     uint64_t first_work, last_work; /* as noted since the last output, plus 1 */
 };
@@ -22,8 +24,9 @@ struct stream {
 /* `rank` is -1 for a lone worker, who gets no label. Takes `fd` over. */
 void stream_open(struct stream *stream, struct console *console, int which, bool hidden, int rank,
                  int fd);
-/* Takes `fd` over. The log begins with the tail. */
-void stream_log_to(struct stream *stream, int fd);
+/* Gives one rank's two streams their logs, once, and takes `logs` over. Each log begins with the
+ * tail. The streams must have been opened, and may have been closed since. */
+void stream_log_to(struct stream streams[STREAM_COUNT], struct logs *logs);
 /* Goes on reading if the sinks have room again. */
 void stream_resume(struct stream *stream);
 /* Shows an unfinished line that has been waiting, if somebody may need to answer it. */
