@@ -224,18 +224,16 @@ static void on_tick(uv_timer_t *timer) {
 }
 
 static void handle_write_errors(struct job *job) {
-    int error = sink_take_error(&job->console.files);
-    if (error && !job->warned_of_files)
-        console_say(&job->console, "cannot write the logs or events: %s; the job goes on",
-                    strerror(error));
-    job->warned_of_files |= error != 0;
-
-    error = sink_take_error(&job->console.sinks[STREAM_OUT]);
+    int error = sink_take_error(&job->console.sinks[STREAM_OUT]);
     if (error && error != EPIPE && !job->warned_of_output)
         console_say(&job->console, "cannot write the output: %s; the job goes on", strerror(error));
     job->warned_of_output |= error != 0;
     if (error == EPIPE || sink_take_error(&job->console.sinks[STREAM_ERR]) == EPIPE)
         job_event(job, (struct event){.kind = EVENT_SIGNAL, .code = SIGPIPE});
+}
+
+static void on_warning(void *job, const char *text) {
+    records_say(job, "warning", "%s", text);
 }
 
 static void on_drained(uv_async_t *wake) {
@@ -346,6 +344,7 @@ int job_run(const struct plan *plan) {
     uv_timer_init(&job->loop, &job->tick);
     job->timer.data = job->tick.data = job;
     console_open(&job->console, &job->loop, on_drained, job);
+    job->console.on_warning = on_warning;
 
     placement_warn(&plan->placement);
     struct fault fault;

@@ -32,7 +32,7 @@ void records_event(struct job *job, const char *kind, json_t *fields) {
         char *line = must_have(json_dumps(event, JSON_COMPACT));
         size_t size = strlen(line);
         line[size] = '\n';
-        sink_write(&job->console.files, job->events_fd, line, size + 1);
+        disk_sink_write(&job->console.records, job->events_fd, line, size + 1);
         free(line);
         json_decref(event);
     }
@@ -60,7 +60,7 @@ static int open_for_lines(struct job *job, const char *name, struct fault *fault
     off_t size = lseek(fd, 0, SEEK_END);
     char last = '\n';
     if (size > 0 && file_read_at(fd, &last, 1, (uint64_t)size - 1) == 0 && last != '\n')
-        sink_write(&job->console.files, fd, "\n", 1);
+        disk_sink_write(&job->console.records, fd, "\n", 1);
     return fd;
 }
 
@@ -169,16 +169,15 @@ static int make_log_folder(struct job *job) {
 static int open_logs(struct job *job) {
     if (make_log_folder(job) < 0)
         return -1;
+    int number = job->seat.log_number >= 0 ? job->seat.log_number : job->next_log_number - 1;
+    uint64_t limit_mib = settings_has_number(job->settings, LAUNCH_LOG_LIMIT_MIB)
+                             ? settings_count(job->settings, LAUNCH_LOG_LIMIT_MIB)
+                             : 0;
     for (int rank = job->attempt.first; rank < job->attempt.end; rank++) {
-        for (int which = 0; which < STREAM_COUNT; which++) {
-            char name[32];
-            snprintf(name, sizeof name, "rank-%d.%s", rank, which == STREAM_OUT ? "out" : "err");
-            int fd = open(path_join(job->attempt.log_folder.text, name).text,
-                          O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-            if (fd < 0)
-                return -1;
-            stream_log_to(&job->attempt.workers[rank].streams[which], fd);
-        }
+        struct logs *logs = logs_open(job->log_root.text, number, rank, limit_mib << 20);
+        if (!logs)
+            return -1;
+        stream_log_to(job->attempt.workers[rank].streams, logs);
     }
     return 0;
 }

@@ -195,7 +195,7 @@ struct job {
     bool uses_runtime, has_checkpoint, finished, refused;
     uint64_t saved_step;
     json_t *recorded_error; /* this machine's, of the latest attempt; or NULL */
-    bool warned_of_files, warned_of_output;
+    bool warned_of_output;
 
     int status; /* -1 until the verdict */
 };

@@ -37,7 +37,7 @@ static void write_line(struct job *job, bool ends_attempt) {
         buffer_puts(&line, "]");
     }
     buffer_puts(&line, ends_attempt ? ",\"last\":true}\n" : "}\n");
-    sink_write(&job->console.files, job->timings_fd, line.data, line.size);
+    disk_sink_write(&job->console.records, job->timings_fd, line.data, line.size);
     buffer_free(&line);
     memcpy(attempt->timed, attempt->samples, (size_t)attempt->world * sizeof *attempt->timed);
     job->timed_at_ns = now;
