@@ -102,7 +102,9 @@ void attempt_on_keeper_exit(struct job *job, int status) {
     stacks_cancel(job);
     if (status != 0) {
         job_event(job, (struct event){.kind = EVENT_KEEPER_LOST, .rank = attempt->first});
-        children_kill_all(&job->strangers);
+        struct pid_list spared = job->strangers;
+        hooks_spare(job->hooks, &spared);
+        children_kill_all(&spared);
     }
     for (int rank = job->attempt.first; rank < job->attempt.end; rank++)
         if (!attempt->workers[rank].exited)

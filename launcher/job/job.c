@@ -19,11 +19,20 @@ int64_t job_now(const struct job *job) {
 }
 
 _Noreturn void job_abandon(struct job *job) {
+    hooks_close(job->hooks);
     _exit(job->status);
 }
 
 static void on_last_words_overdue(uv_timer_t *timer) {
     job_abandon(timer->data);
+}
+
+static void await_last_words(void *context) {
+    struct job *job = context;
+    /* Otherwise a slow reader gets all of the output, however long it takes. */
+    if (job->stop_signal)
+        uv_timer_start(&job->timer, on_last_words_overdue, LAST_WORDS_MS, 0);
+    uv_async_send(&job->console.wake);
 }
 
 static void requeue(struct job *job) {
@@ -57,10 +66,9 @@ void job_conclude(struct job *job, int status) {
     nodes_close(job);
     uv_timer_stop(&job->tick);
     uv_timer_stop(&job->timer);
-    /* Otherwise a slow reader gets all of the output, however long it takes. */
-    if (job->stop_signal)
-        uv_timer_start(&job->timer, on_last_words_overdue, LAST_WORDS_MS, 0);
-    uv_async_send(&job->console.wake);
+    hooks_finish(job->hooks);
+    if (hooks_are_idle(job->hooks))
+        await_last_words(job);
 }
 
 void job_announce(struct job *job, const char *format, ...) {
@@ -240,7 +248,7 @@ static void on_drained(uv_async_t *wake) {
     struct job *job = wake->data;
     handle_write_errors(job);
     orders_resume_streams(job);
-    if (job->status >= 0 && console_is_drained(&job->console))
+    if (job->status >= 0 && hooks_are_idle(job->hooks) && console_is_drained(&job->console))
         uv_stop(&job->loop);
 }
 
@@ -308,6 +316,7 @@ static void close_job(struct job *job) {
     uv_close((uv_handle_t *)&job->timer, NULL);
     uv_close((uv_handle_t *)&job->tick, NULL);
     control_close(job);
+    hooks_close(job->hooks);
     console_close(&job->console);
     uv_run(&job->loop, UV_RUN_DEFAULT);
     uv_loop_close(&job->loop);
@@ -345,6 +354,8 @@ int job_run(const struct plan *plan) {
     job->timer.data = job->tick.data = job;
     console_open(&job->console, &job->loop, on_drained, job);
     job->console.on_warning = on_warning;
+    job->hooks = hooks_open(&job->loop, job->settings,
+                            (struct hook_calls){on_warning, await_last_words, job});
 
     placement_warn(&plan->placement);
     struct fault fault;

@@ -24,7 +24,7 @@ static json_t *time_now(void) {
 }
 
 void records_event(struct job *job, const char *kind, json_t *fields) {
-    if (job->events_fd >= 0) {
+    if (job->events_fd >= 0 || job->hooks) {
         json_t *event = json_pack("{so ss}", "time", time_now(), "event", kind);
         if (job->attempt.active)
             json_object_set_new(event, "attempt", json_integer(job->attempt_number));
@@ -32,7 +32,10 @@ void records_event(struct job *job, const char *kind, json_t *fields) {
         char *line = must_have(json_dumps(event, JSON_COMPACT));
         size_t size = strlen(line);
         line[size] = '\n';
-        disk_sink_write(&job->console.records, job->events_fd, line, size + 1);
+        if (job->events_fd >= 0)
+            disk_sink_write(&job->console.records, job->events_fd, line, size + 1);
+        if (!job->follower || job->coordinator)
+            hooks_run(job->hooks, event, job->has_folder ? job->folder.path.text : NULL);
         free(line);
         json_decref(event);
     }

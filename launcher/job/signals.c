@@ -57,6 +57,7 @@ static void reap_children(struct job *job) {
             attempt_on_keeper_exit(job, status);
         else
             stacks_on_exit(job, pid);
+        hooks_on_exit(job->hooks, pid, status);
     }
 }
 
@@ -100,6 +101,11 @@ static void suspend(struct job *job, int signal) {
 static void request_stop(struct job *job, const struct signalfd_siginfo *info) {
     int signal = info->ssi_signo == SIGALRM ? SIGTERM : (int)info->ssi_signo;
     if (job->status >= 0) {
+        /* Hooks have a deadline of their own, and a first signal does not shorten it. */
+        if (!job->stop_signal && !hooks_are_idle(job->hooks)) {
+            job->stop_signal = signal;
+            return;
+        }
         /* A repeated TERM is no reason to cut off the last words, which are already on a timer. */
         if (signal != SIGTERM || !job->stop_signal)
             job_abandon(job);

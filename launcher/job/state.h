@@ -12,6 +12,7 @@
 #include "launcher/policy/disk_watch.h"
 #include "launcher/policy/health.h"
 #include "launcher/policy/supervisor.h"
+#include "launcher/system/hooks.h"
 #include "launcher/system/mpi/host.h"
 #include "launcher/system/process/children.h"
 #include "launcher/system/process/keeper.h"
@@ -152,6 +153,7 @@ struct job {
     uv_loop_t loop;
     uv_timer_t timer, tick;
     struct console console;
+    struct hooks *hooks;
     struct supervisor supervisor;
     struct attempt attempt;
     unsigned users_mpi_parameters; /* a bit for each that hosting.c must leave alone */
