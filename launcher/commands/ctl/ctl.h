@@ -11,7 +11,7 @@ struct wish {
     uint64_t step;          /* for rewind and fork */
     const char *new_folder; /* for fork */
     const char *html;
-    bool json, watch;
+    bool json, watch, prometheus;
 };
 
 /* client.c */
@@ -53,4 +53,10 @@ static inline const char *text_at(const json_t *object, const char *key) {
 
 static inline double number_at(const json_t *object, const char *key) {
     return json_number_value(json_object_get(object, key));
+}
+
+/* Whether a status has anything to tell about machines. */
+static inline bool is_of_cluster(const json_t *status) {
+    return number_at(status, "machines") > 1 ||
+           json_array_size(json_object_get(status, "spares")) > 0;
 }

@@ -1,10 +1,12 @@
 /* The commands that speak to a running job. */
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "launcher/commands/ctl/ctl.h"
 #include "launcher/commands/ctl/history.h"
+#include "launcher/commands/ctl/prometheus.h"
 
 static void print_rank(const json_t *rank) {
     const json_t *seconds = json_object_get(rank, "seconds");
@@ -27,6 +29,19 @@ static void print_rank(const json_t *rank) {
         printf("      %s\n", text_at(json_object_get(rank, "gpu"), "text"));
 }
 
+static void print_machines(const json_t *status) {
+    const json_t *spares = json_object_get(status, "spares");
+    if (json_is_integer(json_object_get(status, "machines")))
+        printf("; machines: %.0f", number_at(status, "machines"));
+    if (json_is_integer(json_object_get(status, "term")))
+        printf("; term: %.0f", number_at(status, "term"));
+    for (size_t i = 0; i < json_array_size(spares); i++) {
+        const char *host = json_string_value(json_array_get(spares, i));
+        fputs(i == 0 ? "; spares: " : ", ", stdout);
+        print_text(host ? host : "");
+    }
+}
+
 static void print_status(const char *folder, const json_t *status) {
     const json_t *ranks = json_object_get(status, "ranks");
     printf("%s%s: %s%s", style(STDOUT_FILENO, BOLD), folder, text_at(status, "state"),
@@ -37,6 +52,8 @@ static void print_status(const char *folder, const json_t *status) {
         printf("; restarts: %.0f", number_at(status, "restarts"));
     if (json_is_integer(json_object_get(status, "saved_step")))
         printf("; step %.0f is saved", number_at(status, "saved_step"));
+    if (is_of_cluster(status))
+        print_machines(status);
     printf("\n%s%s", text_at(status, "progress"), *text_at(status, "progress") ? "\n" : "");
     if (json_array_size(ranks) == 0)
         return;
@@ -48,8 +65,27 @@ static void print_status(const char *folder, const json_t *status) {
         print_rank(json_array_get(ranks, i));
 }
 
+/* A launcher that does not answer is a state too. A failure would leave the last figures standing.
+ */
+static int export_status(const char *folder) {
+    json_t *status = client_ask(folder, "status", true);
+    if (!status) {
+        status = history_last_words(folder);
+        if (client_job_runs(folder))
+            json_object_set_new(status, "state", json_string("unreachable"));
+    }
+    prometheus_print(folder, status);
+    json_decref(status);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        return 0;
+    complain("cannot write the metrics: %s", strerror(errno));
+    return EXIT_FAILURE;
+}
+
 int ctl_status(const struct wish *wish) {
     const char *folder = wish->folders[0];
+    if (wish->prometheus)
+        return export_status(folder);
     for (bool runs = true; runs;) {
         json_t *status = client_ask(folder, "status", true);
         if (!status && client_job_runs(folder))

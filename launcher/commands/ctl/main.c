@@ -16,7 +16,8 @@ static const struct command {
     const char *name, *arguments, *help;
     int (*run)(const struct wish *);
 } commands[] = {
-    {"status", "[DIR] [--watch] [--json]", "What the job and each rank are doing", ctl_status},
+    {"status", "[DIR] [--watch] [--json|--prometheus]", "What the job and each rank are doing",
+     ctl_status},
     {"stacks", "[DIR]", "Every worker's stack", ctl_stacks},
     {"save", "[DIR]", "Save a checkpoint, and go on", ctl_save},
     {"stop", "[DIR]", "Save and stop", ctl_stop},
@@ -111,6 +112,8 @@ static int read_wish(const struct command *command, char **words, struct wish *w
             wish->json = true;
         else if (allowed && strcmp(*words, "--watch") == 0)
             wish->watch = true;
+        else if (allowed && strcmp(*words, "--prometheus") == 0)
+            wish->prometheus = true;
         else if (allowed && strcmp(*words, "--html") == 0 && words[1])
             wish->html = *++words;
         else if (*command->arguments == 'N' && !wish->number && number_parse_count(*words, &number))
@@ -123,6 +126,11 @@ static int read_wish(const struct command *command, char **words, struct wish *w
     }
     if (*command->arguments == 'N' && !wish->number)
         return fail(fault, "usage: accel-ctl %s %s", command->name, command->arguments);
+    if (wish->prometheus && (wish->json || wish->watch))
+        return fail(fault, "--prometheus cannot be combined with --json or --watch");
+    /* Monitoring may be set up before the job has made its folder. */
+    if (wish->prometheus && count > 0)
+        return 0;
     if (count == 0 && !(wish->folders[0] = newest_folder()))
         return fail(fault, "name a run folder; there is none in " RUNS_FOLDER "/");
     for (struct stat lock; count-- > 0;)
