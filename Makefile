@@ -150,7 +150,7 @@ $(BUILD)/libexec/accel/mpi.so: $(call objects,runtime/comm/mpi/plugin/mpi.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,ompi-c)
 
-$(BUILD)/libexec/accel/pmix.so: $(call objects,launcher/system/mpi/plugin/pmix.c config/base/fault.c config/base/buffer.c)
+$(BUILD)/libexec/accel/pmix.so: $(call objects,$(wildcard launcher/system/mpi/plugin/*.c) config/base/fault.c config/base/buffer.c)
 	@mkdir -p $(@D)
 	@$(LINK) -shared $^ $(call libraries,pmix) -Wl,--version-script=runtime/exports.map
 

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "config/base/buffer.h"
+#include "launcher/system/mpi/plugin/port_guard.h"
 
 enum { MOST_INFOS = 24 };
 
@@ -103,6 +104,23 @@ static void finish_fence(struct fence *fence, const void *data, size_t size) {
     free(fence);
 }
 
+/* Every version tells a rank the port, as in PMIX_SERVER_URI4=name.0;tcp4://127.0.0.1:40123.
+ * Returns 0 if it has none. */
+static int server_port(void) {
+    static const char prefix[] = "PMIX_SERVER_URI";
+    pmix_proc_t nobody = process("accel-nobody", 0);
+    char **variables = NULL;
+    int port = 0;
+    PMIx_server_setup_fork(&nobody, &variables);
+    for (size_t i = 0; variables && variables[i]; i++) {
+        if (strncmp(variables[i], prefix, strlen(prefix)) == 0 && strstr(variables[i], ";tcp"))
+            port = (int)strtol(strrchr(variables[i], ':') + 1, NULL, 10);
+        free(variables[i]);
+    }
+    free((void *)variables);
+    return port;
+}
+
 static int start(const char *folder, const char *host, const struct pmix_calls *given,
                  struct fault *fault) {
     /* A newer libpmix copies as many callbacks as it knows, so null ones must follow ours. */
@@ -121,8 +139,13 @@ static int start(const char *folder, const char *host, const struct pmix_calls *
     add_text(&infos, PMIX_HOSTNAME, own_host);
     /* Open MPI 5 sends its error messages to the server, which prints them only as a gateway. */
     add_flag(&infos, PMIX_SERVER_GATEWAY);
-    return check(PMIx_server_init(&module.known, infos.list, infos.count), "PMIx_server_init",
-                 fault);
+    struct thread_list earlier;
+    port_guard_list_threads(&earlier);
+    if (check(PMIx_server_init(&module.known, infos.list, infos.count), "PMIx_server_init", fault) <
+        0)
+        return -1;
+    int port = server_port(), error = port > 0 ? port_guard_start(port, &earlier) : 0;
+    return error ? fail(fault, "cannot start a thread for PMIx: %s", strerror(error)) : 0;
 }
 
 /* Other nodes get made-up names: two launchers on one machine must not look like one node. */
