@@ -13,7 +13,7 @@
 
 #include "config/base/thread.h"
 
-enum { PATIENCE_MS = 1000, LOOK_EVERY_MS = 500 };
+enum { PATIENCE_MS = 500, LOOK_EVERY_MS = 1000 };
 /* More such connections may be queued behind one that was shut down. */
 enum { QUICK_LOOK_MS = 2, QUICK_LOOKS = 50 };
 /* The kernel counts this in retries, of which it has room for no more than 127. */

@@ -6,8 +6,8 @@
  * - The kernel is told to keep a connection back until it has sent something. A real rank sends its
  *   greeting in one piece, so libpmix never waits for one, even if it is stopped for a long while
  *   just after it has connected.
- * - A thread looks twice a second whether libpmix sleeps in a read of a connection that is more
- *   than a second old, and shuts that connection down. */
+ * - A thread looks once a second whether libpmix sleeps in a read of a connection that is more
+ *   than half a second old, and shuts that connection down. */
 #pragma once
 
 #include <sys/types.h>
