@@ -84,6 +84,7 @@ lint: $(VENV)/linters
 	$(VENV)/bin/ruff check --quiet --no-cache
 	$(VENV)/bin/ruff format --quiet --no-cache --diff
 	@$(SUBMAKE) --keep-going tidy
+	@scripts/check-calls.sh $(LAUNCHER)
 
 .PHONY: tidy
 tidy: $(if $(filter tidy,$(MAKECMDGOALS)),$(TIDIED))

@@ -8,6 +8,16 @@
 #include "launcher/plan/plan.h"
 #include "launcher/system/gpu/plugin/plugin.h"
 
+struct local_place plan_local_place(const struct plan *plan, int local) {
+    const struct placement *placement = &plan->placement;
+    /* A task with several GPUs of its own counts from 0, so that LOCAL_RANK names a device. */
+    bool among_tasks = placement->per_task && !(plan->isolated && plan->workers > 1);
+    return (struct local_place){.rank = (among_tasks ? placement->local_rank * plan->workers : 0) +
+                                        local,
+                                .size = (among_tasks ? placement->local_tasks : 1) * plan->workers,
+                                .device = plan->first_gpu + local};
+}
+
 int devices_find(struct plan *plan, struct fault *fault) {
     plan->cards = allocate(1, sizeof *plan->cards);
     if (hardware_find_gpus(plan->request->hardware, &plan->request->settings, plan->cards, fault) <

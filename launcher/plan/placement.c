@@ -83,11 +83,17 @@ static int place_under_srun(struct placement *placement, const struct settings *
     uint64_t spread = (uint64_t)count_variable("SLURM_JOB_ID", 0) * 83 + (uint64_t)slurm->step;
     placement->rendezvous.port = FIRST_STEP_PORT + (int)(spread * STEP_PORTS % STEP_PORT_RANGE);
     placement->ports = STEP_PORTS;
-    if (adopt_count(placement, settings, slurm->hosts, "SLURM_STEP_NODELIST", fault) < 0)
+    int spares = placement->most_nodes > 0 && slurm->hosts > placement->most_nodes
+                     ? slurm->hosts - placement->most_nodes
+                     : 0;
+    if (spares > (int)settings_count(settings, SLURM_SPARES))
+        spares = 0;
+    if (adopt_count(placement, settings, slurm->hosts - spares, "SLURM_STEP_NODELIST", fault) < 0)
         return -1;
     /* From here on they count launchers. */
     placement->least_nodes = (int)((int64_t)placement->least_nodes * slurm->tasks / slurm->hosts);
     placement->most_nodes = slurm->tasks;
+    placement->spare_nodes = (int)((int64_t)spares * slurm->tasks / slurm->hosts);
     return adopt_rank(placement, settings, slurm->position, "SLURM_NODEID", fault);
 }
 
@@ -179,7 +185,9 @@ static int choose_starter(struct placement *placement, const struct request *req
         return place_under_srun(placement, settings, fault);
     placement->ignores_other_tasks =
         request->standalone && (by_pmi || (slurm->tasks > 1 && !slurm->in_shell));
-    if (!by_pmi && allocated_machines(slurm) > 1 && placement->most_nodes != 1 &&
+    if (!by_pmi && allocated_machines(slurm) > 1 &&
+        (placement->most_nodes != 1 ||
+         (!request->standalone && settings_count(settings, SLURM_SPARES) > 0)) &&
         placement->node_rank == ANY_NODE_RANK && !settings_has(settings, CLUSTER_RENDEZVOUS)) {
         placement->starter = TO_CALL_SRUN;
         return 0;

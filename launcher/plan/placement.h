@@ -19,6 +19,7 @@ struct placement {
     enum starter starter;
     struct slurm slurm;
     int least_nodes, most_nodes; /* launchers, strictly */
+    int spare_nodes;             /* of `most_nodes`, those that wait in any one attempt */
     int node_rank;               /* or ANY_NODE_RANK */
     /* With several tasks per machine, each launcher has its task's share of the workers. */
     bool per_task;
@@ -45,6 +46,11 @@ int placement_count_nodes(const struct settings *settings, struct fault *fault);
 /* Whether all the launchers write to one console, so that only one should speak for the job. */
 static inline bool placement_shares_console(const struct placement *placement) {
     return placement->starter != STARTED_BY_HAND;
+}
+
+/* mpirun ends the job when any launcher dies. */
+static inline bool placement_can_replace_node_0(const struct placement *placement) {
+    return placement->most_nodes > 1 && placement->starter != STARTED_BY_MPIRUN;
 }
 
 static inline bool placement_delegates(const struct placement *placement) {

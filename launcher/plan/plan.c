@@ -1,22 +1,14 @@
 #include "launcher/plan/plan.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "config/base/number.h"
 #include "launcher/base/support.h"
 
 enum { BOTH_STREAMS = 3 };
-
-struct local_place plan_local_place(const struct plan *plan, int local) {
-    const struct placement *placement = &plan->placement;
-    /* A task with several GPUs of its own counts from 0, so that LOCAL_RANK names a device. */
-    bool among_tasks = placement->per_task && !(plan->isolated && plan->workers > 1);
-    return (struct local_place){.rank = (among_tasks ? placement->local_rank * plan->workers : 0) +
-                                        local,
-                                .size = (among_tasks ? placement->local_tasks : 1) * plan->workers,
-                                .device = plan->first_gpu + local};
-}
 
 /* The count is the machine's, as it is without tasks; but 1 can only mean one for each. */
 static int divide_among_tasks(struct plan *plan, const char *asked, struct fault *fault) {
@@ -40,7 +32,7 @@ static int divide_among_tasks(struct plan *plan, const char *asked, struct fault
 static int divide_workers(struct plan *plan, struct fault *fault) {
     const struct placement *placement = &plan->placement;
     struct citation asked = settings_cite(&plan->request->settings, LAUNCH_WORKERS);
-    int nodes = placement->most_nodes;
+    int nodes = placement->most_nodes - placement->spare_nodes;
     if (plan->request->workers_are_total) {
         if (placement->least_nodes != nodes || plan->workers % nodes != 0)
             return fail(fault,
@@ -55,10 +47,11 @@ static int count_workers(struct plan *plan, struct fault *fault) {
     const struct settings *settings = &plan->request->settings;
     if (devices_find(plan, fault) < 0)
         return -1;
-    if (plan->workers == 0)
+    if (plan->workers == 0) { /* A resize has given this launcher's own share. */
         plan->workers = (int)settings_count(settings, LAUNCH_WORKERS);
-    if (divide_workers(plan, fault) < 0)
-        return -1;
+        if (divide_workers(plan, fault) < 0)
+            return -1;
+    }
     if (plan->workers == 0)
         plan->workers = (int)min_u64(max_u64((uint64_t)plan->gpus, 1), MOST_WORKERS);
     if (plan->gpus > 0 && plan->workers > plan->gpus)
@@ -159,11 +152,52 @@ int plan_resize(struct plan *plan, const struct plan *old, int workers, struct f
                           .program = old->program,
                           .runtime = old->runtime,
                           .workers = workers};
-    if (old->gpus > 0 && workers > old->gpus)
-        return fail(fault, "the job has only %d GPU%s", old->gpus, plural((uint64_t)old->gpus));
-    if (old->wants_mpi)
-        return fail(fault, "the program uses MPI itself, so stop it and start it again");
     return fill_in(plan, fault);
+}
+
+/* Each worker has two pipes, two logs, and first the pipes' other ends and then a link. An MPI
+ * rank has a socket for PMI and one for PMIx as well, and a limit on the logs takes one more. */
+uint64_t plan_open_files(const struct plan *plan, int workers) {
+    uint64_t each = (plan->wants_mpi ? 8U : 6U) +
+                    settings_has_number(&plan->request->settings, LAUNCH_LOG_LIMIT_MIB);
+    return each * (uint64_t)workers + 48;
+}
+
+int plan_check_workers(const struct plan *plan, int workers, struct fault *fault) {
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    if (plan_open_files(plan, workers) > files.rlim_max)
+        return fail(fault, "%d workers need %lu open files, but the hard limit (ulimit -Hn) is %lu",
+                    workers, (unsigned long)plan_open_files(plan, workers),
+                    (unsigned long)files.rlim_max);
+    if (workers == plan->workers)
+        return 0;
+    if (workers > MOST_WORKERS)
+        return fail(fault, "a machine has 1 to %d workers", MOST_WORKERS);
+    if (plan->gpus > 0 && workers > plan->gpus)
+        return fail(fault, "the job has only %d GPU%s", plan->gpus, plural((uint64_t)plan->gpus));
+    if (plan->wants_mpi)
+        return fail(fault, "the program uses MPI itself, so stop it and start it again");
+    if (plan->placement.per_task)
+        return fail(fault, "the job has several tasks on a machine, whose workers are fixed; start "
+                           "it with one task per machine");
+    return 0;
+}
+
+int plan_most_workers(const struct plan *plan) {
+    struct fault fault;
+    int most = plan->workers;
+    for (int step = MOST_WORKERS; step > 0; step /= 2)
+        if (plan_check_workers(plan, most + step, &fault) == 0)
+            most += step;
+    return most;
+}
+
+int plan_warning_signal(const struct plan *plan) {
+    const struct settings *settings = &plan->request->settings;
+    if (!plan->placement.slurm.in_job || settings_is(settings, SLURM_WARNING_SIGNAL, "off"))
+        return 0;
+    return settings_is(settings, SLURM_WARNING_SIGNAL, "USR1") ? SIGUSR1 : SIGUSR2;
 }
 
 void plan_free(struct plan *plan) {

@@ -32,7 +32,8 @@ struct attempt_facts {
     int number; /* from 0 */
     int port;
     const char *link_name;
-    const char *master; /* node 0's address */
+    const char *master;    /* node 0's address */
+    bool master_has_moved; /* from where launch.master_addr may name it */
     int world;
     int first; /* this launcher's first rank */
     int machine, machines;
@@ -42,15 +43,16 @@ struct attempt_facts {
 int plan_make(struct plan *plan, const struct request *request, const struct program *program,
               const char *runtime, struct fault *fault);
 void plan_free(struct plan *plan);
-/* The same plan for another number of workers. */
+/* The most workers that this launcher could be resized to. */
+int plan_most_workers(const struct plan *plan);
+/* Fails, saying why, if it cannot have that many. */
+int plan_check_workers(const struct plan *plan, int workers, struct fault *fault);
+/* The descriptors that the launcher needs for that many. */
+uint64_t plan_open_files(const struct plan *plan, int workers);
+/* Slurm's warning of pre-emption, or 0. */
+int plan_warning_signal(const struct plan *plan);
+/* The same plan with another number of workers for this launcher. */
 int plan_resize(struct plan *plan, const struct plan *old, int workers, struct fault *fault);
-
-/* A worker's place among those of its machine, which other launchers may share. */
-struct local_place {
-    int rank, size;
-    int device; /* its index among the visible GPUs, if there are any */
-};
-struct local_place plan_local_place(const struct plan *plan, int local);
 
 /* variables.c */
 int variables_choose(struct plan *plan, struct fault *fault);
@@ -68,6 +70,13 @@ static inline int plan_named_port(const struct plan *plan) {
 }
 
 /* devices.c */
+/* A worker's place among those of its machine, which other launchers may share. */
+struct local_place {
+    int rank, size;
+    int device; /* its index among the visible GPUs, if there are any */
+};
+struct local_place plan_local_place(const struct plan *plan, int local);
+
 int devices_find(struct plan *plan, struct fault *fault);
 /* With several tasks per machine: the most workers that this one can have. */
 int devices_of_task(const struct plan *plan);

@@ -1,12 +1,9 @@
 #include "launcher/plan/slurm.h"
 
-#include <errno.h>
 #include <fcntl.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "config/base/files.h"
@@ -59,6 +56,17 @@ static int64_t locate_task(struct slurm *slurm, const char *counts, int node) {
         total += tasks * nodes;
     }
     return total;
+}
+
+int slurm_tasks_on(int node) {
+    const char *counts = getenv("SLURM_STEP_TASKS_PER_NODE");
+    struct slurm slurm = {0};
+    locate_task(&slurm, counts ? counts : "1", node);
+    return slurm.local_tasks;
+}
+
+double slurm_warning_lead_s(const struct settings *settings) {
+    return 95 + settings_real(settings, SUPERVISOR_GRACE);
 }
 
 /* A step that is started from the shell of --pty inherits its variables, but not its terminal. */
@@ -143,15 +151,4 @@ int slurm_detect(struct slurm *slurm, struct fault *fault) {
     slurm->step = count_variable("SLURM_STEP_ID", -1);
     slurm->in_step = slurm->step >= 0 && !getenv("OMPI_COMM_WORLD_SIZE") && !runs_in_batch_step();
     return slurm->in_step ? read_step(slurm, fault) : 0;
-}
-
-int slurm_requeue(const struct slurm *slurm, struct fault *fault) {
-    char *argv[] = {"scontrol", "requeue", (char *)slurm->job, NULL};
-    pid_t pid = 0;
-    int status = 0, error = posix_spawnp(&pid, argv[0], NULL, NULL, argv, environ);
-    if (error)
-        return fail(fault, "cannot run scontrol: %s", strerror(error));
-    while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
-    }
-    return status == 0 ? 0 : fail(fault, "`scontrol requeue %s` failed", slurm->job);
 }

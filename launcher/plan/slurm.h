@@ -2,6 +2,7 @@
 #pragma once
 
 #include "config/base/fault.h"
+#include "config/settings.h"
 
 struct slurm {
     bool in_job;
@@ -23,8 +24,10 @@ struct slurm {
 
 int slurm_detect(struct slurm *slurm, struct fault *fault);
 
-/* Runs `scontrol requeue`. */
-int slurm_requeue(const struct slurm *slurm, struct fault *fault);
+/* How many tasks the step has on its node of that number. */
+int slurm_tasks_on(int node);
+/* How long before its time limit a job is to be warned. */
+double slurm_warning_lead_s(const struct settings *settings);
 
 /* A variable's value as a count, or `otherwise`. */
 int count_variable(const char *name, int otherwise);

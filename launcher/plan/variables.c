@@ -44,8 +44,8 @@ static void add_rank_variables(const struct plan *plan, int local,
         if (plan->wants_mpi && numbers[i].for_mpi)
             environment_set_number(own, numbers[i].for_mpi, numbers[i].value);
     }
-    bool named =
-        settings_has_number(settings, LAUNCH_MASTER_ADDR) && !placement->rendezvous_is_master;
+    bool named = settings_has_number(settings, LAUNCH_MASTER_ADDR) &&
+                 !placement->rendezvous_is_master && !facts->master_has_moved;
     environment_set(own, "MASTER_ADDR",
                     named ? settings_text(settings, LAUNCH_MASTER_ADDR) : facts->master,
                     "the plan");

@@ -20,6 +20,22 @@ struct overview {
     bool stateless, any_waits, any_behind;
 };
 
+struct health_policy health_policy_of(const struct settings *settings, int workers) {
+    struct health_policy policy = {.workers = workers,
+                                   .timeout_ns = DEFAULT_HANG_TIMEOUT_NS,
+                                   .explicit =
+                                       settings_has_number(settings, SUPERVISOR_HANG_TIMEOUT)};
+    if (policy.explicit)
+        policy.timeout_ns = ns_from_seconds(settings_real(settings, SUPERVISOR_HANG_TIMEOUT));
+    else if (settings_is(settings, SUPERVISOR_HANG_TIMEOUT, "off"))
+        policy.timeout_ns = NEVER;
+    return policy;
+}
+
+int64_t health_save_patience_ns(const struct health_policy *policy) {
+    return policy->explicit ? policy->timeout_ns : DEFAULT_HANG_TIMEOUT_NS;
+}
+
 void health_init(struct health *health, struct health_policy policy, int64_t now) {
     size_t count = (size_t)policy.workers;
     *health = (struct health){.policy = policy,

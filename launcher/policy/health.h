@@ -5,6 +5,7 @@
  * for this job, and is a hang only at the timeout. */
 #pragma once
 
+#include "config/settings.h"
 #include "launcher/policy/pace.h"
 #include "runtime/protocol/board.h"
 
@@ -18,6 +19,13 @@ struct health_policy {
      * before. */
     int64_t restart_timeout_ns;
 };
+
+/* What the settings say. */
+struct health_policy health_policy_of(const struct settings *settings, int workers);
+/* For a save that stands still, which has a limit even if a hang has none. */
+int64_t health_save_patience_ns(const struct health_policy *policy);
+
+#define DEFAULT_HANG_TIMEOUT_NS (600 * NS_PER_S)
 
 struct observation {
     const struct sample *samples;

@@ -4,8 +4,6 @@
 
 #define FIRST_DELAY_NS (250 * NS_PER_MS)
 #define LONGEST_DELAY_NS (30 * NS_PER_S)
-/* Without steps to go by, an attempt that lasted this long is taken to have got somewhere. */
-#define FRUITFUL_NS (60 * NS_PER_S)
 
 static enum restart_outcome judge(const struct restarts *restarts) {
     if (restarts->budget == 0 || (restarts->budget == RESTARTS_AUTO && !restarts->uses_runtime))
@@ -35,5 +33,16 @@ struct restart_decision restarts_decide(struct restarts *restarts, uint64_t high
         decision.delay_ns = (int64_t)min_u64((uint64_t)FIRST_DELAY_NS
                                                  << min_u64((uint64_t)restarts->fruitless - 1, 10),
                                              LONGEST_DELAY_NS);
+    return decision;
+}
+
+struct restart_decision restarts_pardon(struct restarts *restarts, uint64_t highest_step,
+                                        bool resumes) {
+    if (highest_step > restarts->best_step)
+        restarts->fruitless = 0;
+    restarts_note_step(restarts, highest_step);
+    bool granted = restarts->budget == RESTARTS_AUTO && (restarts->uses_runtime || resumes);
+    struct restart_decision decision = {.outcome = granted ? RESTART_GRANTED : judge(restarts)};
+    restarts->used += decision.outcome == RESTART_GRANTED;
     return decision;
 }

@@ -5,19 +5,19 @@
 
 #include "launcher/base/support.h"
 
-void roster_init(struct roster *roster, int least, int most) {
-    size_t count = (size_t)most;
-    *roster = (struct roster){.least = least,
-                              .most = most,
-                              .members = allocate(count, sizeof(struct member)),
-                              .claims = allocate(count, sizeof(int)),
-                              .vacant = allocate(count, sizeof(int)),
-                              .vacancies = most,
-                              .order = allocate(count, sizeof(int))};
-    for (int i = 0; i < most; i++) {
+void roster_init(struct roster *roster, int most) {
+    int room = most > 1 ? most + MOST_SPARES : 1;
+    *roster = (struct roster){.most = most,
+                              .room = room,
+                              .members = allocate((size_t)room, sizeof(struct member)),
+                              .claims = allocate((size_t)most, sizeof(int)),
+                              .vacant = allocate((size_t)room, sizeof(int)),
+                              .vacancies = room,
+                              .order = allocate((size_t)room, sizeof(int))};
+    for (int i = 0; i < most; i++)
         roster->claims[i] = -1;
-        roster->vacant[i] = most - 1 - i;
-    }
+    for (int i = 0; i < room; i++)
+        roster->vacant[i] = room - 1 - i;
 }
 
 void roster_free(struct roster *roster) {
@@ -28,63 +28,111 @@ void roster_free(struct roster *roster) {
     free(roster->holders);
 }
 
-int roster_join(struct roster *roster, const struct member *member) {
-    if (member->node_rank != ANY_NODE_RANK && roster->claims[member->node_rank] >= 0)
+int roster_join(struct roster *roster, const struct applicant *applicant) {
+    if (applicant->node_rank != ANY_NODE_RANK && roster->claims[applicant->node_rank] >= 0)
         return ROSTER_TAKEN;
     if (roster->vacancies == 0)
         return ROSTER_FULL;
     int number = roster->vacant[--roster->vacancies];
-    roster->members[number] = *member;
-    roster->members[number].present = true;
+    roster->members[number] = (struct member){.is = *applicant, .present = true};
     roster->present++;
-    if (member->node_rank != ANY_NODE_RANK)
-        roster->claims[member->node_rank] = number;
+    if (applicant->node_rank != ANY_NODE_RANK)
+        roster->claims[applicant->node_rank] = number;
     return number;
 }
 
 void roster_leave(struct roster *roster, int number) {
     struct member *member = &roster->members[number];
     member->present = false;
-    member->peer = NULL;
     roster->present--;
-    if (member->node_rank != ANY_NODE_RANK)
-        roster->claims[member->node_rank] = -1;
+    if (member->is.node_rank != ANY_NODE_RANK)
+        roster->claims[member->is.node_rank] = -1;
     if (!member->taking_part)
         roster->vacant[roster->vacancies++] = number;
 }
 
-static void seat(struct roster *roster, int number) {
-    struct member *member = &roster->members[number];
-    roster->machines += member->leads_machine;
-    member->taking_part = true;
-    member->place = roster->count;
-    member->first_rank = roster->world;
-    member->machine = roster->machines - 1;
-    /* mpirun may deal a machine's tasks out in turn with the others'. */
-    for (int place = roster->count - 1; !member->leads_machine && place >= 0; place--) {
-        const struct member *earlier = &roster->members[roster->order[place]];
-        if (strcmp(earlier->host, member->host) == 0) {
-            member->machine = earlier->machine;
-            break;
+static bool is_unranked(const struct member *member) {
+    return member->present && member->is.node_rank == ANY_NODE_RANK;
+}
+
+/* Lists all who are present, in the order of their ranks. */
+static int line_up(const struct roster *roster, int *line) {
+    int count = 0;
+    line[count++] = 0;
+    for (int node_rank = 0, unranked = 0; count < roster->present; node_rank++) {
+        while (unranked < roster->room && !is_unranked(&roster->members[unranked]))
+            unranked++;
+        int number = node_rank < roster->most ? roster->claims[node_rank] : -1;
+        if (number < 0 && unranked < roster->room)
+            number = unranked++;
+        if (number > 0)
+            line[count++] = number;
+    }
+    return count;
+}
+
+/* The same list, without those who would be spares. */
+static int choose(const struct roster *roster, int places, int *line) {
+    int count = line_up(roster, line), veterans = 0, chosen = 1;
+    for (int i = 1; i < count; i++)
+        veterans += roster->members[line[i]].veteran;
+    int open_places = places - 1 - veterans;
+    for (int i = 1; i < count && chosen < places; i++)
+        if (roster->members[line[i]].veteran || open_places-- > 0)
+            line[chosen++] = line[i];
+    return chosen;
+}
+
+int roster_capacity(const struct roster *roster, int places) {
+    int *line = allocate((size_t)roster->room, sizeof *line), capacity = 0;
+    for (int i = choose(roster, places, line) - 1; i >= 0; i--)
+        capacity += roster->members[line[i]].is.most_workers;
+    free(line);
+    return capacity;
+}
+
+static void share_workers(struct roster *roster, int workers) {
+    for (int place = 0; place < roster->count; place++) {
+        struct member *member = &roster->members[roster->order[place]];
+        member->workers = workers > 0 ? 0 : member->is.workers;
+    }
+    for (int before = 0; workers != before;) {
+        before = workers;
+        for (int place = 0; place < roster->count && workers > 0; place++) {
+            struct member *member = &roster->members[roster->order[place]];
+            bool has_room = member->workers < member->is.most_workers;
+            member->workers += has_room;
+            workers -= has_room;
         }
     }
-    roster->order[roster->count++] = number;
-    roster->world += member->workers;
 }
 
-static bool is_unranked(const struct member *member) {
-    return member->present && member->node_rank == ANY_NODE_RANK;
+/* mpirun may deal a machine's tasks out in turn with the others', and the coordinator, which comes
+ * before all, may be any of its machine's tasks. */
+static int find_machine(struct roster *roster, int place) {
+    const struct applicant *member = &roster->members[roster->order[place]].is;
+    int last = !member->leads_machine ? place - 1 : roster->members[0].is.leads_machine ? -1 : 0;
+    for (; last >= 0; last--) {
+        const struct member *earlier = &roster->members[roster->order[last]];
+        if (strcmp(earlier->is.host, member->host) == 0)
+            return earlier->machine;
+    }
+    return roster->machines++;
 }
 
-void roster_arrange(struct roster *roster) {
+void roster_arrange(struct roster *roster, int places, int workers) {
     roster_dismiss(roster);
-    for (int node_rank = 0, unranked = 0; node_rank < roster->most; node_rank++) {
-        while (unranked < roster->most && !is_unranked(&roster->members[unranked]))
-            unranked++;
-        if (roster->claims[node_rank] >= 0)
-            seat(roster, roster->claims[node_rank]);
-        else if (unranked < roster->most)
-            seat(roster, unranked++);
+    roster->count = choose(roster, places, roster->order);
+    share_workers(roster, workers);
+    for (int number = 0; number < roster->room; number++)
+        roster->members[number].veteran = false;
+    for (int place = 0; place < roster->count; place++) {
+        struct member *member = &roster->members[roster->order[place]];
+        member->taking_part = member->veteran = true;
+        member->place = place;
+        member->first_rank = roster->world;
+        member->machine = find_machine(roster, place);
+        roster->world += member->workers;
     }
     free(roster->holders);
     roster->holders = allocate((size_t)roster->world, sizeof(int));

@@ -15,7 +15,10 @@ struct sample {
     enum phase phase;
     bool in_long_work;
     bool stopped;
+    bool has_own_state;
     uint64_t step, steps_here, micro_batches, progress, collectives;
     int64_t phase_ns[PHASE_COUNT], caused_ns;
+    uint64_t total_steps, samples_here;
+    double loss, learning_rate;
     struct card_reading card;
 };

@@ -26,8 +26,6 @@ static int64_t earlier(int64_t a, int64_t b) {
 }
 
 static void start_attempt(struct supervisor *s, int64_t now) {
-    if (s->next_workers > 0)
-        s->policy.workers = s->first_node_workers = s->next_workers;
     free(s->ranks);
     s->ranks = allocate((size_t)s->policy.workers, sizeof *s->ranks);
     for (int rank = 0; rank < s->policy.workers; rank++)
@@ -37,7 +35,7 @@ static void start_attempt(struct supervisor *s, int64_t now) {
     s->linked = s->offered = 0;
     s->cause = (struct cause){.kind = CAUSE_NONE, .rank = -1};
     s->rescue = NO_RESCUE;
-    s->forced = s->paused = false;
+    s->forced = s->paused = s->lasting = false;
     s->started_ns = now;
     s->deadline_ns = NEVER;
     s->spared_until_ns = s->stalled_until_ns = now;
@@ -186,8 +184,8 @@ static void on_exited(struct supervisor *s, struct event event, int64_t now) {
     s->alive -= rank->alive;
     rank->alive = false;
     if (event.kind == EVENT_CANNOT_START) {
-        s->final = true;
         lose_worker(s, CAUSE_CANNOT_START, event.rank, event.code, now);
+        s->lasting |= s->cause.kind == CAUSE_CANNOT_START;
     } else if (s->cause.rank == event.rank) {
         /* 1 says nothing, and is all that an exception gives. */
         bool says_more = event.code > (s->cause.kind == CAUSE_REPORTED);
@@ -227,7 +225,8 @@ static void on_offer(struct supervisor *s, struct event event, int64_t now) {
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
 }
 
-static void on_hung(struct supervisor *s, int rank, int64_t now) {
+static void on_hung(struct supervisor *s, struct event event, int64_t now) {
+    int rank = event.rank;
     if (supervisor_is_calm(s)) {
         blame(s, CAUSE_HUNG, rank, EXIT_HANG);
         s->rescue = DIAGNOSING;
@@ -251,8 +250,8 @@ static void on_node_lost(struct supervisor *s, struct event event, int64_t now) 
         lose_worker(s, CAUSE_NODE_LOST, event.rank, EXIT_FAILURE, now);
 }
 
-static void on_saving(struct supervisor *s, bool moving, int64_t now) {
-    if (!moving) {
+static void on_saving(struct supervisor *s, struct event event, int64_t now) {
+    if (!event.code) {
         s->stalled_until_ns = now + NEWS_HOLDS_NS;
         return;
     }
@@ -307,7 +306,8 @@ static void put_off_for_save(struct supervisor *s, int64_t *deadline_ns, int64_t
         s->extension = EXTENDED;
 }
 
-static void on_timer(struct supervisor *s, int64_t now) {
+static void on_timer(struct supervisor *s, struct event event, int64_t now) {
+    (void)event;
     if (now >= s->hurry_at_ns) {
         s->hurry_at_ns = NEVER;
         act(s, ACTION_HURRY, -1, 0);
@@ -336,7 +336,7 @@ static void on_timer(struct supervisor *s, int64_t now) {
     }
 }
 
-static void on_swept(struct supervisor *s, int64_t now) {
+static void on_swept(struct supervisor *s, struct event event, int64_t now) {
     /* The warning reaches every process, and kills a trainer's wrapper or one that is starting. */
     if (s->warned && (s->policy.resumes || s->restarts.uses_runtime) &&
         s->cause.status == EXIT_SIGNAL_BASE + s->policy.warning_signal) {
@@ -345,12 +345,16 @@ static void on_swept(struct supervisor *s, int64_t now) {
     }
     bool failed = s->cause.kind != CAUSE_NONE;
     s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
-    if (failed && !s->final)
+    if (failed && !s->final && event.code == PARDON_NEWCOMER)
+        s->decision.outcome = RESTART_FREE;
+    else if (failed && !s->final && !s->lasting && event.code == PARDON_MACHINE)
+        s->decision = restarts_pardon(&s->restarts, s->highest_step, s->policy.resumes);
+    else if (failed && !s->final && !s->lasting)
         s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
     else
         restarts_note_step(&s->restarts, s->highest_step);
-    act(s, ACTION_REPORT, -1, 0);
-    if (s->decision.outcome == RESTART_GRANTED) {
+    act(s, ACTION_REPORT, -1, s->cause.kind == CAUSE_EXITED ? s->cause.rank : -1);
+    if (s->decision.outcome == RESTART_GRANTED || s->decision.outcome == RESTART_FREE) {
         s->phase = BACKING_OFF;
         s->deadline_ns = now + s->decision.delay_ns;
     } else if (failed) {
@@ -366,81 +370,62 @@ static void on_swept(struct supervisor *s, int64_t now) {
     }
 }
 
-static void on_worker_event(struct supervisor *s, struct event event, int64_t now) {
-    switch (event.kind) {
-    case EVENT_CANNOT_START:
-    case EVENT_EXITED:
-    case EVENT_EXITED_FOR_PEER:
-        on_exited(s, event, now);
-        break;
-    case EVENT_JOINED:
-        set_link(s, event.rank, LINKED);
-        s->restarts.uses_runtime = true;
-        break;
-    case EVENT_STATELESS:
-        set_link(s, event.rank, NEVER_LINKED);
-        s->restarts.uses_runtime = false;
-        break;
-    case EVENT_LEFT:
-        on_left(s, event, now);
-        break;
-    case EVENT_FAILED:
-    case EVENT_FAULTED:
-        s->final |= s->cause.kind == CAUSE_NONE && event.kind == EVENT_FAILED;
-        lose_worker(s, CAUSE_REPORTED, event.rank, event.code, now);
-        break;
-    case EVENT_STOPPING:
-        s->hurry_at_ns = NEVER;
-        s->paused = event.code == LINK_PAUSED;
-        if (!s->paused)
-            begin_stop(s, event.code, now);
-        break;
-    case EVENT_NODE_LOST:
-        on_node_lost(s, event, now);
-        break;
-    case EVENT_RESIZE:
-    case EVENT_NODE_WAITS:
-        s->next_workers = event.kind == EVENT_RESIZE ? event.code : s->next_workers;
-        if (supervisor_is_calm(s))
-            act(s, ACTION_PAUSE, -1, 0);
-        break;
-    case EVENT_LOOP_ENDED:
-        if (s->paused && s->rescue == NO_RESCUE)
-            s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
-        break;
-    case EVENT_OFFER:
-        on_offer(s, event, now);
-        break;
-    case EVENT_RESCUED:
-        if (s->rescue == RESCUING && event.rank == s->rescuer)
-            release(s, now);
-        break;
-    case EVENT_ABANDONED:
-        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
-        break;
-    case EVENT_HUNG:
-        on_hung(s, event.rank, now);
-        break;
-    case EVENT_DIAGNOSED:
-        if (s->rescue == DIAGNOSING)
-            abort_attempt(s, now);
-        break;
-    case EVENT_KEEPER_LOST:
-        lose_worker(s, CAUSE_KEEPER_LOST, -1, EXIT_FAILURE, now);
-        break;
-    case EVENT_SAVING:
-        on_saving(s, event.code, now);
-        break;
-    case EVENT_FOLDER_REMOVED:
-    case EVENT_SWEPT:
-    case EVENT_SIGNAL:
-    case EVENT_RELAYED_SIGNAL:
-    case EVENT_WARNING:
-    case EVENT_GATHERED:
-    case EVENT_GAVE_UP:
-    case EVENT_TIMER:
-        break;
-    }
+static void on_joined(struct supervisor *s, struct event event, int64_t now) {
+    (void)now;
+    s->restarts.uses_runtime = event.kind == EVENT_JOINED;
+    set_link(s, event.rank, s->restarts.uses_runtime ? LINKED : NEVER_LINKED);
+}
+
+static void on_left_late(struct supervisor *s, struct event event, int64_t now) {
+    (void)now;
+    s->highest_step = max_u64(s->highest_step, event.step);
+}
+
+static void on_failed(struct supervisor *s, struct event event, int64_t now) {
+    s->lasting |= s->cause.kind == CAUSE_NONE && event.kind == EVENT_FAILED;
+    lose_worker(s, CAUSE_REPORTED, event.rank, event.code, now);
+}
+
+static void on_stopping(struct supervisor *s, struct event event, int64_t now) {
+    /* A worker that is dismissed just as it begins to train takes our own TERM for the user's. */
+    if (event.code == SIGTERM && !s->stop_signal && s->rescue >= AWAITING_OFFERS)
+        return;
+    s->hurry_at_ns = NEVER;
+    s->paused = event.code == LINK_PAUSED;
+    if (!s->paused)
+        begin_stop(s, event.code, now);
+}
+
+static void on_regroup(struct supervisor *s, struct event event, int64_t now) {
+    (void)event, (void)now;
+    if (supervisor_is_calm(s))
+        act(s, ACTION_PAUSE, -1, 0);
+}
+
+static void on_loop_ended(struct supervisor *s, struct event event, int64_t now) {
+    (void)event;
+    if (s->paused && s->rescue == NO_RESCUE)
+        s->deadline_ns = earlier(s->deadline_ns, now + s->policy.grace_ns);
+}
+
+static void on_rescued(struct supervisor *s, struct event event, int64_t now) {
+    if (s->rescue == RESCUING && event.rank == s->rescuer)
+        release(s, now);
+}
+
+static void on_abandoned(struct supervisor *s, struct event event, int64_t now) {
+    lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+}
+
+static void on_diagnosed(struct supervisor *s, struct event event, int64_t now) {
+    (void)event;
+    if (s->rescue == DIAGNOSING)
+        abort_attempt(s, now);
+}
+
+static void on_keeper_lost(struct supervisor *s, struct event event, int64_t now) {
+    (void)event;
+    lose_worker(s, CAUSE_KEEPER_LOST, -1, EXIT_FAILURE, now);
 }
 
 /* The steps that follow from the counts alone, whichever event changed them. */
@@ -457,7 +442,8 @@ static void advance(struct supervisor *s, int64_t now) {
     act(s, ACTION_SWEEP, -1, s->forced);
 }
 
-static void on_warning(struct supervisor *s) {
+static void on_warning(struct supervisor *s, struct event event, int64_t now) {
+    (void)event, (void)now;
     if (!s->warned && s->phase == SUPERVISING)
         act(s, ACTION_PAUSE, -1, 0);
     s->warned = true;
@@ -468,7 +454,8 @@ static void on_warning(struct supervisor *s) {
 }
 
 /* The attempt in hand may still end well, since its program may have no more need of the folder. */
-static void on_folder_removed(struct supervisor *s) {
+static void on_removal(struct supervisor *s, struct event event, int64_t now) {
+    (void)event, (void)now;
     s->final = s->folder_removed = true;
     if (is_between_attempts(s))
         decide(s, EXIT_FAILURE);
@@ -480,29 +467,61 @@ static void on_gathered(struct supervisor *s, struct event event, int64_t now) {
     start_attempt(s, now);
 }
 
+static void on_gave_up(struct supervisor *s, struct event event, int64_t now) {
+    (void)now;
+    decide(s, event.code);
+}
+
+static void ignore(struct supervisor *s, struct event event, int64_t now) {
+    (void)s, (void)event, (void)now;
+}
+
+/* Nothing is heard once the verdict has fallen, so DECIDED has no column. */
+/* clang-format off */
+static void (*const table[EVENT_KINDS][DECIDED])(struct supervisor *, struct event, int64_t) = {
+    /*                         GATHERING       SUPERVISING     SWEEPING        BACKING_OFF */
+    [EVENT_CANNOT_START] =    {ignore,         on_exited,      ignore,         ignore},
+    [EVENT_EXITED] =          {ignore,         on_exited,      ignore,         ignore},
+    [EVENT_EXITED_FOR_PEER] = {ignore,         on_exited,      ignore,         ignore},
+    [EVENT_JOINED] =          {ignore,         on_joined,      ignore,         ignore},
+    [EVENT_STATELESS] =       {ignore,         on_joined,      ignore,         ignore},
+    [EVENT_LEFT] =            {ignore,         on_left,        on_left_late,   ignore},
+    [EVENT_FAILED] =          {ignore,         on_failed,      ignore,         ignore},
+    [EVENT_FAULTED] =         {ignore,         on_failed,      ignore,         ignore},
+    [EVENT_STOPPING] =        {ignore,         on_stopping,    ignore,         ignore},
+    [EVENT_OFFER] =           {ignore,         on_offer,       ignore,         ignore},
+    [EVENT_RESCUED] =         {ignore,         on_rescued,     ignore,         ignore},
+    [EVENT_SAVING] =          {ignore,         on_saving,      ignore,         ignore},
+    [EVENT_ABANDONED] =       {ignore,         on_abandoned,   ignore,         ignore},
+    [EVENT_HUNG] =            {ignore,         on_hung,        ignore,         ignore},
+    [EVENT_DIAGNOSED] =       {ignore,         on_diagnosed,   ignore,         ignore},
+    [EVENT_KEEPER_LOST] =     {ignore,         on_keeper_lost, ignore,         ignore},
+    [EVENT_NODE_LOST] =       {ignore,         on_node_lost,   ignore,         ignore},
+    [EVENT_REGROUP] =         {ignore,         on_regroup,     ignore,         ignore},
+    [EVENT_LOOP_ENDED] =      {ignore,         on_loop_ended,  ignore,         ignore},
+    [EVENT_SWEPT] =           {ignore,         ignore,         on_swept,       ignore},
+    [EVENT_GATHERED] =        {on_gathered,    ignore,         ignore,         ignore},
+    [EVENT_GAVE_UP] =         {on_gave_up,     ignore,         ignore,         ignore},
+    [EVENT_TIMER] =           {on_timer,       on_timer,       on_timer,       on_timer},
+    [EVENT_SIGNAL] =          {on_signal,      on_signal,      on_signal,      on_signal},
+    [EVENT_RELAYED_SIGNAL] =  {on_signal,      on_signal,      on_signal,      on_signal},
+    [EVENT_WARNING] =         {on_warning,     on_warning,     on_warning,     on_warning},
+    [EVENT_FOLDER_REMOVED] =  {on_removal,     on_removal,     on_removal,     on_removal},
+};
+/* clang-format on */
+
 void supervisor_handle(struct supervisor *s, struct event event, int64_t now) {
-    if (s->phase == DECIDED)
-        return;
-    if (event.kind == EVENT_SIGNAL || event.kind == EVENT_RELAYED_SIGNAL)
-        on_signal(s, event, now);
-    else if (event.kind == EVENT_WARNING)
-        on_warning(s);
-    else if (event.kind == EVENT_FOLDER_REMOVED)
-        on_folder_removed(s);
-    else if (event.kind == EVENT_GATHERED && s->phase == GATHERING)
-        on_gathered(s, event, now);
-    else if (event.kind == EVENT_GAVE_UP && s->phase == GATHERING)
-        decide(s, event.code);
-    else if (event.kind == EVENT_TIMER)
-        on_timer(s, now);
-    else if (event.kind == EVENT_SWEPT && s->phase == SWEEPING)
-        on_swept(s, now);
-    else if (event.kind == EVENT_LEFT && s->phase == SWEEPING)
-        s->highest_step = max_u64(s->highest_step, event.step);
-    else if (s->phase == SUPERVISING)
-        on_worker_event(s, event, now);
+    if (s->phase != DECIDED)
+        table[event.kind][s->phase](s, event, now);
     if (s->phase == SUPERVISING)
         advance(s, now);
+}
+
+bool supervisor_table_is_complete(void) {
+    for (int cell = 0; cell < EVENT_KINDS * DECIDED; cell++)
+        if (!table[cell / DECIDED][cell % DECIDED])
+            return false;
+    return true;
 }
 
 void supervisor_begin(struct supervisor *s, struct supervisor_policy policy, int64_t now) {

@@ -29,7 +29,7 @@ enum event_kind {
     EVENT_HUNG,            /* rank: once for each that is to blame */
     EVENT_DIAGNOSED,
     EVENT_KEEPER_LOST,
-    EVENT_SWEPT,          /* no process of the attempt is left */
+    EVENT_SWEPT,          /* no process of the attempt is left; code: enum pardon */
     EVENT_SIGNAL,         /* code: INT, TERM, HUP or QUIT; or PIPE when nobody reads our output */
     EVENT_RELAYED_SIGNAL, /* likewise, on another machine, where the same Ctrl-C may have gone too
                            */
@@ -37,13 +37,13 @@ enum event_kind {
     EVENT_GATHERED,       /* code: the attempt's workers; rank: how many of them node 0 has */
     EVENT_GAVE_UP,        /* on gathering; code: the status to exit with */
     EVENT_NODE_LOST,      /* rank: its first; code: how many it had */
-    EVENT_NODE_WAITS,     /* to be taken in */
-    EVENT_RESIZE,         /* code: the next attempt's workers */
+    EVENT_REGROUP,        /* the next attempt would have other workers than this one */
     EVENT_TIMER,
     EVENT_LOOP_ENDED, /* and so its last save is on disk */
     EVENT_STATELESS,  /* rank: its runtime keeps no state, so it counts as never linked */
     EVENT_SAVING,     /* rank, on every tick for as long as it saves; code: whether it is moving */
     EVENT_FOLDER_REMOVED,
+    EVENT_KINDS,
 };
 
 struct event {
@@ -54,22 +54,22 @@ struct event {
 };
 
 enum action_kind {
-    ACTION_GATHER,         /* wait for enough machines, then send EVENT_GATHERED */
-    ACTION_START,          /* the next attempt */
-    ACTION_PAUSE,          /* ask workers to save and leave at the next step boundary */
-    ACTION_SIGNAL,         /* rank; code: the signal */
-    ACTION_DISMISS,        /* rank: TERM, unless it is training and so will hear of the abort */
-    ACTION_ASK_STOP,       /* code: the signal, for every worker */
-    ACTION_HURRY,          /* ask workers to give up the step in flight for a rescue */
-    ACTION_ABORT,          /* end the workers' waits */
-    ACTION_RESCUE,         /* rank */
-    ACTION_RELEASE,        /* let the workers that have offered go */
-    ACTION_DIAGNOSE,       /* take stacks, then send EVENT_DIAGNOSED */
-    ACTION_SHOW_STACKS,    /* for accel-ctl; the supervisor never asks for it */
-    ACTION_GRACE_RAN_OUT,  /* code: whether a save was standing still */
-    ACTION_SWEEP,          /* code: whether by force */
-    ACTION_REPORT,         /* the attempt is over; `decision` says what follows */
-    ACTION_VERDICT,        /* code: the status to exit with */
+    ACTION_GATHER,        /* wait for enough machines, then send EVENT_GATHERED */
+    ACTION_START,         /* the next attempt */
+    ACTION_PAUSE,         /* ask workers to save and leave at the next step boundary */
+    ACTION_SIGNAL,        /* rank; code: the signal */
+    ACTION_DISMISS,       /* rank: TERM, unless it is training and so will hear of the abort */
+    ACTION_ASK_STOP,      /* code: the signal, for every worker */
+    ACTION_HURRY,         /* ask workers to give up the step in flight for a rescue */
+    ACTION_ABORT,         /* end the workers' waits */
+    ACTION_RESCUE,        /* rank */
+    ACTION_RELEASE,       /* let the workers that have offered go */
+    ACTION_DIAGNOSE,      /* take stacks, then send EVENT_DIAGNOSED */
+    ACTION_GRACE_RAN_OUT, /* code: whether a save was standing still */
+    ACTION_SWEEP,         /* code: whether by force */
+    ACTION_REPORT,  /* the attempt is over; `decision` says what follows; code: the rank whose exit
+                       was the cause, or -1 */
+    ACTION_VERDICT, /* code: the status to exit with */
     ACTION_GRACE_EXTENDED, /* for a save; at most once in an attempt */
 };
 
@@ -110,7 +110,7 @@ enum extension { NOT_EXTENDED, EXTENDED, EXTENSION_ANNOUNCED };
 
 struct supervisor_policy {
     int workers;
-    bool gathers; /* there are other machines, so each attempt's workers are known only then */
+    bool gathers; /* each attempt's workers are known only with EVENT_GATHERED */
     int64_t grace_ns;
     int64_t max_restarts;
     int warning_signal;
@@ -126,7 +126,6 @@ struct supervisor {
     bool final; /* no attempt may follow this one */
     bool warned;
     bool folder_removed;
-    int next_workers; /* or 0 for as many as now */
     int64_t first_interrupt_ns;
     int64_t stop_deadline_ns, hurry_at_ns;
 
@@ -136,6 +135,7 @@ struct supervisor {
     int first_node_workers;
     bool paused; /* the workers have agreed to ACTION_PAUSE */
     struct cause cause;
+    bool lasting; /* the cause would end another attempt on the same machines too */
     enum rescue_state rescue;
     int rescuer;
     bool forced;
@@ -155,4 +155,6 @@ void supervisor_handle(struct supervisor *supervisor, struct event event, int64_
 int64_t supervisor_next_timer(const struct supervisor *supervisor);
 /* Whether the attempt runs on with no failure and no stop. */
 bool supervisor_is_calm(const struct supervisor *supervisor);
+/* Whether the table of phases and events has an entry for every pair. */
+bool supervisor_table_is_complete(void);
 void supervisor_free(struct supervisor *supervisor);

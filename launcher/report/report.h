@@ -1,19 +1,37 @@
-/* The launcher's words about a running job. Each says what happened, where, and what comes next. */
+/* The launcher's words about a job. Each says what happened, where, and what comes next.
+ *
+ * They append to `out`, and change nothing else. Those that return a string give the kind of event
+ * under which the words are to be recorded, or NULL if they are not. */
 #pragma once
 
-#include "launcher/job/state.h"
+#include "launcher/policy/membership.h"
+#include "launcher/protocol/message.h"
+#include "launcher/report/outcome.h"
 
 /* progress.c: while an attempt runs */
-void report_finding(struct job *job, const struct finding *finding);
-void report_stopped(struct job *job, int rank);
-
-void report_slow_ending(struct job *job);
-/* Says what the supervisor is about to do, where that is news. */
-void report_action(struct job *job, struct action action);
+/* Of a hang it gives only the stall, for the outcome's `hang`. */
+const char *report_finding(const struct outcome *outcome, const struct finding *finding,
+                           struct buffer *out);
+const char *report_stopped(const struct outcome *outcome, int rank, struct buffer *out);
+const char *report_slow_ending(const struct outcome *outcome, struct buffer *out);
+/* What the supervisor is about to do, where that is news. */
+const char *report_action(const struct outcome *outcome, struct action action, struct buffer *out);
+/* That MPI has not started, for the blamed ranks' absence or else for the network. */
+void report_mpi_overdue(const struct outcome *outcome, bool for_absence, struct buffer *out);
 /* "rank 2 (node-b, pid 4711)" */
-void append_worker(const struct job *job, int rank, struct buffer *out);
+void append_worker(const struct outcome *outcome, int rank, struct buffer *out);
 
-/* summary.c: when it is over */
-void report_attempt(struct job *job);
-bool report_is_resumable(const struct job *job);
-void report_verdict(struct job *job);
+/* summary.c: when it has failed. Returns the fields of its event. */
+json_t *report_failure(const struct outcome *outcome, struct buffer *out);
+
+/* sequel.c: what follows an attempt, and the job */
+const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out);
+const char *report_decision(const struct outcome *outcome, struct buffer *out);
+/* A line or none. `folder` is the run's, as this machine shows it. */
+void report_verdict(const struct plan *plan, const struct verdict *verdict, const char *folder,
+                    struct buffer *out);
+
+/* machines.c: who comes and goes. `who` names the effect's member, with its address. */
+const char *report_effect(const struct membership *membership, const struct effect *effect,
+                          const char *who, bool uses_runtime, struct buffer *out);
+void report_loss(enum loss how, int64_t silence_ns, struct buffer *out);

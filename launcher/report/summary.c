@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "config/base/number.h"
 #include "config/base/words.h"
 #include "launcher/report/excerpt.h"
 #include "launcher/report/report.h"
@@ -13,7 +14,7 @@
 enum { MOST_GROUPS_SHOWN = 6 };
 
 struct summary {
-    struct job *job;
+    const struct outcome *outcome;
     struct buffer text;
     json_t *event;
 };
@@ -29,84 +30,92 @@ static void append_indented(struct buffer *out, const char *lines) {
     }
 }
 
-static void describe_end(const struct job *job, int rank, struct buffer *out) {
-    const struct worker *worker = &job->attempt.workers[rank];
-    int signal = WIFSIGNALED(worker->status) ? WTERMSIG(worker->status) : 0;
-    bool ours = (signal == SIGKILL && job->supervisor.ranks[rank].killed) ||
-                ((signal == SIGTERM || signal == SIGINT) && worker->terminated);
-    if (worker->mpi_abort_status)
-        buffer_printf(out, "called MPI_Abort with status %d", worker->mpi_abort_status);
+static void describe_end(const struct outcome *outcome, int rank, struct buffer *out) {
+    const struct rank_record *worker = &outcome->workers[rank];
+    int signal = WIFSIGNALED(worker->facts.status) ? WTERMSIG(worker->facts.status) : 0;
+    bool ours = (signal == SIGKILL && outcome->supervisor->ranks[rank].killed) ||
+                ((signal == SIGTERM || signal == SIGINT) && worker->facts.terminated);
+    if (worker->facts.mpi_abort_status)
+        buffer_printf(out, "called MPI_Abort with status %d", worker->facts.mpi_abort_status);
     else if (ours)
         buffer_printf(out, "ended by the launcher's %s", signal_name(signal).text);
     else if (signal)
         buffer_printf(out, "killed by %s", signal_name(signal).text);
     else
-        buffer_printf(out, "exited with status %d", WEXITSTATUS(worker->status));
+        buffer_printf(out, "exited with status %d", WEXITSTATUS(worker->facts.status));
 }
 
 /* Returns why that is a failure, where it does not look like one. */
-static const char *describe_death(const struct job *job, int rank, struct buffer *out) {
-    const struct worker *worker = &job->attempt.workers[rank];
-    bool killed_by_us = job->supervisor.ranks[rank].killed;
-    if (job->supervisor.cause.kind == CAUSE_LEFT && (worker->status == 0 || killed_by_us)) {
+static const char *describe_death(const struct outcome *outcome, int rank, struct buffer *out) {
+    const struct rank_record *worker = &outcome->workers[rank];
+    bool killed_by_us = outcome->supervisor->ranks[rank].killed;
+    if (outcome->supervisor->cause.kind == CAUSE_LEFT &&
+        (worker->facts.status == 0 || killed_by_us)) {
         buffer_puts(out, killed_by_us ? " closed its run" : " exited with status 0");
-        return job->attempt.world > 1 ? ", while the others waited for it"
-                                      : ", in the middle of training";
+        return outcome->world > 1 ? ", while the others waited for it"
+                                  : ", in the middle of training";
     }
-    buffer_puts(out, WIFSIGNALED(worker->status) ? " was " : " ");
-    describe_end(job, rank, out);
+    buffer_puts(out, WIFSIGNALED(worker->facts.status) ? " was " : " ");
+    describe_end(outcome, rank, out);
     return "";
 }
 
 static void describe_place(struct summary *summary, int rank) {
-    const struct worker *worker = &summary->job->attempt.workers[rank];
+    const struct rank_record *worker = &summary->outcome->workers[rank];
 
-    bool in_words = summary->job->supervisor.cause.kind != CAUSE_HUNG;
-    if (!worker->runtime_pid)
+    bool in_words = summary->outcome->supervisor->cause.kind != CAUSE_HUNG;
+    if (!worker->facts.runtime_pid)
         return;
-    if (worker->stage == STAGE_TRAINING) {
-        uint64_t step = worker->step + 1;
+    if (worker->facts.stage == STAGE_TRAINING) {
+        uint64_t step = worker->facts.step + 1;
         json_object_set_new(summary->event, "step", json_integer((json_int_t)step));
         if (in_words)
             buffer_printf(&summary->text, " at step %" PRIu64, step);
     }
-    json_object_set_new(summary->event, "phase", json_string(phase_name(worker->phase)));
+    json_object_set_new(summary->event, "phase", json_string(phase_name(worker->facts.phase)));
     if (in_words)
-        buffer_printf(&summary->text, " in \"%s\"", phase_name(worker->phase));
+        buffer_printf(&summary->text, " in \"%s\"", phase_name(worker->facts.phase));
 }
 
 static void describe_root_cause(struct summary *summary) {
-    const struct job *job = summary->job;
-    const struct cause *cause = &job->supervisor.cause;
-    const struct worker *worker = &job->attempt.workers[cause->rank];
+    const struct outcome *outcome = summary->outcome;
+    const struct cause *cause = &outcome->supervisor->cause;
+    const struct rank_record *worker = &outcome->workers[cause->rank];
     struct buffer *text = &summary->text;
     const char *why = "";
     buffer_puts(text, "root cause: ");
     if (cause->kind == CAUSE_HUNG) {
-        buffer_printf(text, "a hang: %s", buffer_text(&job->attempt.hang));
+        buffer_printf(text, "a hang: %s", buffer_text(&outcome->hang));
     } else {
-        append_worker(job, cause->rank, text);
+        append_worker(outcome, cause->rank, text);
         if (cause->kind == CAUSE_REPORTED)
             buffer_puts(text, " failed");
         else
-            why = describe_death(job, cause->rank, text);
+            why = describe_death(outcome, cause->rank, text);
     }
     describe_place(summary, cause->rank);
     buffer_puts(text, why);
 
-    int signal = WIFSIGNALED(worker->status) ? WTERMSIG(worker->status) : 0;
+    int signal = WIFSIGNALED(worker->facts.status) ? WTERMSIG(worker->facts.status) : 0;
     if (worker->error)
         buffer_printf(text, ": %s", worker->error);
-    else if (worker->killed_for_memory)
+    else if (worker->facts.killed_for_memory)
         buffer_puts(text, "; the kernel killed it because it was out of memory");
     else if ((signal == SIGKILL || signal == SIGTERM) && cause->kind != CAUSE_HUNG &&
-             !job->supervisor.ranks[cause->rank].killed && !worker->terminated)
+             !outcome->supervisor->ranks[cause->rank].killed && !worker->facts.terminated)
         buffer_puts(text, "; accel-launch did not send that signal");
 
+    /* The usual sender is something that has found it too large. */
+    if (signal == SIGKILL && !outcome->supervisor->ranks[cause->rank].killed &&
+        worker->facts.peak_mib > 0) {
+        buffer_printf(text, "\n  it had held up to %s of RAM",
+                      number_format_bytes((uint64_t)worker->facts.peak_mib << 20).text);
+        json_object_set_new(summary->event, "peak_mib", json_integer(worker->facts.peak_mib));
+    }
+
     const char *host = worker->host;
-    json_t *facts =
-        json_pack("{si so si}", "rank", cause->rank, "host", json_text(host, strlen(host)), "pid",
-                  (int)(worker->runtime_pid ? worker->runtime_pid : worker->pid));
+    json_t *facts = json_pack("{si so si}", "rank", cause->rank, "host",
+                              json_text(host, strlen(host)), "pid", facts_pid(&worker->facts));
     json_object_update(summary->event, facts);
     json_decref(facts);
     if (signal && cause->kind != CAUSE_HUNG)
@@ -115,14 +124,15 @@ static void describe_root_cause(struct summary *summary) {
 
 /* torchrun hosts the store itself, so a script may never have needed rank 0 to stay. */
 static void explain_lost_store(struct summary *summary) {
-    const struct job *job = summary->job;
-    const struct worker *host = &job->attempt.workers[0];
-    int rank = job->supervisor.cause.rank;
-    bool has_failed = host->status != 0 && !host->terminated && !job->supervisor.ranks[0].killed;
-    if (rank == 0 || has_failed || job->supervisor.cause.kind != CAUSE_EXITED ||
-        !excerpt_lost_store(&job->attempt.workers[rank].streams[STREAM_ERR].tail))
+    const struct outcome *outcome = summary->outcome;
+    const struct rank_record *host = &outcome->workers[0];
+    int rank = outcome->supervisor->cause.rank;
+    bool has_failed =
+        host->facts.status != 0 && !host->facts.terminated && !outcome->supervisor->ranks[0].killed;
+    if (rank == 0 || has_failed || outcome->supervisor->cause.kind != CAUSE_EXITED ||
+        !excerpt_lost_store(&outcome->workers[rank].tail))
         return;
-    bool has_left = host->exited && host->status == 0 && !host->terminated;
+    bool has_left = host->facts.exited && host->facts.status == 0 && !host->facts.terminated;
     buffer_printf(&summary->text,
                   ", %s\n  rank 0 hosts the store until it exits or calls destroy_process_group(); "
                   "keep it until the others have finished, with a torch.distributed.barrier() on "
@@ -132,25 +142,24 @@ static void explain_lost_store(struct summary *summary) {
 }
 
 static void suggest_sharding(struct summary *summary) {
-    const struct job *job = summary->job;
-    int rank = job->supervisor.cause.rank;
-    const struct worker *worker = &job->attempt.workers[rank];
-    if (worker->killed_for_memory && worker->runtime_pid &&
-        job->attempt.samples[rank].service == SERVICE_FULL && job->attempt.world > 1 &&
-        settings_is(job->settings, TRAINING_SHARD, "off"))
+    const struct outcome *outcome = summary->outcome;
+    int rank = outcome->supervisor->cause.rank;
+    const struct rank_record *worker = &outcome->workers[rank];
+    if (worker->facts.killed_for_memory && worker->facts.runtime_pid &&
+        outcome->samples[rank].service == SERVICE_FULL && outcome->world > 1 &&
+        settings_is(&outcome->plan->request->settings, TRAINING_SHARD, "off"))
         buffer_puts(&summary->text, "\n  training.shard = optimizer divides the optimizer's state "
                                     "among the workers, and does not change the result");
 }
 
 /* The culprit's, and any that is at fault: a broken card may first show in another rank. */
 static void add_cards(struct summary *summary) {
-    const struct job *job = summary->job;
-    for (int rank = 0, shown = 0; rank < job->attempt.world && shown < MOST_GROUPS_SHOWN; rank++) {
-        const struct card_reading *card = &job->attempt.samples[rank].card;
-        if (!card->known || (rank != job->supervisor.cause.rank && !reading_blames_card(card)))
+    const struct outcome *outcome = summary->outcome;
+    for (int rank = 0, shown = 0; rank < outcome->world && shown < MOST_GROUPS_SHOWN; rank++) {
+        const struct card_reading *card = &outcome->samples[rank].card;
+        if (!card->known || (rank != outcome->supervisor->cause.rank && !reading_blames_card(card)))
             continue;
-        buffer_printf(&summary->text, "\n  rank %d used %s's ", rank,
-                      job->attempt.workers[rank].host);
+        buffer_printf(&summary->text, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
         reading_describe(card, &summary->text);
         if (reading_blames_card(card))
             json_object_set_new(summary->event, "bad_gpu_of", json_integer(rank));
@@ -159,8 +168,8 @@ static void add_cards(struct summary *summary) {
 }
 
 static void add_last_lines(struct summary *summary, int rank) {
-    const struct worker *worker = &summary->job->attempt.workers[rank];
-    struct excerpt excerpt = excerpt_make(&worker->streams[STREAM_ERR].tail);
+    const struct rank_record *worker = &summary->outcome->workers[rank];
+    struct excerpt excerpt = excerpt_make(&worker->tail);
     json_object_set_new(summary->event, "stderr", json_from_buffer(&excerpt.last_lines));
     /* A program that has printed the runtime's error has nothing to add to it. */
     bool repeats = worker->error && strstr(buffer_text(&excerpt.last_lines), worker->error);
@@ -174,10 +183,10 @@ static void add_last_lines(struct summary *summary, int rank) {
 /* Calls `show` once for each text in `texts`, with the ranks that share it; the culprit's first. */
 static void show_grouped(struct summary *summary, struct buffer *texts,
                          void (*show)(struct summary *, const char *ranks, const struct buffer *)) {
-    int count = summary->job->attempt.world, groups = 0;
+    int count = summary->outcome->world, groups = 0;
     bool *same = allocate((size_t)count, sizeof *same);
     for (int i = -1; i < count; i++) {
-        int leader = i < 0 ? summary->job->supervisor.cause.rank : i;
+        int leader = i < 0 ? summary->outcome->supervisor->cause.rank : i;
         struct buffer text = texts[leader], ranks = {0};
         texts[leader] = (struct buffer){0};
         for (int rank = 0; text.size > 0 && rank < count; rank++) {
@@ -210,11 +219,11 @@ static void show_stack(struct summary *summary, const char *ranks, const struct 
 }
 
 static void add_stacks(struct summary *summary) {
-    const struct job *job = summary->job;
-    struct buffer *stacks = allocate((size_t)job->attempt.world, sizeof *stacks);
-    for (int rank = 0; rank < job->attempt.world; rank++) {
-        const struct worker *worker = &job->attempt.workers[rank];
-        struct excerpt excerpt = excerpt_make(&worker->streams[STREAM_ERR].tail);
+    const struct outcome *outcome = summary->outcome;
+    struct buffer *stacks = allocate((size_t)outcome->world, sizeof *stacks);
+    for (int rank = 0; rank < outcome->world; rank++) {
+        const struct rank_record *worker = &outcome->workers[rank];
+        struct excerpt excerpt = excerpt_make(&worker->tail);
         const char *native = buffer_text(&worker->stack);
         /* The interpreter's own frames add nothing to Python's. */
         const char *interpreter = excerpt.python_stack.size > 0 ? strstr(native, "_PyEval") : NULL;
@@ -234,33 +243,33 @@ static void show_consequence(struct summary *summary, const char *ranks, const s
 }
 
 static void add_consequences(struct summary *summary) {
-    const struct job *job = summary->job;
-    const char *error = job->attempt.workers[job->supervisor.cause.rank].error;
-    struct buffer *ends = allocate((size_t)job->attempt.world, sizeof *ends);
-    for (int rank = 0; rank < job->attempt.world; rank++) {
-        const struct worker *worker = &job->attempt.workers[rank];
-        if (rank == job->supervisor.cause.rank || job->supervisor.ranks[rank].hung ||
+    const struct outcome *outcome = summary->outcome;
+    const char *error = outcome->workers[outcome->supervisor->cause.rank].error;
+    struct buffer *ends = allocate((size_t)outcome->world, sizeof *ends);
+    for (int rank = 0; rank < outcome->world; rank++) {
+        const struct rank_record *worker = &outcome->workers[rank];
+        if (rank == outcome->supervisor->cause.rank || outcome->supervisor->ranks[rank].hung ||
             (error && worker->error && strcmp(error, worker->error) == 0))
             continue;
-        if (worker->released)
+        if (worker->facts.released)
             buffer_puts(&ends[rank], "stopped training");
-        else if (worker->status != 0)
-            describe_end(job, rank, &ends[rank]);
+        else if (worker->facts.status != 0)
+            describe_end(outcome, rank, &ends[rank]);
     }
     show_grouped(summary, ends, show_consequence);
 }
 
 /* A step counts as finished once any rank has finished it, so the others never do its rest. */
 static void add_what_is_lost(struct summary *summary, uint64_t saved_step) {
-    const struct job *job = summary->job;
+    const struct outcome *outcome = summary->outcome;
     /* Nobody finishes a step before its hooks have ended. */
-    if (job->supervisor.highest_step < saved_step)
+    if (outcome->supervisor->highest_step < saved_step)
         return;
-    bool *behind = allocate((size_t)job->attempt.world, sizeof *behind);
-    for (int rank = 0; rank < job->attempt.world; rank++)
-        behind[rank] = job->attempt.workers[rank].step < saved_step;
+    bool *behind = allocate((size_t)outcome->world, sizeof *behind);
+    for (int rank = 0; rank < outcome->world; rank++)
+        behind[rank] = outcome->workers[rank].facts.step < saved_step;
     struct buffer ranks = {0};
-    if (append_ranks(&ranks, behind, job->attempt.world))
+    if (append_ranks(&ranks, behind, outcome->world))
         buffer_printf(&summary->text,
                       "\n  %s had not finished step %" PRIu64 ", so what the program does there "
                       "after the update, such as writing files, may be lost; a hook would be run "
@@ -271,58 +280,62 @@ static void add_what_is_lost(struct summary *summary, uint64_t saved_step) {
 }
 
 static void add_what_is_saved(struct summary *summary) {
-    const struct job *job = summary->job;
-    const struct attempt *attempt = &job->attempt;
-    if (job->folder_removed)
+    const struct outcome *outcome = summary->outcome;
+    if (outcome->run->folder_removed)
         return;
-    if (attempt->step_left_aside) {
+    if (outcome->step_left_aside) {
         buffer_printf(&summary->text,
                       "\n  a survivor left step %" PRIu64
                       " aside; the next start takes it if node 0 shares that machine's run folder",
-                      attempt->step_left_aside);
+                      outcome->step_left_aside);
         json_object_set_new(summary->event, "rescued",
-                            json_integer((json_int_t)attempt->step_left_aside));
-        add_what_is_lost(summary, attempt->step_left_aside);
+                            json_integer((json_int_t)outcome->step_left_aside));
+        add_what_is_lost(summary, outcome->step_left_aside);
         return;
     }
-    if (attempt->rescued) {
-        buffer_printf(&summary->text, "\n  a survivor saved step %" PRIu64 ", %s", job->saved_step,
-                      job->supervisor.highest_step < job->saved_step ? "whose hooks will run again"
-                                                                     : "the last one finished");
-        json_object_set_new(summary->event, "rescued", json_integer((json_int_t)job->saved_step));
-        add_what_is_lost(summary, job->saved_step);
+    if (outcome->rescued) {
+        buffer_printf(&summary->text, "\n  a survivor saved step %" PRIu64 ", %s",
+                      outcome->run->saved_step,
+                      outcome->supervisor->highest_step < outcome->run->saved_step
+                          ? "whose hooks will run again"
+                          : "the last one finished");
+        json_object_set_new(summary->event, "rescued",
+                            json_integer((json_int_t)outcome->run->saved_step));
+        add_what_is_lost(summary, outcome->run->saved_step);
         return;
     }
-    if (job->supervisor.highest_step == 0 ||
-        (job->has_checkpoint && job->saved_step >= job->supervisor.highest_step))
+    if (outcome->supervisor->highest_step == 0 ||
+        (outcome->run->has_checkpoint &&
+         outcome->run->saved_step >= outcome->supervisor->highest_step))
         return;
-    const char *otherwise = job->supervisor.cause.kind == CAUSE_REPORTED
+    const char *otherwise = outcome->supervisor->cause.kind == CAUSE_REPORTED
                                 ? "the state may be what caused this error"
                                 : "no worker was left to make one";
     buffer_printf(&summary->text, "\n  no rescue, because %s; ",
-                  attempt->why_no_rescue ? attempt->why_no_rescue : otherwise);
-    if (job->has_checkpoint)
-        buffer_printf(&summary->text, "the last checkpoint is step %" PRIu64, job->saved_step);
+                  outcome->why_no_rescue ? outcome->why_no_rescue : otherwise);
+    if (outcome->run->has_checkpoint)
+        buffer_printf(&summary->text, "the last checkpoint is step %" PRIu64,
+                      outcome->run->saved_step);
     else
         buffer_puts(&summary->text, "there is no checkpoint yet");
 }
 
-static void describe_no_start(const struct job *job, struct buffer *out) {
-    int error = job->attempt.workers[job->supervisor.cause.rank].start_error;
+static void describe_no_start(const struct outcome *outcome, struct buffer *out) {
+    int error = outcome->workers[outcome->supervisor->cause.rank].facts.start_error;
     const char *reason = strerror(error);
     if (error == ENOENT)
         reason = "it or its interpreter is missing; check its #! line, and that line's ending";
     else if (error == ENOEXEC)
         reason = "it is no program for this machine; a script needs a #! line";
-    if (job->seat.places > 1)
-        buffer_printf(out, "on %s: ", job->attempt.workers[job->supervisor.cause.rank].host);
-    if (job->attempt.start_fault.text[0])
-        buffer_puts(out, job->attempt.start_fault.text);
+    if (outcome->places > 1)
+        buffer_printf(out, "on %s: ", outcome->workers[outcome->supervisor->cause.rank].host);
+    if (outcome->start_fault.text[0])
+        buffer_puts(out, outcome->start_fault.text);
     else
-        buffer_printf(out, "cannot run %s: %s", job->plan->program->path.text, reason);
+        buffer_printf(out, "cannot run %s: %s", outcome->plan->program->path.text, reason);
 }
 
-static void summarise_failure(struct job *job) {
+json_t *report_failure(const struct outcome *outcome, struct buffer *out) {
     static const char *const kinds[] = {[CAUSE_CANNOT_START] = "cannot start",
                                         [CAUSE_EXITED] = "exit",
                                         [CAUSE_REPORTED] = "error",
@@ -330,20 +343,20 @@ static void summarise_failure(struct job *job) {
                                         [CAUSE_HUNG] = "hang",
                                         [CAUSE_KEEPER_LOST] = "keeper",
                                         [CAUSE_NODE_LOST] = "node"};
-    const struct cause *cause = &job->supervisor.cause;
-    struct summary summary = {.job = job,
+    const struct cause *cause = &outcome->supervisor->cause;
+    struct summary summary = {.outcome = outcome,
                               .event =
                                   json_pack("{ss si s[] s[]}", "cause", kinds[cause->kind],
                                             "status", cause->status, "stacks", "consequences")};
     if (cause->kind == CAUSE_CANNOT_START) {
-        describe_no_start(job, &summary.text);
+        describe_no_start(outcome, &summary.text);
     } else if (cause->kind == CAUSE_KEEPER_LOST) {
         buffer_puts(&summary.text, "root cause: accel-keeper was killed, and the workers with it");
     } else if (cause->kind == CAUSE_NODE_LOST) {
-        buffer_printf(&summary.text, "root cause: %s", job->attempt.lost_node);
+        buffer_printf(&summary.text, "root cause: %s", outcome->lost_node);
         add_what_is_saved(&summary);
-    } else if (job->attempt.workers[cause->rank].error_code == ACCEL_ERROR_SETTINGS) {
-        buffer_puts(&summary.text, job->attempt.workers[cause->rank].error);
+    } else if (outcome->workers[cause->rank].facts.error_code == ACCEL_ERROR_SETTINGS) {
+        buffer_puts(&summary.text, outcome->workers[cause->rank].error);
     } else {
         describe_root_cause(&summary);
         explain_lost_store(&summary);
@@ -353,97 +366,12 @@ static void summarise_failure(struct job *job) {
         add_stacks(&summary);
         add_consequences(&summary);
         add_what_is_saved(&summary);
-        if (job->attempt.log_folder.text[0] && !job->folder_removed)
+        if (outcome->log_folder.text[0] && !outcome->run->folder_removed)
             buffer_printf(&summary.text, "\n  each rank's output is in %s",
-                          job->attempt.log_folder.text);
+                          outcome->log_folder.text);
     }
-    job_announce(job, "%s", buffer_text(&summary.text));
     json_object_set_new(summary.event, "text", json_from_buffer(&summary.text));
-    records_event(job, "failure", summary.event);
+    buffer_append(out, summary.text.data, summary.text.size);
     buffer_free(&summary.text);
-}
-
-static void report_decision(struct job *job) {
-    const struct restarts *restarts = &job->supervisor.restarts;
-    int64_t delay = job->supervisor.decision.delay_ns;
-    char budget[32] = "";
-    switch (job->supervisor.decision.outcome) {
-    case RESTART_GRANTED:
-        if (restarts->budget != RESTARTS_AUTO)
-            snprintf(budget, sizeof budget, " of %" PRId64, restarts->budget);
-        records_say(job, "restart", "restart %" PRId64 "%s%s%s", restarts->used, budget,
-                    delay > 0 ? ", in " : "", delay > 0 ? duration_text(delay).text : "");
-        break;
-    case RESTART_TOO_EARLY:
-        records_say(job, "note", "not restarting a program that failed before its first step");
-        break;
-    case RESTART_FRUITLESS:
-        records_say(job, "note",
-                    "giving up: %d attempts in a row got no further than step %" PRIu64,
-                    MOST_FRUITLESS_ATTEMPTS, restarts->best_step);
-        break;
-    case RESTART_OVER_BUDGET:
-        records_say(job, "note", "giving up: %s is used up",
-                    settings_cite(job->settings, SUPERVISOR_MAX_RESTARTS).text);
-        break;
-    case RESTART_NOT_WANTED:
-        break;
-    }
-}
-
-void report_attempt(struct job *job) {
-    console_clear_status(&job->console);
-    timings_end_attempt(job);
-    if (job->console.dropped_bytes > 0)
-        console_say(&job->console,
-                    "%" PRIu64 " bytes of output were dropped, since nobody read them",
-                    job->console.dropped_bytes);
-    job->console.dropped_bytes = 0;
-    if (job->follower && !job->coordinator) {
-        /* Cut off, it knows too little for a summary. */
-        if (job->attempt.step_left_aside)
-            console_say(&job->console, "left step %" PRIu64 " aside in %s, for the next start",
-                        job->attempt.step_left_aside, job->folder.shown.text);
-        return;
-    }
-    if (job->supervisor.cause.kind != CAUSE_NONE)
-        summarise_failure(job);
-    else if (job->supervisor.highest_step > job->saved_step)
-        records_say(job, "warning", "step %" PRIu64 " was finished, but could not be saved%s%s",
-                    job->supervisor.highest_step, job->attempt.why_no_rescue ? ": " : " in time",
-                    job->attempt.why_no_rescue ? job->attempt.why_no_rescue : "");
-    /* The same command would only be refused again. */
-    const struct cause *cause = &job->supervisor.cause;
-    job->refused = cause->kind == CAUSE_REPORTED &&
-                   (job->supervisor.highest_step == 0 ||
-                    job->attempt.workers[cause->rank].error_code == ACCEL_ERROR_NOT_FINITE);
-    report_decision(job);
-}
-
-bool report_is_resumable(const struct job *job) {
-    return job->has_checkpoint && !job->finished && !job->refused && !job->folder_removed;
-}
-
-void report_verdict(struct job *job) {
-    bool speaks = !job->following || !placement_shares_console(&job->plan->placement);
-    if (report_is_resumable(job) && speaks) {
-        struct buffer command = {0};
-        request_resume_command(job->plan->request, job->folder.shown.text, job->folder_moved,
-                               &command);
-        console_say(&job->console, "step %" PRIu64 " is saved; to resume, run:\n  %s",
-                    job->saved_step, buffer_text(&command));
-        buffer_free(&command);
-    }
-    if (job->folder_removed && job->status != 0 && speaks)
-        console_say(&job->console,
-                    "the run cannot be resumed, since its folder %s has been removed",
-                    job->folder.shown.text);
-    if (settings_word(job->settings, LAUNCH_MANAGED) == WORD_ON && !job->uses_runtime &&
-        job->status == 0 && speaks)
-        console_say(&job->console,
-                    "--managed did nothing: the program made no PyTorch update, or its Python did "
-                    "not read our PYTHONPATH, as after -I or -E or in a wrapper that replaces it");
-    records_event(job, "verdict",
-                  json_pack("{si sI}", "status", job->status, "restarts",
-                            (json_int_t)job->supervisor.restarts.used));
+    return summary.event;
 }

@@ -153,11 +153,8 @@ static void advance(struct hooks *hooks) {
         if (hooks->of[kind].process.pid == 0)
             start_next(hooks, &hooks->of[kind]);
     }
-    if (!hooks_are_idle(hooks))
-        return;
-    uv_timer_stop(&hooks->timer);
-    if (hooks->finish_by_ns != NEVER)
-        hooks->calls.on_idle(hooks->calls.context);
+    if (hooks_are_idle(hooks))
+        uv_timer_stop(&hooks->timer);
 }
 
 static void on_timer(uv_timer_t *timer) {

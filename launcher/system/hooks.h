@@ -15,8 +15,6 @@ struct hooks;
 
 struct hook_calls {
     void (*on_warning)(void *context, const char *text);
-    /* After hooks_finish, when the last run has ended; not if they were idle already. */
-    void (*on_idle)(void *context);
     void *context;
 };
 

@@ -40,24 +40,35 @@ static int take_lock(int fd) {
     return 0;
 }
 
-static int refuse_second_job(const struct run_folder *folder, struct fault *fault) {
-    char holder[320] = "";
+#define LEASED_MARK "with a lease\n"
+
+struct signature {
+    char text[352];
+};
+
+static struct signature read_signature(const struct run_folder *folder) {
+    struct signature holder = {""};
     int fd = openat(folder->fd, LOCK_FILE, O_RDONLY | O_CLOEXEC);
-    bool known = fd >= 0 && read(fd, holder, sizeof holder - 1) > 0;
+    if (fd >= 0 && read(fd, holder.text, sizeof holder.text - 1) < 0)
+        holder.text[0] = '\0';
     close_fd(&fd);
-    return fail(fault,
-                "the run folder %s is in use by %.*s; wait for that job or choose another folder",
-                folder->shown.text, known ? (int)strcspn(holder, "\n") : INT_MAX,
-                known ? holder : "another job");
+    return holder;
 }
 
-/* The holder's name only serves the message above, so a full disk is no obstacle here. */
-static void sign_lock(int fd) {
-    char host[256] = "", holder[320];
+static int refuse_second_job(const struct run_folder *folder, struct fault *fault) {
+    struct signature holder = read_signature(folder);
+    const char *name = holder.text[0] ? holder.text : "another job";
+    return fail(fault,
+                "the run folder %s is in use by %.*s; wait for that job or choose another folder",
+                folder->shown.text, (int)strcspn(name, "\n"), name);
+}
+
+/* Without a signature the lock still keeps others out, so a full disk is no obstacle here. */
+static void sign_lock(const struct run_folder *folder, int fd) {
+    char host[256] = "";
     gethostname(host, sizeof host - 1);
-    int size = snprintf(holder, sizeof holder, "pid %d on %s\n", (int)getpid(), host);
-    if (ftruncate(fd, 0) == 0)
-        file_write_all(fd, holder, (size_t)size);
+    if (ftruncate(fd, 0) == 0 && lseek(fd, 0, SEEK_SET) == 0)
+        dprintf(fd, "pid %d on %s\n%s", (int)getpid(), host, folder->is_leased ? LEASED_MARK : "");
 }
 
 static int lock(struct run_folder *folder, struct fault *warning, struct fault *fault) {
@@ -74,7 +85,7 @@ static int lock(struct run_folder *folder, struct fault *warning, struct fault *
         fault_set(warning, "cannot lock the run folder %s (%s), so nothing keeps a second job out",
                   name, strerror(errno));
     }
-    sign_lock(folder->lock_fd);
+    sign_lock(folder, folder->lock_fd);
     return 0;
 }
 
@@ -146,8 +157,38 @@ void run_folder_restore_lock(const struct run_folder *folder) {
     int fd = openat(folder->fd, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (fd >= 0 && (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) &&
         dup3(fd, folder->lock_fd, O_CLOEXEC) >= 0)
-        sign_lock(fd);
+        sign_lock(folder, fd);
     close_fd(&fd);
+}
+
+void run_folder_mark_leased(struct run_folder *folder) {
+    folder->is_leased = true;
+    sign_lock(folder, folder->lock_fd);
+    flock(folder->fd, LOCK_UN);
+}
+
+bool run_folder_is_leased(const struct run_folder *folder) {
+    return ends_with(read_signature(folder).text, LEASED_MARK);
+}
+
+int run_folder_check_takeover(const struct run_folder *folder, struct fault *fault) {
+    int fd = openat(folder->fd, LOCK_FILE, O_RDONLY | O_CLOEXEC);
+    bool is_held = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close_fd(&fd);
+    return is_held && !run_folder_is_leased(folder) ? refuse_second_job(folder, fault) : 0;
+}
+
+int run_folder_seize_lock(struct run_folder *folder, const char *draft, struct fault *fault) {
+    folder->is_leased = true;
+    folder->lock_fd = openat(folder->fd, draft, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (folder->lock_fd >= 0) {
+        flock(folder->lock_fd, LOCK_EX | LOCK_NB); /* Where that fails, the lease has to do. */
+        sign_lock(folder, folder->lock_fd);
+    }
+    if (folder->lock_fd < 0 || renameat(folder->fd, draft, folder->fd, LOCK_FILE) < 0)
+        return fail(fault, "cannot write in the run folder %s: %s", folder->shown.text,
+                    strerror(errno));
+    return 0;
 }
 
 bool run_folder_has_checkpoint(const char *path) {

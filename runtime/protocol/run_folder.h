@@ -15,6 +15,7 @@ struct run_folder {
     struct path shown; /* as the user would type it */
     int fd;            /* of the folder itself, by which it is found again after a move */
     int lock_fd;
+    bool is_leased; /* the lock's holder has a lease, so a successor may take the lock away */
 };
 
 #define NO_RUN_FOLDER ((struct run_folder){.fd = -1, .lock_fd = -1})
@@ -38,6 +39,16 @@ int run_folder_locate(const struct run_folder *folder, struct path *now, struct 
 bool run_folder_has_lost(const struct run_folder *folder, const char *name, int fd);
 /* Makes and locks accel.lock again, for the lock's holder once the folder has lost that file. */
 void run_folder_restore_lock(const struct run_folder *folder);
+
+/* Says in accel.lock that its holder has a lease, and gives up the lock on the folder itself, which
+ * no successor could take away. */
+void run_folder_mark_leased(struct run_folder *folder);
+/* Whether accel.lock says so. */
+bool run_folder_is_leased(const struct run_folder *folder);
+/* Fails, naming the holder, if a job without a lease has the lock. */
+int run_folder_check_takeover(const struct run_folder *folder, struct fault *fault);
+/* Puts a new accel.lock, locked, in the place of the old. It is made at `draft`, in the folder. */
+int run_folder_seize_lock(struct run_folder *folder, const char *draft, struct fault *fault);
 
 /* Whether there is a checkpoints/step-N, sound or not, in the run folder at `path`. */
 bool run_folder_has_checkpoint(const char *path);

@@ -6,63 +6,60 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "launcher/job/state.h"
-#include "launcher/net/peer.h"
-#include "launcher/nodes/messages.h"
+#include "launcher/protocol/joining.h"
 
-static struct job job; /* for the layout of a worker's facts */
 static struct plan plan;
 static struct peer **nodes;
 static int count, dialed, started, verdicts, status;
 static uint64_t messages, bytes;
 
-static void report(int rank, uint32_t attempt, enum event_kind kind, int code) {
-    struct buffer message = {0};
-    buffer_append(&message, &(struct event){kind, rank, code, 0}, sizeof(struct event));
-    job.attempt.workers[rank] = (struct worker){.exited = true, .status = code << 8};
-    facts_pack(&job, rank, false, &message);
-    peer_send(nodes[rank], (struct wire_header){.kind = MESSAGE_EVENT, .attempt = attempt},
-              message.data, message.size);
-    buffer_free(&message);
+static void report(int rank, int attempt, enum event_kind kind, int code) {
+    message_send(nodes[rank],
+                 &(struct message){.kind = REPORT_FACTS,
+                                   .attempt = attempt,
+                                   .body.worker = {rank, {.exited = true, .status = code << 8}}});
+    message_send(nodes[rank], &(struct message){.kind = REPORT_EVENT,
+                                                .attempt = attempt,
+                                                .body.event = {kind, rank, code, 0}});
 }
 
 static void on_keyed(struct peer *peer) {
-    struct join join = {.node_rank = peer->member,
-                        .workers = 1,
-                        .leads_machine = 1,
-                        .arguments = arguments_hash(&plan)};
-    snprintf(join.host, sizeof join.host, "node-%d", peer->member);
-    memcpy(join.job_id, plan.placement.job_id, sizeof join.job_id);
-    struct buffer message = {0};
-    buffer_append(&message, &join, sizeof join);
-    terms_describe(&plan, &message);
-    peer_send(peer, (struct wire_header){.kind = MESSAGE_JOIN}, message.data, message.size);
-    buffer_free(&message);
+    struct join join = join_describe(&plan);
+    join.applicant.id = (uint64_t)peer->member;
+    join.applicant.node_rank = peer->member;
+    snprintf(join.applicant.host, sizeof join.applicant.host, "node-%d", peer->member);
+    struct buffer settings = {0};
+    join_list_settings(&plan, &settings);
+    message_send(peer, &(struct message){.kind = REPORT_JOIN,
+                                         .body.join = join,
+                                         .data = settings.data,
+                                         .size = settings.size});
+    buffer_free(&settings);
 }
 
 static void dial_next(void);
 
-static void on_message(struct peer *peer, const struct wire_message *message) {
-    const struct wire_header *header = &message->header;
+static void on_message(struct peer *peer, const struct wire_message *frame) {
+    struct message command;
     int rank = peer->member;
-    if (header->kind == MESSAGE_PING)
+    if (!message_decode(frame, &command) || command.kind == MESSAGE_PING)
         return;
     messages++;
-    bytes += sizeof *header + message->size;
-    if (header->kind == MESSAGE_ACCEPTED) {
+    bytes += sizeof frame->header + frame->size;
+    if (command.kind == COMMAND_ACCEPTED) {
         dial_next();
-    } else if (header->kind == MESSAGE_START && header->attempt > 0) {
+    } else if (command.kind == COMMAND_START && command.attempt > 0) {
         report(rank, 0, EVENT_EXITED, 9);
-        report(rank, header->attempt, EVENT_EXITED, 0);
-    } else if (header->kind == MESSAGE_START && ++started == count - 1) {
+        report(rank, command.attempt, EVENT_EXITED, 0);
+    } else if (command.kind == COMMAND_START && ++started == count - 1) {
         report(count / 2, 0, EVENT_EXITED, 9);
-    } else if (header->kind == MESSAGE_ACTION && header->number == ACTION_DISMISS) {
-        report(rank, header->attempt, EVENT_EXITED, 1);
-    } else if (header->kind == MESSAGE_ACTION && header->number == ACTION_SWEEP) {
-        report(rank, header->attempt, EVENT_SWEPT, 0);
-    } else if (header->kind == MESSAGE_VERDICT) {
+    } else if (command.kind == COMMAND_ACTION && command.body.action.kind == ACTION_DISMISS) {
+        report(rank, command.attempt, EVENT_EXITED, 1);
+    } else if (command.kind == COMMAND_ACTION && command.body.action.kind == ACTION_SWEEP) {
+        report(rank, command.attempt, EVENT_SWEPT, 0);
+    } else if (command.kind == COMMAND_VERDICT) {
         verdicts++;
-        status |= header->code;
+        status |= command.body.verdict.status;
         peer_close(peer);
     }
 }
@@ -95,7 +92,6 @@ int main(int argc, char **argv) {
         return 2;
     count = plan.placement.most_nodes;
     nodes = (struct peer **)allocate((size_t)count, sizeof(struct peer *));
-    job.attempt.workers = allocate((size_t)count, sizeof(struct worker));
     for (int i = 0; i < 64; i++)
         dial_next();
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);

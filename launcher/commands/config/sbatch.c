@@ -12,6 +12,7 @@
 #include "launcher/commands/config/wizard.h"
 #include "launcher/plan/cli/flags.h"
 #include "launcher/plan/program.h"
+#include "launcher/plan/slurm.h"
 #include "runtime/protocol/run_folder.h"
 
 /* sbatch reads these lines itself, with quoting rules of its own and no way to escape. */
@@ -115,7 +116,7 @@ static void add_terms(struct buffer *script, const struct settings *settings, ch
     if (!settings_is(settings, SLURM_WARNING_SIGNAL, "off") && !gives(options, count, "--signal"))
         buffer_printf(script, "#SBATCH --signal=B:%s@%.0f\n",
                       settings_text(settings, SLURM_WARNING_SIGNAL),
-                      120 + settings_real(settings, SUPERVISOR_GRACE) - 25);
+                      slurm_warning_lead_s(settings));
     if (settings_word(settings, SLURM_REQUEUE) == WORD_ON)
         buffer_puts(script, "#SBATCH --requeue\n");
     buffer_puts(script, "#SBATCH --open-mode=append\n");

@@ -17,6 +17,7 @@
 #include "launcher/commands/ctl/copy.h"
 #include "launcher/commands/ctl/ctl.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/fence.h"
 #include "runtime/store/latest.h"
 #include "runtime/store/metrics_lines.h"
 
@@ -231,7 +232,8 @@ static int lock_folder(struct run_folder *locked, const char *folder, struct fau
                    : -1;
     if (*unlockable.text && client_job_runs(folder))
         return fail(fault, "%s; its last job may still be running", unlockable.text);
-    return 0;
+    /* A job that was killed may have left a whole save there, which the next start would commit. */
+    return fence_end_all_terms(locked->path.text, fault);
 }
 
 int ctl_rewind(const struct wish *wish) {

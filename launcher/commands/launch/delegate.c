@@ -111,14 +111,6 @@ static int wait_for_tool(struct delegation *delegation, const sigset_t *watched)
     return delegation->stop && code > EXIT_SIGNAL_BASE ? EXIT_SIGNAL_BASE + delegation->stop : code;
 }
 
-void delegate_tell_verdict(int status) {
-    const char *path = getenv(DELEGATED_VARIABLE);
-    int fd = path ? open(path, O_WRONLY | O_CLOEXEC) : -1;
-    if (fd >= 0)
-        dprintf(fd, "status %d\n", status);
-    close_fd(&fd);
-}
-
 /* One that cannot be run, or that names no maker, is left to speak for itself. */
 static int check_mpirun(struct fault *fault) {
     /* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */

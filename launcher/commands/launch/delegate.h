@@ -8,6 +8,3 @@
 
 /* Returns the status to exit with. */
 int delegate_run(const struct plan *plan);
-/* Node 0's answer. The tool's own status would count a task that the job has done without, and it
- * may wait for ever for one that is cut off. It arrives only if the home folder is shared. */
-void delegate_tell_verdict(int status);

@@ -8,7 +8,7 @@
 
 #include "launcher/base/support.h"
 #include "launcher/commands/launch/delegate.h"
-#include "launcher/job/job.h"
+#include "launcher/commands/launch/job.h"
 #include "launcher/plan/cli/help.h"
 
 #define RUNTIME_LIBRARY "libaccel.so.0"

@@ -12,21 +12,6 @@
 
 enum { LONGEST_FLAG = 96 };
 
-int flag_set(const struct flag_use *use, const char *name, const char *value) {
-    char *section = format_text("%s", name), *dot = strchr(section, '.');
-    if (dot)
-        *dot = '\0';
-    int result =
-        settings_set_named(&use->request->settings, dot ? section : "", dot ? dot + 1 : name, value,
-                           LAYER_FLAG, use->typed, use->fault);
-    free(section);
-    return result;
-}
-
-int flag_set_target(const struct flag_use *use) {
-    return flag_set(use, use->flag->target, use->value);
-}
-
 static int set_any(const struct flag_use *use) {
     const char *equals = strchr(use->value, '=');
     if (!equals)
@@ -278,14 +263,6 @@ void request_free(struct request *request) {
     buffer_free(&request->accelerate.variables);
     buffer_free(&request->warnings);
     buffer_free(&request->flag_names);
-}
-
-void request_warn(struct request *request, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    buffer_vprintf(&request->warnings, format, arguments);
-    va_end(arguments);
-    buffer_append(&request->warnings, "", 1);
 }
 
 void request_resume_command(const struct request *request, const char *run_dir, bool moved,

@@ -2,12 +2,25 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "config/base/words.h"
 #include "launcher/base/support.h"
+
+struct mpi_host {
+    uv_loop_t *loop;
+    const struct pmix_plugin *plugin; /* NULL if it is not running */
+    struct mpi_calls calls;
+    char world[64]; /* empty between attempts */
+    struct fence *fence;
+    struct pmi_server *pmi;
+    uv_async_t wake;
+    pthread_mutex_t lock;
+    struct buffer inbox; /* from PMIx's thread */
+};
 
 /* Followed by the fence's data. */
 struct letter {
@@ -101,12 +114,6 @@ void mpi_host_catch_up(struct mpi_host *host) {
     pmi_catch_up(host->pmi);
 }
 
-static void remove_folder(struct path *folder) {
-    if (folder->text[0])
-        folder_remove(folder->text);
-    folder->text[0] = '\0';
-}
-
 static int make_folder(struct path *folder, const char *parent, struct fault *fault) {
     *folder = path_join(parent, "accel-mpi-XXXXXX");
     if (mkdtemp(folder->text))
@@ -127,54 +134,80 @@ void mpi_forget_outer_job(void) {
     }
 }
 
-int mpi_host_start(struct mpi_host *host, uv_loop_t *loop, const char *host_name,
-                   struct mpi_calls calls, struct fault *fault) {
+struct mpi_host *mpi_host_open(uv_loop_t *loop, struct mpi_calls calls) {
+    /* It is never freed, since libpmix's thread may call with it until the process ends. */
+    static struct mpi_host host = {.lock = PTHREAD_MUTEX_INITIALIZER};
+    host.loop = loop;
+    host.calls = calls;
+    return &host;
+}
+
+int mpi_host_start(struct mpi_host *host, const char *host_name, struct fault *fault) {
     const struct pmix_plugin *plugin = pmix_plugin_load(fault);
-    const char *temporary = getenv("TMPDIR");
-    if (!plugin ||
-        make_folder(&host->folder, temporary && *temporary ? temporary : "/tmp", fault) < 0)
+    struct path folder;
+    if (!plugin || make_folder(&folder, temporary_folder(), fault) < 0)
         return -1;
     mpi_forget_outer_job();
     /* Its shared-memory stores can be left locked by a rank that is killed. */
     setenv("PMIX_MCA_gds", "hash", 1);
     host->plugin = plugin;
-    host->calls = calls;
-    pthread_mutex_init(&host->lock, NULL);
-    uv_async_init(loop, &host->wake, read_inbox);
+    uv_async_init(host->loop, &host->wake, read_inbox);
     host->wake.data = host;
-    if (plugin->start(host->folder.text, host_name, &(struct pmix_calls){on_fence, on_news, host},
-                      fault) == 0)
-        return 0;
-    mpi_host_stop(host);
-    return -1;
+    int result =
+        plugin->start(folder.text, host_name, &(struct pmix_calls){on_fence, on_news, host}, fault);
+    /* The server's files are for tools that look for it, whereas the ranks are given its address.
+     * Without them, a launcher that is killed between attempts leaves nothing behind. */
+    folder_remove(folder.text);
+    if (result < 0)
+        mpi_host_close(host);
+    return result;
 }
 
 /* PMIx_server_finalize is not called: it can wait for ever on a world whose ranks were killed. */
-void mpi_host_stop(struct mpi_host *host) {
-    if (!host->plugin)
+void mpi_host_close(struct mpi_host *host) {
+    if (!host || !host->plugin)
         return;
     pthread_mutex_lock(&host->lock);
     host->plugin = NULL;
     buffer_free(&host->inbox);
     pthread_mutex_unlock(&host->lock);
     uv_close((uv_handle_t *)&host->wake, NULL);
-    remove_folder(&host->folder);
 }
 
-int mpi_host_begin_world(struct mpi_host *host, struct pmix_world world, struct fault *fault) {
+void mpi_host_begin_world(struct mpi_host *host, const struct pmix_world *description,
+                          bool offers_pmi, struct mpi_world *world) {
+    host->pmi = offers_pmi ? pmi_open(host->loop, description, host->calls) : NULL;
+    snprintf(host->world, sizeof host->world, "%s", description->name);
+    world->plugin = host->plugin;
+}
+
+struct pmi_server *mpi_host_pmi(const struct mpi_host *host) {
+    return host->pmi;
+}
+
+int mpi_world_open(struct mpi_world *world, struct pmix_world description, struct fault *fault) {
     /* Open MPI's segments lie here, and outlive ranks that are killed. */
-    if (make_folder(&host->world_folder, "/dev/shm", fault) < 0 &&
-        make_folder(&host->world_folder, host->folder.text, fault) < 0)
+    if (make_folder(&world->folder, "/dev/shm", fault) < 0 &&
+        make_folder(&world->folder, temporary_folder(), fault) < 0)
         return -1;
-    snprintf(host->world, sizeof host->world, "%s", world.name);
-    world.folder = host->world_folder.text;
-    return host->plugin->add_world(&world, fault);
+    description.folder = world->folder.text;
+    return world->plugin->add_world(&description, fault);
 }
 
-int mpi_host_add_rank(struct mpi_host *host, int rank, struct environment *own,
-                      struct fault *fault) {
+void mpi_world_close(const struct mpi_world *world) {
+    if (!world->folder.text[0])
+        return;
+    world->plugin->remove_world(world->name);
+    folder_remove(world->folder.text);
+}
+
+int mpi_world_add_rank(const struct mpi_world *world, int rank, struct environment *own,
+                       struct fault *fault) {
+    static const char *const folders[] = {"OMPI_MCA_btl_vader_backing_directory",
+                                          "OMPI_MCA_btl_sm_backing_directory", "PMIX_SERVER_TMPDIR",
+                                          "PMIX_SYSTEM_TMPDIR"};
     char **variables = NULL;
-    int result = host->plugin->add_rank(host->world, rank, &variables, fault);
+    int result = world->plugin->add_rank(world->name, rank, &variables, fault);
     for (size_t i = 0; variables && variables[i]; i++) {
         char *value = variables[i];
         const char *name = strsep(&value, "=");
@@ -184,8 +217,8 @@ int mpi_host_add_rank(struct mpi_host *host, int rank, struct environment *own,
     free((void *)variables);
     /* Without this, Open MPI 4 silently runs every worker as rank 0 of 1. */
     environment_set(own, "OMPI_MCA_schizo", "^orte,slurm", "PMIx");
-    environment_set(own, "OMPI_MCA_btl_vader_backing_directory", host->world_folder.text, "PMIx");
-    environment_set(own, "OMPI_MCA_btl_sm_backing_directory", host->world_folder.text, "PMIx");
+    for (size_t i = 0; i < COUNT_OF(folders); i++)
+        environment_set(own, folders[i], world->folder.text, "PMIx");
     return result;
 }
 
@@ -200,10 +233,6 @@ void mpi_host_finish_fence(struct mpi_host *host, const void *data, size_t size)
 void mpi_host_end_world(struct mpi_host *host) {
     pmi_close(host->pmi);
     host->pmi = NULL;
-    if (!host->world[0])
-        return;
     mpi_host_finish_fence(host, NULL, 0);
-    host->plugin->remove_world(host->world);
     host->world[0] = '\0';
-    remove_folder(&host->world_folder);
 }

@@ -3,38 +3,43 @@
  * restart in place. */
 #pragma once
 
-#include <pthread.h>
 #include <uv.h>
 
 #include "config/base/files.h"
 #include "launcher/system/mpi/pmi.h"
 
-struct mpi_host {
-    const struct pmix_plugin *plugin; /* NULL if it is not running */
-    struct mpi_calls calls;
-    struct path folder, world_folder;
-    char world[64]; /* empty between attempts */
-    struct fence *fence;
-    struct pmi_server *pmi; /* or NULL; it does not need the plugin */
-    uv_async_t wake;
-    pthread_mutex_t lock;
-    struct buffer inbox; /* from PMIx's thread */
-};
+struct mpi_host;
 
 const struct pmix_plugin *pmix_plugin_load(struct fault *fault);
 
-int mpi_host_start(struct mpi_host *host, uv_loop_t *loop, const char *host_name,
-                   struct mpi_calls calls, struct fault *fault);
-void mpi_host_stop(struct mpi_host *host);
+struct mpi_host *mpi_host_open(uv_loop_t *loop, struct mpi_calls calls);
+/* Starts the PMIx server, before the loop runs. PMI works without it. */
+int mpi_host_start(struct mpi_host *host, const char *host_name, struct fault *fault);
+/* Accepts NULL. */
+void mpi_host_close(struct mpi_host *host);
 /* Makes the calls that are due now. */
 void mpi_host_catch_up(struct mpi_host *host);
 
-/* Fills in the world's folder. */
-int mpi_host_begin_world(struct mpi_host *host, struct pmix_world world, struct fault *fault);
-int mpi_host_add_rank(struct mpi_host *host, int rank, struct environment *own,
-                      struct fault *fault);
+/* PMIx's side of a world. Its functions wait for libpmix, so they are for another thread. */
+struct mpi_world {
+    const struct pmix_plugin *plugin; /* NULL if there is no PMIx server */
+    char name[64];
+    struct path folder; /* empty unless the world is open */
+};
+
+/* The loop's side. It gives `world` its plugin. */
+void mpi_host_begin_world(struct mpi_host *host, const struct pmix_world *description,
+                          bool offers_pmi, struct mpi_world *world);
+/* The current world's, or NULL. */
+struct pmi_server *mpi_host_pmi(const struct mpi_host *host);
 void mpi_host_finish_fence(struct mpi_host *host, const void *data, size_t size);
 void mpi_host_end_world(struct mpi_host *host);
+
+/* Fills in the description's folder. */
+int mpi_world_open(struct mpi_world *world, struct pmix_world description, struct fault *fault);
+int mpi_world_add_rank(const struct mpi_world *world, int rank, struct environment *own,
+                       struct fault *fault);
+void mpi_world_close(const struct mpi_world *world);
 
 /* Unsets what mpirun or srun gave this launcher for its own place in their job, lest libpmix and
  * the workers take it for theirs. */

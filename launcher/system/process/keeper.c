@@ -31,9 +31,8 @@ struct keeping {
     int starting_rank, start_error;
 };
 
-static void tell(const struct keeping *keeping, enum news_kind kind, int rank, int value) {
-    file_write_all(keeping->news_fd, &(struct news){(int32_t)kind, rank, value, 0},
-                   sizeof(struct news));
+static void tell(const struct keeping *keeping, struct news news) {
+    file_write_all(keeping->news_fd, &news, sizeof news);
 }
 
 static bool shares_terminal(const struct keeper_task *task, int rank) {
@@ -76,12 +75,12 @@ static void start_workers(struct keeping *keeping) {
         if (pid < 0 && !keeping->start_error)
             keeping->start_error = errno;
         if (keeping->start_error) {
-            tell(keeping, NEWS_CANNOT_START, rank, keeping->start_error);
+            tell(keeping, (struct news){NEWS_CANNOT_START, rank, keeping->start_error, 0});
             continue;
         }
         keeping->task->workers[rank].pid = pid;
         keeping->task->workers[rank].alive = true;
-        tell(keeping, NEWS_STARTED, rank, pid);
+        tell(keeping, (struct news){NEWS_STARTED, rank, pid, 0});
     }
 }
 
@@ -117,12 +116,14 @@ static void signal_worker(struct keeper_task *task, int rank, int signal) {
 /* Returns what waitpid does. */
 static pid_t reap(struct keeping *keeping, pid_t which) {
     int status = 0;
-    pid_t pid = waitpid(which, &status, WNOHANG | WUNTRACED | WCONTINUED);
+    struct rusage usage = {0};
+    pid_t pid = wait4(which, &status, WNOHANG | WUNTRACED | WCONTINUED, &usage);
     for (int rank = 0; pid > 0 && rank < keeping->task->count; rank++) {
         struct keeper_worker *worker = &keeping->task->workers[rank];
         if (worker->alive && worker->pid == pid) {
             worker->alive = WIFSTOPPED(status) || WIFCONTINUED(status);
-            tell(keeping, NEWS_STATUS, rank, status);
+            tell(keeping,
+                 (struct news){NEWS_STATUS, rank, status, (uint32_t)(usage.ru_maxrss / 1024)});
         }
     }
     return pid;

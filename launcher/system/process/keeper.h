@@ -40,15 +40,15 @@ struct keeper_task {
      * groups of their own, which a Ctrl-C reaches only through the launcher. */
     pid_t terminal_group;
     int lock_fds[2];        /* held until the last descendant is dead; or -1 */
-    const char *scratch[3]; /* folders to remove if the launcher dies; or "" */
+    const char *scratch[2]; /* folders to remove if the launcher dies; or "" */
 };
 
 enum news_kind { NEWS_STARTED, NEWS_CANNOT_START, NEWS_STATUS };
 
 struct news {
     int32_t kind, rank;
-    int32_t value; /* the pid, the errno, or a wait status: an exit, a stop or a continuation */
-    int32_t unused;
+    int32_t value;     /* the pid, the errno, or a wait status: an exit, a stop or a continuation */
+    uint32_t peak_mib; /* at an exit: the most memory that it, or a child that it reaped, had */
 };
 
 enum order_kind {

@@ -1,4 +1,7 @@
-"""Lets `accel-ctl stacks` see this process's Python frames. launcher/commands/stack/python.c reads them."""
+"""Lets `accel-ctl stacks` see this process's Python frames.
+
+launcher/commands/stack/python.c reads them.
+"""
 
 import ctypes
 import faulthandler

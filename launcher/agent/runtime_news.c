@@ -1,0 +1,68 @@
+#include "launcher/agent/runtime_news.h"
+
+#include <string.h>
+
+#include "launcher/agent/reporting.h"
+#include "runtime/include/accel.h"
+
+static void tell_progress(struct agent *agent, enum progress kind,
+                          const struct link_message *message) {
+    tell(agent, (struct message){.kind = REPORT_PROGRESS,
+                                 .body.progress = {kind, message->header.number},
+                                 .data = message->text,
+                                 .size = message->text_size});
+}
+
+static void pass_text_on(struct agent *agent, enum text_kind kind, int rank, const char *text) {
+    if (*text)
+        tell_text(agent, kind, rank, text, strlen(text));
+}
+
+void runtime_news_take(struct agent *agent, int rank, const struct link_message *message,
+                       struct bootstrap *bootstrap) {
+    struct worker *worker = attempt_worker(&agent->attempt, rank);
+    int code = message->header.code;
+    switch (message->header.kind) {
+    case LINK_NOTE:
+        tell_user(agent, "note", "%s", message->text);
+        break;
+    case LINK_STARTED:
+        tell_progress(agent, code ? PROGRESS_RESUMED : PROGRESS_FRESH, message);
+        break;
+    case LINK_COMMITTED: /* One that is not new is no more than a checkpoint to resume from. */
+        tell_progress(agent, code ? PROGRESS_COMMITTED : PROGRESS_RESUMED, message);
+        break;
+    case LINK_FINISHED:
+        tell_progress(agent, PROGRESS_FINISHED, message);
+        break;
+    case LINK_STOPPING:
+        tell_of_rank(agent, EVENT_STOPPING, rank, code, 0);
+        break;
+    case LINK_FAILED:
+        pass_text_on(agent, TEXT_ERROR, rank, message->text);
+        worker->facts.error_code = code;
+        tell_of_rank(agent, code == ACCEL_ERROR_HARDWARE ? EVENT_FAULTED : EVENT_FAILED, rank,
+                     code == ACCEL_ERROR_SETTINGS ? EXIT_WRONG_SETTING : 1, 0);
+        break;
+    case LINK_OFFER:
+        worker->facts.released = true;
+        pass_text_on(agent, TEXT_WHY_NO_RESCUE, rank, message->text);
+        tell_of_rank(agent, EVENT_OFFER, rank, code, message->header.number);
+        break;
+    case LINK_RESCUED:
+        worker->rescuing = false;
+        pass_text_on(agent, TEXT_WHY_NO_RESCUE, rank, message->text);
+        tell_of_rank(agent, EVENT_RESCUED, rank, code, message->header.number);
+        break;
+    case LINK_STATELESS:
+        tell_of_rank(agent, EVENT_STATELESS, rank, 0, 0);
+        break;
+    case LINK_BOOTSTRAP:
+        if (bootstrap_add(bootstrap, code, message->text, message->text_size) ==
+            agent->attempt.start.workers)
+            tell(agent, bootstrap_message(bootstrap));
+        break;
+    default:
+        break;
+    }
+}

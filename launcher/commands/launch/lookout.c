@@ -1,0 +1,131 @@
+#include "launcher/commands/launch/lookout.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "launcher/coordinator/lease_file.h"
+
+/* It is its own errand, and frees itself if it is closed while that is under way. */
+struct lookout {
+    struct errand errand;
+    struct services *services;
+    const struct plan *plan;
+    struct lookout_calls calls;
+    bool is_busy, owes_reading;
+    struct path wanted;
+
+    /* The errand's, while it is busy: */
+    struct path name;
+    struct run_folder folder;
+    struct lease lease;
+    bool is_readable;
+    struct endpoint address;
+    struct claim claim;
+};
+
+static void free_lookout(struct lookout *lookout) {
+    run_folder_close(&lookout->folder);
+    free(lookout);
+}
+
+struct lookout *lookout_open(struct services *services, const struct plan *plan,
+                             struct lookout_calls calls) {
+    struct lookout *lookout = allocate(1, sizeof *lookout);
+    lookout->services = services;
+    lookout->plan = plan;
+    lookout->calls = calls;
+    lookout->folder = NO_RUN_FOLDER;
+    return lookout;
+}
+
+void lookout_close(struct lookout *lookout) {
+    if (lookout && lookout->is_busy)
+        errand_abandon(&lookout->errand);
+    else if (lookout)
+        free_lookout(lookout);
+}
+
+static void run(struct lookout *lookout, void (*work)(struct errand *),
+                void (*done)(struct errand *)) {
+    lookout->is_busy = true;
+    lookout->errand = (struct errand){work, done, lookout, NULL};
+    errand_run(lookout->services->errands, &lookout->errand);
+}
+
+static void read_lease(struct errand *errand) {
+    struct lookout *lookout = (struct lookout *)errand;
+    struct run_folder *folder = &lookout->folder;
+    struct fault ignored;
+    if (folder->fd < 0 && realpath(lookout->name.text, folder->path.text))
+        run_folder_hold(folder, &ignored);
+    lookout->is_readable = folder->fd >= 0 && lease_read(folder->fd, &lookout->lease) == 0;
+}
+
+static void on_read(struct errand *errand);
+
+static void begin_reading(struct lookout *lookout) {
+    lookout->owes_reading = false;
+    lookout->name = lookout->wanted;
+    run(lookout, read_lease, on_read);
+}
+
+static void on_read(struct errand *errand) {
+    struct lookout *lookout = (struct lookout *)errand;
+    if (!errand->owner) {
+        free_lookout(lookout);
+        return;
+    }
+    struct lease lease = lookout->lease;
+    lookout->is_busy = false;
+    if (lookout->is_readable)
+        lookout->calls.on_lease(lookout->calls.context, &lease);
+    if (lookout->owes_reading && !lookout->is_busy)
+        begin_reading(lookout);
+}
+
+void lookout_read(struct lookout *lookout, const char *folder) {
+    snprintf(lookout->wanted.text, sizeof lookout->wanted.text, "%s", folder);
+    lookout->owes_reading = true;
+    if (!lookout->is_busy)
+        begin_reading(lookout);
+}
+
+static void claim_lease(struct errand *errand) {
+    struct lookout *lookout = (struct lookout *)errand;
+    struct claim *claim = &lookout->claim;
+    struct path now;
+    *claim =
+        (struct claim){.result = OFFICE_FAILED, .listener_fd = endpoint_listen(&lookout->address)};
+    if (claim->listener_fd < 0) {
+        lookout->address.port = 0;
+        claim->listener_fd = endpoint_listen(&lookout->address);
+    }
+    if (claim->listener_fd < 0) {
+        fault_set(&claim->fault, "cannot listen on any port: %s", strerror(errno));
+    } else if (run_folder_locate(&lookout->folder, &now, &claim->fault) == 0) {
+        bool has_moved = strcmp(now.text, lookout->folder.path.text) != 0;
+        claim->result =
+            office_claim(&claim->office, lookout->plan, has_moved ? now.text : lookout->name.text,
+                         &lookout->lease, &lookout->address, &claim->fault);
+    }
+    if (claim->result < 0)
+        close_fd(&claim->listener_fd);
+}
+
+static void on_claimed(struct errand *errand) {
+    struct lookout *lookout = (struct lookout *)errand;
+    lookout->is_busy = lookout->owes_reading = false;
+    if (errand->owner) {
+        lookout->calls.on_claim(lookout->calls.context, &lookout->claim);
+        return;
+    }
+    office_release(lookout->claim.office, NULL);
+    close_fd(&lookout->claim.listener_fd);
+    free_lookout(lookout);
+}
+
+void lookout_claim(struct lookout *lookout, const struct lease *stale, struct endpoint address) {
+    lookout->lease = *stale;
+    lookout->address = address;
+    run(lookout, claim_lease, on_claimed);
+}
