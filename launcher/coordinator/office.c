@@ -19,6 +19,8 @@
 
 /* A lock that we could take says that its holder is dead, unless locks are local to a machine. */
 enum { BEATS_OF_THE_UNLOCKED = 3 };
+/* Beside OFFICE_FAILED and OFFICE_HELD: the lease's file cannot be made. */
+enum { NO_LEASE = -3 };
 
 static struct office *make_office(void) {
     struct office *office = allocate(1, sizeof *office);
@@ -81,7 +83,7 @@ static int begin_term(struct office *office, struct fault *fault) {
         bool is_taken = errno == EEXIST;
         fault_set(fault, "cannot take the coordinator's lease in %s: %s", folder->shown.text,
                   is_taken ? "another job has just taken it" : strerror(errno));
-        return is_taken ? OFFICE_HELD : OFFICE_FAILED;
+        return is_taken ? OFFICE_HELD : NO_LEASE;
     }
     if (fence_begin_term(folder->path.text, office->lease.term, fault) == 0)
         return 0;
@@ -166,8 +168,15 @@ static int open_with_lease(struct office *office, struct fault *fault) {
         return is_ours ? OFFICE_HELD : OFFICE_FAILED;
     }
     office->lease.term = last.term + 1;
-    run_folder_mark_leased(&office->folder);
+    run_folder_mark_leased(&office->folder, true);
     int result = begin_term(office, fault);
+    /* The lock is enough for a job with one coordinator, as on a file system with no hard links. */
+    if (result == NO_LEASE) {
+        fault_set(&office->lock_warning, "%s; node 0 cannot be replaced", fault->text);
+        run_folder_mark_leased(&office->folder, false);
+        office->lease.term = 0;
+        return open_records(office, fault);
+    }
     /* One of the job's other launchers has been quicker to succeed its last coordinator. */
     if (result == OFFICE_HELD && lease_read(office->folder.fd, &last) == 0 &&
         last.job == office->lease.job) {
@@ -248,7 +257,7 @@ struct office *office_open_late(const struct office *closed, struct fault *fault
     office->name = closed->name;
     office->lease = closed->lease;
     int result = open_office(office, fault);
-    if (result == 0 && office->lease.term != closed->lease.term)
+    if (result == 0 && office->lease.term > closed->lease.term)
         result =
             fail(fault, "another job has used the run folder %s since this one began; start again",
                  office->name.text);

@@ -161,10 +161,10 @@ void run_folder_restore_lock(const struct run_folder *folder) {
     close_fd(&fd);
 }
 
-void run_folder_mark_leased(struct run_folder *folder) {
-    folder->is_leased = true;
+void run_folder_mark_leased(struct run_folder *folder, bool is_leased) {
+    folder->is_leased = is_leased;
     sign_lock(folder, folder->lock_fd);
-    flock(folder->fd, LOCK_UN);
+    flock(folder->fd, is_leased ? LOCK_UN : LOCK_EX | LOCK_NB);
 }
 
 bool run_folder_is_leased(const struct run_folder *folder) {

@@ -40,9 +40,9 @@ bool run_folder_has_lost(const struct run_folder *folder, const char *name, int 
 /* Makes and locks accel.lock again, for the lock's holder once the folder has lost that file. */
 void run_folder_restore_lock(const struct run_folder *folder);
 
-/* Says in accel.lock that its holder has a lease, and gives up the lock on the folder itself, which
- * no successor could take away. */
-void run_folder_mark_leased(struct run_folder *folder);
+/* Says in accel.lock whether its holder has a lease. With one, it gives up the lock on the folder
+ * itself, which no successor could take away. */
+void run_folder_mark_leased(struct run_folder *folder, bool is_leased);
 /* Whether accel.lock says so. */
 bool run_folder_is_leased(const struct run_folder *folder);
 /* Fails, naming the holder, if a job without a lease has the lock. */
