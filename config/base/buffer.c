@@ -1,8 +1,17 @@
 #include "config/base/buffer.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+void (*buffer_on_exhaustion)(void);
+
+static void run_out(struct buffer *buffer) {
+    if (buffer_on_exhaustion && errno == ENOMEM)
+        buffer_on_exhaustion();
+    buffer->failed = true;
+}
 
 void *buffer_extend(struct buffer *buffer, size_t size) {
     if (buffer->failed || size > SIZE_MAX / 4 - buffer->size) {
@@ -14,7 +23,7 @@ void *buffer_extend(struct buffer *buffer, size_t size) {
         size_t capacity = max_u64(max_u64(needed, 64), 2 * buffer->capacity);
         char *data = realloc(buffer->data, capacity);
         if (!data) {
-            buffer->failed = true;
+            run_out(buffer);
             return NULL;
         }
         buffer->data = data;
@@ -40,7 +49,7 @@ void buffer_vprintf(struct buffer *buffer, const char *format, va_list arguments
     char *text = NULL;
     int size = vasprintf(&text, format, arguments);
     if (size < 0) {
-        buffer->failed = true;
+        run_out(buffer);
         return;
     }
     buffer_append(buffer, text, (size_t)size);

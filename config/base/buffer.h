@@ -13,6 +13,9 @@ struct buffer {
     bool failed;
 };
 
+/* For a program that would rather end when memory runs out than check. Or NULL. */
+extern void (*buffer_on_exhaustion)(void);
+
 /* Adds `size` unset bytes and returns them, or NULL. */
 void *buffer_extend(struct buffer *buffer, size_t size);
 void buffer_append(struct buffer *buffer, const void *data, size_t size);

@@ -12,12 +12,25 @@
 
 const char *program_name = "accel-launch";
 
+static _Noreturn void run_out_of_memory(void) {
+    fputs(program_name, stderr);
+    fputs(": out of memory; see ulimit -v, and the cgroup's memory.max\n", stderr);
+    _exit(EXIT_FAILURE);
+}
+
 void *must_have(void *memory) {
-    if (!memory) {
-        fputs("accel-launch: out of memory\n", stderr);
-        _exit(EXIT_FAILURE);
-    }
+    if (!memory)
+        run_out_of_memory();
     return memory;
+}
+
+static void *allocate_for_json(size_t size) {
+    return must_have(malloc(size));
+}
+
+void end_when_memory_runs_out(void) {
+    buffer_on_exhaustion = run_out_of_memory;
+    json_set_alloc_funcs(allocate_for_json, free);
 }
 
 void *allocate(size_t count, size_t size) {

@@ -21,6 +21,8 @@ enum exit_status {
 
 /* The launcher's allocations are small. If one fails it ends, and its keeper ends the workers. */
 void *must_have(void *memory) __attribute__((returns_nonnull));
+/* Has the same hold for buffers and JSON, which would otherwise come out short without a word. */
+void end_when_memory_runs_out(void);
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull));
 char *format_text(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((returns_nonnull));
 /* A copy, with toupper or tolower applied. */

@@ -209,9 +209,19 @@ static void close_job(struct job *job) {
     uv_loop_close(&job->loop);
 }
 
+/* libuv would abort without a word. */
+static void *allocate_for_libuv(size_t size) {
+    return allocate(1, size);
+}
+
+static void *reallocate_for_libuv(void *memory, size_t size) {
+    return must_have(realloc(memory, size));
+}
+
 int job_run(const struct plan *plan) {
     struct job job = {.plan = plan, .status = -1};
     struct role role = {.listener_fd = -1};
+    uv_replace_allocator(allocate_for_libuv, reallocate_for_libuv, allocate, free);
     int error = uv_loop_init(&job.loop);
     if (error < 0) {
         complain("cannot start the event loop: %s", uv_strerror(error));

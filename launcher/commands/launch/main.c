@@ -82,6 +82,7 @@ static int launch(struct request *request) {
 }
 
 int main(int argc, char **argv) {
+    end_when_memory_runs_out();
     fill_closed_streams();
     struct hardware hardware;
     hardware_detect(&hardware);
