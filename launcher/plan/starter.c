@@ -44,7 +44,8 @@ void starter_command(const struct plan *plan, struct buffer *words) {
         buffer_printf(words, "--job-name=accel-%d%c", (int)getpid(), 0);
         int nodes = plan->placement.most_nodes +
                     (int)settings_count(&plan->request->settings, SLURM_SPARES);
-        if (plan->placement.most_nodes > 0 && nodes > 1 && nodes < plan->placement.slurm.job_nodes)
+        if (settings_has_number(&plan->request->settings, CLUSTER_NODES) && nodes > 1 &&
+            nodes < plan->placement.slurm.job_nodes)
             buffer_printf(words, "--nodes=%d%c", nodes, 0);
         if (plan->placement.slurm.in_shell) /* whose step holds the job's CPUs and GPUs */
             add_words(words, "--overlap");

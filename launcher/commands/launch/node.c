@@ -150,7 +150,8 @@ static void carry_out(struct node *node, const struct output *output, const stru
         uplink_redirect(node->uplink, &follower->lease.coordinator, output->code);
         break;
     case OUTPUT_WAITING:
-        say_trouble(node, "waiting for node 0 at", "");
+        say_trouble(node, "waiting for node 0 at",
+                    follower->shares_folder ? "; it is replaced if its lease goes stale" : "");
         break;
     case OUTPUT_READ_LEASE:
         if (node->lookout)
