@@ -54,7 +54,7 @@ def run(launch, tmp_path):
 @pytest.fixture
 def meeting(launch):
     meeting = Meeting(launch)
-    with meeting.reservation:
+    with meeting.reservations:
         yield meeting
 
 

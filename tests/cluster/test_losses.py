@@ -95,13 +95,14 @@ def test_a_job_of_fixed_size_waits_for_a_lost_node_to_be_replaced(cluster):
     assert resumes(first) == [7]
 
 
-def test_when_the_coordinator_is_lost_the_rest_leave_a_rescue_aside_and_exit(cluster):
+def test_nodes_that_are_stopped_after_losing_the_coordinator_leave_a_rescue_aside(cluster):
     run, script = cluster.run, "at=boundary:*:7:hold"
     jobs = [trainer(cluster, node, "2:3", script) for node in ("n1", "n2", "n3")]
     run.await_hold(jobs[0], 7, 0, 1, 2)
     jobs[0].kill()
     for job in jobs[1:]:
         job.says("has lost node 0")
+        job.send(signal.SIGTERM)
     run.release(7)
     for job in jobs[1:]:
         assert "left step 7 aside" in job.finish(1).err

@@ -24,7 +24,7 @@ def test_a_killed_launcher_leaves_no_folders(cluster):
     job = cluster.head(LAUNCHER, "-n", 2, RING, env={"TMPDIR": str(cluster.folder)})
     job.until(lambda: job.out.count("sum 1") == 2, "both ranks")
     made = [*cluster.folder.glob("accel-mpi-*"), *Path("/dev/shm").glob("accel-mpi-*")]
-    assert len(made) == 2
+    assert [folder.parent for folder in made] == [Path("/dev/shm")]
     job.kill()
     wait_until(lambda: not any(folder.exists() for folder in made), "the folders' removal")
 

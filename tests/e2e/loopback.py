@@ -1,5 +1,6 @@
 """Jobs of several nodes that meet on loopback."""
 
+import contextlib
 import socket
 
 from harness import settings
@@ -10,11 +11,15 @@ TOKEN = "a-token-that-only-the-tests-know"
 class Meeting:
     def __init__(self, launch):
         self.launch = launch
-        # Bound but not listening: the launcher may share it, and nothing else is given it.
-        self.reservation = socket.socket()
-        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        self.reservation.bind(("127.0.0.1", 0))
-        self.port = self.reservation.getsockname()[1]
+        self.reservations = contextlib.ExitStack()
+        self.port = self.reserve_port()
+
+    def reserve_port(self):
+        """Bound but not listening: the launcher may share it, and nothing else is given it."""
+        reservation = self.reservations.enter_context(socket.socket())
+        reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reservation.bind(("127.0.0.1", 0))
+        return reservation.getsockname()[1]
 
     def flags(self, nodes, port=None):
         return ["--nodes", nodes, "--rendezvous", f"127.0.0.1:{port or self.port}"]

@@ -1,0 +1,125 @@
+"""Node 0 is lost, and another launcher takes its place through the lease in the run folder."""
+
+import json
+import signal
+
+import pytest
+
+from e2e.saved_runs import MISHAP, resumes
+from e2e.scripted import script
+from harness import preloading
+
+HOLD = "at=boundary:*:7:hold"
+
+
+@pytest.fixture
+def node(meeting, run):
+    """node(nodes, rank, *script) starts one launcher of a job in the shared run folder."""
+
+    def start(nodes, rank, *words, folder=None, env=None, **values):
+        flags = ["--run-dir", folder or run.path, "-n", 1, MISHAP, "log=1", *words]
+        values = {"cluster__peer_timeout": 3, "cluster__last_call": "1h", **values}
+        return meeting.node(nodes, *flags, rank=rank, env=env, **values)
+
+    return start
+
+
+def held(run, node, nodes, count, *words, **values):
+    """That many launchers, whose workers all wait after step 7."""
+    jobs = [node(nodes, rank, HOLD, *words, **values) for rank in range(count)]
+    run.await_hold(jobs[0], 7, *range(count))
+    return jobs
+
+
+def lose_first(run, jobs):
+    jobs[0].kill()
+    for job in jobs[1:]:
+        job.says("has lost node 0")
+    run.release(7)
+
+
+def successor_among(jobs):
+    (job,) = [job for job in jobs if "done steps" in job.finish().out and "[rank 0]" in job.out]
+    return job
+
+
+def test_a_successor_resumes_from_the_step_that_the_survivors_rescued(run, node):
+    jobs = held(run, node, "2:3", 3, hooks__on_end="cat >>ends")
+    lose_first(run, jobs)
+    successor = successor_among(jobs[1:])
+    run.ends_unbroken(successor)
+    assert resumes(successor) == [7]
+    assert [(event["attempt"], event["workers"]) for event in run.events("start")] == [
+        (0, 3),
+        (1, 2),
+    ]
+    assert [event["term"] for event in run.events("takeover")] == [2]
+    assert [event["cause"] for event in run.events("failure")] == ["node"]
+    assert json.loads((run.folder / "ends").read_text())["restarts"] == 1
+    assert json.loads((run.path / "coordinator.3").read_text())["state"] == "ended"
+
+
+def test_a_job_of_fixed_size_waits_for_node_0_to_be_started_again(run, node):
+    jobs = held(run, node, 2, 2)
+    lose_first(run, jobs)
+    jobs[1].says(r"(?s)takes over as node 0.*waiting for node rank 0")
+    node(2, 0, HOLD).finish()
+    run.ends_unbroken(jobs[1])
+
+
+def test_the_restart_budget_passes_to_the_successor(run, node):
+    jobs = held(run, node, "1:2", 2, "at=compute:0:9:kill", supervisor__max_restarts=1)
+    lose_first(run, jobs)
+    assert "restart 1 of 1" in jobs[1].finish(137).err
+    assert "supervisor.max_restarts = 1 (--set) is used up" in jobs[1].err
+
+
+def test_a_frozen_coordinator_is_replaced_and_then_publishes_nothing(run, node):
+    jobs = held(run, node, "1:2", 2)
+    jobs[0].send(signal.SIGSTOP)
+    jobs[1].says("has lost node 0")
+    run.release(7)
+    run.ends_unbroken(jobs[1])
+    before = run.contents(), (run.path / "events.jsonl").read_bytes()
+    jobs[0].send(signal.SIGCONT)
+    assert "the job has ended, with status 0, without" in jobs[0].finish(1).err
+    assert (run.contents(), (run.path / "events.jsonl").read_bytes()) == before
+
+
+def test_a_follower_that_was_frozen_does_not_depose_a_healthy_coordinator(run, node):
+    jobs = held(run, node, "1:2", 2, "at=boundary:0:9:hold")
+    jobs[1].send(signal.SIGSTOP)
+    jobs[0].says("was lost")
+    run.release(7)
+    run.await_hold(jobs[0], 9, 0)
+    jobs[1].send(signal.SIGCONT)
+    jobs[0].says("has joined")
+    run.release(9)
+    run.ends_unbroken(jobs[0])
+    jobs[1].finish()
+    assert not run.events("takeover")
+
+
+def test_without_a_shared_folder_node_0_is_not_replaced(run, node):
+    jobs = [node("1:2", rank, HOLD, folder=f"run-{rank}") for rank in (0, 1)]
+    run.await_hold(jobs[0], 7, 0, 1)
+    lose_first(run, jobs)
+    assert "node 0 has gone" in jobs[1].finish(1).err
+
+
+def test_without_hard_links_the_job_runs_and_says_that_it_has_no_lease(run, node, tmp_path):
+    source = "#include <errno.h>\nint linkat(void) { errno = EPERM; return -1; }"
+    env = preloading(source, tmp_path / "no_links.so")
+    jobs = [node(2, rank, env=env) for rank in (0, 1)]
+    run.ends_unbroken(jobs[0])
+    assert "node 0 cannot be replaced" in jobs[0].err
+
+
+def test_another_job_cannot_take_the_folder_of_one_that_lives(run, node, meeting):
+    jobs = held(run, node, 2, 2)
+    alone = run.start()
+    other = meeting.node(2, "--run-dir", run.path, *script(""), rank=0, port=meeting.reserve_port())
+    for job in (alone, other):
+        assert "is in use by pid" in job.finish(2).err
+    run.release(7)
+    run.ends_unbroken(jobs[0])
