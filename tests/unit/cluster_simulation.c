@@ -278,7 +278,7 @@ static void simulate(uint64_t seed, int *tallies) {
     cluster_free(c);
 }
 
-Test(cluster, every_history_ends_with_one_verdict_one_publisher_and_every_commit, .timeout = 300) {
+Test(cluster, every_history_ends_with_one_verdict_one_publisher_and_every_commit, .timeout = 120) {
     int tallies[TALLIES] = {0};
     for (uint64_t seed = 0; seed < SEEDS; seed++)
         simulate(seed, tallies);

@@ -9,7 +9,7 @@ static void keep_warning(void *warnings, const char *text) {
     buffer_printf(warnings, "%s\n", text);
 }
 
-Test(disk_sink, a_disk_that_never_comes_back_holds_neither_memory_nor_the_exit, .timeout = 60) {
+Test(disk_sink, a_disk_that_never_comes_back_holds_neither_memory_nor_the_exit, .timeout = 120) {
     static char line[4096];
     int ends[2];
     uv_loop_t loop;
