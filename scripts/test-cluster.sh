@@ -153,7 +153,8 @@ head)
     [ $$ = 1 ]
     mount -t tmpfs -o mode=755 tmpfs /run
     mkdir -p $state/jobs /run/munge /run/node
-    ip link add eth0 type bridge
+    # Left to itself, a bridge borrows a cable's address, and changes it when that node dies.
+    ip link add eth0 address 02:77:00:00:00:fe type bridge
     become_machine head 254
     write_configuration
     export SLURM_CONF=$state/slurm.conf OMPI_MCA_orte_tmpdir_base=/run/node
