@@ -278,9 +278,14 @@ static void watch_lease(struct follower *f, int64_t now) {
 static void on_tick_seeking(struct follower *f, struct input input, int64_t now) {
     (void)input;
     int64_t waited_ns = now - f->seeking_since_ns;
+    /* A dead machine refuses nothing, and the whole allocation would idle while we waited for it.
+     */
+    bool is_stranded = f->has_joined && f->policy.is_closed && !can_succeed(f);
     watch_lease(f, now);
     if (waited_ns >= f->policy.join_timeout_ns + (can_succeed(f) ? patience_with_lease(f) : 0))
         end(f, END_TIMEOUT, EXIT_FAILURE);
+    else if (is_stranded && waited_ns >= 2 * f->policy.peer_timeout_ns)
+        end(f, END_REFUSED, EXIT_FAILURE);
     else if (reminder_is_due(waited_ns, &f->next_reminder_ns))
         emit_kind(f, OUTPUT_WAITING);
 }
