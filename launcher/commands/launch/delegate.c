@@ -86,6 +86,14 @@ static void pass_on(struct delegation *delegation, int signal) {
     }
 }
 
+/* The launchers wait for their hooks after the verdict, and ending the tool would kill those. */
+static double time_after_verdict(const struct settings *settings) {
+    bool has_hooks = settings_has(settings, HOOKS_ON_FAILURE) ||
+                     settings_has(settings, HOOKS_ON_CHECKPOINT) ||
+                     settings_has(settings, HOOKS_ON_END);
+    return LAST_WORDS_S + (has_hooks ? settings_real(settings, HOOKS_TIMEOUT) : 0);
+}
+
 static int wait_for_tool(struct delegation *delegation, const sigset_t *watched) {
     int status = 0, verdict = -1;
     for (int pushes = 0;;) {
@@ -94,7 +102,7 @@ static int wait_for_tool(struct delegation *delegation, const sigset_t *watched)
         if (ended)
             break;
         if (verdict < 256)
-            allow(delegation, LAST_WORDS_S);
+            allow(delegation, time_after_verdict(&delegation->plan->request->settings));
         if (clock_now_ns() >= delegation->ask_again_at_ns)
             ask_to_stop(delegation);
         if (clock_now_ns() - pushes * PUSH_EVERY_NS >= delegation->give_up_at_ns)
