@@ -12,6 +12,9 @@
  * a long run has many. */
 #define REQUEUES_FILE "requeues"
 
+/* A busy controller may leave one question unanswered. */
+enum { MOST_TRIES = 3 };
+
 static int count_requeues(const struct plan *plan, int folder) {
     if (folder < 0)
         return count_variable("SLURM_RESTART_COUNT", 0);
@@ -33,12 +36,26 @@ void allocation_count_requeue(const struct plan *plan, int folder) {
     close_fd(&fd);
 }
 
-struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts) {
-    struct allocation allocation = {.requeues = count_requeues(plan, folder),
-                                    .has_lost_script = has_doubts && srun_is_gone()};
+static bool describe_job(const struct plan *plan, int tries, struct slurm_job *job) {
     struct fault ignored;
-    if (scontrol_describe(plan->placement.slurm.job, &allocation.job, &ignored) < 0)
+    while (tries-- > 0)
+        if (scontrol_describe(plan->placement.slurm.job, job, &ignored) == 0)
+            return true;
+    return false;
+}
+
+struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts,
+                                     bool insists) {
+    int64_t patience_ns =
+        ns_from_seconds(settings_real(&plan->request->settings, CLUSTER_PEER_TIMEOUT));
+    struct allocation allocation = {.requeues = count_requeues(plan, folder),
+                                    .has_lost_script = has_doubts && srun_is_gone(patience_ns)};
+    const struct slurm_job *job = &allocation.job;
+    /* A requeued job keeps its id, so a launcher that is left over must not touch it. */
+    if (!describe_job(plan, insists ? MOST_TRIES : 1, &allocation.job))
         allocation.job = (struct slurm_job){.left_ns = NEVER};
+    else if (!job->is_running || job->restarts > count_variable("SLURM_RESTART_COUNT", 0))
+        allocation = (struct allocation){.job.left_ns = NEVER};
     return allocation;
 }
 
@@ -66,11 +83,12 @@ void allocation_list_unsound(const bool *sound, int node_ranks, struct buffer *o
 
 void allocation_abandon(const struct plan *plan, bool was_stopped) {
     const char *job = plan->placement.slurm.job;
-    struct allocation allocation = allocation_inspect(plan, -1, true);
+    struct allocation allocation = allocation_inspect(plan, -1, true, true);
     struct fault ignored; /* There is no console left to tell. */
-    if (allocation.has_lost_script && !was_stopped && allocation_can_requeue(&allocation, plan))
-        scontrol_requeue(job, "", &ignored);
-    else if (allocation.has_lost_script)
+    if (!allocation.has_lost_script)
+        return;
+    if (was_stopped || !allocation_can_requeue(&allocation, plan) ||
+        scontrol_requeue(job, plan->placement.slurm.first_host, &ignored) < 0)
         scontrol_cancel(job, &ignored);
 }
 

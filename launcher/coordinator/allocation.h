@@ -11,8 +11,9 @@ struct allocation {
 };
 
 /* `folder` is the run folder's descriptor, or -1. Only a launcher that has lost node 0 `has_doubts`
- * about the script. */
-struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts);
+ * about the script. One that `insists` asks again if Slurm does not answer. */
+struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts,
+                                     bool insists);
 /* Counts a requeue for want of a node. */
 void allocation_count_requeue(const struct plan *plan, int folder);
 /* Whether the job may be requeued for want of a node. */

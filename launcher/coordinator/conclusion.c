@@ -67,7 +67,8 @@ static bool is_spread_by_srun(const struct coordinator *coordinator) {
 
 static void inspect(struct errand *errand) {
     struct task *task = (struct task *)errand;
-    task->allocation = allocation_inspect(task->plan, task->office->folder.fd, task->has_doubts);
+    task->allocation = allocation_inspect(task->plan, task->office->folder.fd, task->has_doubts,
+                                          task->inspects || task->has_doubts);
 }
 
 /* Slurm sends its warning of the time limit to the batch script, or through it. */

@@ -216,6 +216,8 @@ int scontrol_describe(const char *job, struct slurm_job *description, struct fau
     int64_t used_s = field_seconds(&record, "RunTime");
     int64_t left_s = used_s < 0 ? limit_s : used_s < limit_s ? limit_s - used_s : 0;
     *description = (struct slurm_job){
+        .is_running = strstr(buffer_text(&record), " JobState=RUNNING ") != NULL,
+        .restarts = (int)field_number(&record, "Restarts"),
         .can_requeue = field_number(&record, "BatchFlag") && field_number(&record, "Requeue"),
         .left_ns = limit_s < 0 || left_s > NEVER / NS_PER_S ? NEVER : left_s * NS_PER_S};
     buffer_free(&record);
@@ -363,12 +365,12 @@ int scontrol_requeue(const char *job, const char *avoid, struct fault *fault) {
 }
 
 int scontrol_cancel(const char *job, struct fault *fault) {
-    return run(WORDS("scancel", job), NULL, due_in(ANSWER_S), fault);
+    return run(WORDS("scancel", "--state=RUNNING", job), NULL, due_in(ANSWER_S), fault);
 }
 
 /* Returns 0 if the address takes connections, or an errno. srun complains of a connection that
  * brings no message, so the handshake's last packet is held back, and a reset sent in its place. */
-static int knock(const struct addrinfo *address) {
+static int knock(const struct addrinfo *address, int64_t due_ns) {
     int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return errno;
@@ -377,21 +379,22 @@ static int knock(const struct addrinfo *address) {
     int error = connect(fd, address->ai_addr, address->ai_addrlen) < 0 ? errno : 0;
     if (error == EINPROGRESS) {
         error = ETIMEDOUT;
-        if (await_events(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, due_in(SRUN_ANSWER_S)))
+        if (await_events(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, due_ns))
             getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){sizeof error});
     }
     close_fd(&fd);
     return error;
 }
 
-bool srun_is_gone(void) {
+bool srun_is_gone(int64_t patience_ns) {
     const char *host = getenv("SLURM_SRUN_COMM_HOST"), *port = getenv("SLURM_SRUN_COMM_PORT");
     /* Slurm gives an address. Looking up a name could take any time. */
     struct addrinfo *address = NULL, hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,
                                               .ai_socktype = SOCK_STREAM};
     if (!host || !port || getaddrinfo(host, port, &hints, &address) != 0)
         return false;
-    int error = knock(address);
+    int64_t due_ns = clock_now_ns() + patience_ns, latest_ns = due_in(SRUN_ANSWER_S);
+    int error = knock(address, due_ns < latest_ns ? due_ns : latest_ns);
     freeaddrinfo(address);
     return error == ECONNREFUSED || error == EHOSTUNREACH || error == ETIMEDOUT;
 }

@@ -8,6 +8,8 @@
 #include "config/base/fault.h"
 
 struct slurm_job {
+    bool is_running;
+    int restarts;
     bool can_requeue; /* it is a batch job, and Slurm would let us requeue it */
     int64_t left_ns;  /* until its time limit; NEVER without one */
 };
@@ -19,9 +21,10 @@ int scontrol_describe(const char *job, struct slurm_job *description, struct fau
  * Slurm sends TERM to every process of the job, usually before this returns. */
 int scontrol_requeue(const char *job, const char *avoid, struct fault *fault);
 
-/* Ends the job, which frees its nodes. TERM follows as it does a requeue. */
+/* Ends the job, which frees its nodes, unless it has been requeued meanwhile. TERM follows as it
+ * does a requeue. */
 int scontrol_cancel(const char *job, struct fault *fault);
 
 /* Whether the srun that started this task can no longer be reached, as when the batch script's
- * machine has died. False if there is no telling. */
-bool srun_is_gone(void);
+ * machine has died. False if there is no telling. It waits a few seconds at most. */
+bool srun_is_gone(int64_t patience_ns);
