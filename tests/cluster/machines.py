@@ -11,7 +11,16 @@ from pathlib import Path
 import pytest
 
 from e2e.saved_runs import Run
-from harness import BUILD, LAUNCHER, ROOT, clean_environment, settings, wait_until
+from harness import (
+    BUILD,
+    CONFIG,
+    LAUNCHER,
+    ROOT,
+    clean_environment,
+    settings,
+    variables_of,
+    wait_until,
+)
 
 CLUSTER = ROOT / "scripts/test-cluster.sh"
 RING = BUILD / "tests/mpi/ring"
@@ -23,6 +32,9 @@ PORTS = itertools.count(4000)
 
 # Each worker says where it is.
 PLACE = ["sh", "-c", "echo $(hostname) $RANK $WORLD_SIZE $LOCAL_RANK $LOCAL_WORLD_SIZE $GROUP_RANK"]
+
+# Each attempt resumes from the step before the last crash, so each dies in its third step.
+CRASHES = [f"at=compute:*:{step}:crash" for step in range(3, 13, 2)]
 
 
 def needs(environment):
@@ -49,6 +61,21 @@ def runs_only_slurm(node):
             if Path(f"/proc/{pid}/comm").read_text() not in ("slurmd\n", "slurmstepd\n"):
                 return False
     return True
+
+
+def only_on(node, *script):
+    """A wrapper that gives the trainer these arguments too, on that node alone."""
+    words = shlex.join(script)
+    return ["sh", "-c", f'[ $(hostname) = {node} ] && exec "$@" {words}; exec "$@"', "-"]
+
+
+def launcher_on(node):
+    """The pid of the launcher that srun has started there. The node is not the batch host."""
+    for pid in subprocess.check_output([CLUSTER, "pids", node], text=True).split():
+        variables = (variables_of(pid) or b"").split(b"\0")
+        if f"SLURM_TASK_PID={pid}".encode() in variables:
+            return int(pid)
+    raise AssertionError(f"no launcher on {node}")
 
 
 class Cluster:
@@ -119,6 +146,15 @@ class Cluster:
         name = "${SLURM_ARRAY_TASK_ID:-$SLURM_JOB_ID}"
         script.write_text(f"#!/bin/sh\n{line} >>out-{name} 2>&1\necho $? >>status-{name}\n")
         self.submitted.append(self.slurm("sbatch", "--parsable", *flags.split(), script))
+        return self.submitted[-1]
+
+    def submit(self, *arguments, **values):
+        """Submits the script that accel-config writes, and returns the job's id. The keywords are
+        settings. Its output goes to out-ID, and its run folder is `run`."""
+        flags = ["--output=out-%j", "--", "--run-dir", self.run.path, *settings(**values)]
+        script = self.folder / "job.sh"
+        script.write_text(self.head(CONFIG, "sbatch", *flags, *arguments).finish().out)
+        self.submitted.append(self.slurm("sbatch", "--parsable", script))
         return self.submitted[-1]
 
     def job(self, job):
