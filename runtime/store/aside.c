@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include "config/base/words.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/fenced.h"
+#include "runtime/store/metrics_lines.h"
 #include "runtime/store/reader.h"
 #include "runtime/store/writer.h"
 
@@ -78,6 +80,16 @@ static void set_apart(const struct store *store, const char *path, const char *p
                  path_last_part(moved.text));
 }
 
+/* Two attempts that resume from one checkpoint have the same number. If the later has rewound the
+ * metrics, a rescue by the earlier would leave a gap in them that no step fills. */
+static bool is_behind_a_rewind(const struct store *store, const struct manifest *rescue,
+                               const struct manifest *newest) {
+    int fd = openat(store->link->folder.fd, METRICS_FILE, O_RDONLY | O_CLOEXEC);
+    bool is_behind = fd >= 0 && !metrics_reach(fd, rescue) && metrics_reach(fd, newest);
+    close_fd(&fd);
+    return is_behind;
+}
+
 static void consider(const struct store *store, const char *path, struct manifest *newest) {
     const struct link *link = store->link;
     const char *checkpoints = store->checkpoints.text;
@@ -87,7 +99,8 @@ static void consider(const struct store *store, const char *path, struct manifes
     const struct manifest *manifest = &aside.manifest;
     bool any = newest->commit > 0, ours = !any || manifest->run_id == newest->run_id;
     bool overtaken = any && (manifest->attempt < newest->attempt ||
-                             manifest->cursor.step <= newest->cursor.step);
+                             manifest->cursor.step <= newest->cursor.step ||
+                             (result == 0 && is_behind_a_rewind(store, manifest, newest)));
     bool adopts = ours && !overtaken;
     if (result == 0 && adopts)
         result = checkpoint_verify(&aside, true, link->page, &fault);

@@ -175,3 +175,16 @@ def test_a_damaged_rescue_is_reported_once_and_kept(run):
     assert "is damaged" in run.stop_at(7).err
     assert "is damaged" not in run.stop_at(8).err
     assert f"{aside.name}.damaged-1" in run.names()
+
+
+def test_a_late_rescue_is_not_adopted_once_the_metrics_have_been_rewound(run):
+    every = {"checkpoint__every_steps": 5, "checkpoint__keep": 9}
+    run.stop_at(20, **every)
+    late = (run.checkpoints / "step-20").rename(run.folder / "late")
+    for step in (10, 15):
+        shutil.rmtree(run.checkpoints / f"step-{step}")
+    run.start("at=compute:0:6:kill", n=1, supervisor__max_restarts=0).finish(137)
+    late.rename(run.checkpoints / "aside-attempt-0-step-20-rank-1")
+    job = run.start()
+    run.ends_unbroken(job)
+    assert "adopted" not in job.err
