@@ -1,10 +1,9 @@
 /* The wire's decoder. The input is fed to it raw, and is also a script of true frames, damage and
- * cuts: exactly the frames before the first damage arrive, whole. What a peer says of a worker is
- * decoded too. */
+ * cuts: exactly the frames before the first damage arrive, whole. The input is also taken for a
+ * message, which must come out of a queue as it went in. */
 #include <string.h>
 
-#include "launcher/job/state.h"
-#include "launcher/nodes/messages.h"
+#include "launcher/protocol/message.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/wire_pair.h"
 
@@ -50,23 +49,24 @@ static void follow_script(const uint8_t *data, size_t size) {
     wire_free(&receiver);
 }
 
-static void unpack_facts(const uint8_t *data, size_t size) {
-    static struct job job;
-    struct worker worker = {0};
-    struct buffer payload = {0};
-    buffer_append(&payload, data, size);
-    job.attempt = (struct attempt){.workers = &worker};
-    facts_unpack(&job, 0, (struct wire_message){.payload = buffer_text(&payload), .size = size});
-    buffer_free(&worker.stack);
-    buffer_free(&worker.streams[STREAM_ERR].tail);
-    free(worker.error);
-    free(job.attempt.why_no_rescue);
-    buffer_free(&payload);
+static void decode_message(const uint8_t *data, size_t size) {
+    struct message message, again;
+    struct queue queue = {0};
+    if (size == 0 || !message_decode(&(struct wire_message){.header.kind = data[0],
+                                                            .payload = (const char *)data + 1,
+                                                            .size = size - 1},
+                                     &message))
+        return;
+    queue_push(&queue, &message);
+    REQUIRE(queue_pop(&queue, &again) && again.kind == message.kind && again.size == message.size);
+    REQUIRE(memcmp(again.data, message.data, again.size) == 0 && again.data[again.size] == '\0');
+    REQUIRE(!queue_pop(&queue, &again));
+    queue_free(&queue);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     follow_script(data, size);
     feed_raw(data, size);
-    unpack_facts(data, size);
+    decode_message(data, size);
     return 0;
 }
