@@ -134,13 +134,13 @@ static bool ends_workers(enum action_kind kind) {
            kind == ACTION_ABORT || kind == ACTION_SWEEP;
 }
 
-static bool carry_out(struct agent *agent, const struct message *command) {
+static void carry_out(struct agent *agent, const struct message *command) {
     struct attempt *attempt = &agent->attempt;
     struct action action = command->body.action;
     bool names_rank = action.kind == ACTION_SIGNAL || action.kind == ACTION_DISMISS ||
                       action.kind == ACTION_RESCUE;
     if (names_rank && !attempt_has(attempt, action.rank))
-        return true;
+        return;
     if (attempt->stage == PREPARING && ends_workers(action.kind))
         exits_without_keeper(agent, SIGTERM);
     switch (action.kind) {
@@ -177,9 +177,8 @@ static bool carry_out(struct agent *agent, const struct message *command) {
         sweep(agent, action.code);
         break;
     case ACTION_REPORT:
-        if (attempt->stage != SWEPT)
-            return false;
-        forget_attempt(agent, action.code);
+        if (attempt->stage == SWEPT) /* Otherwise the next start is refused. */
+            forget_attempt(agent, action.code);
         break;
     case ACTION_START:
     case ACTION_GATHER:
@@ -188,7 +187,6 @@ static bool carry_out(struct agent *agent, const struct message *command) {
     case ACTION_VERDICT:
         break;
     }
-    return true;
 }
 
 static void ask_to_save(struct attempt *attempt) {
@@ -196,10 +194,10 @@ static void ask_to_save(struct attempt *attempt) {
         atomic_fetch_add(&attempt->board->save_requests, 1);
 }
 
-static bool command_attempt(struct agent *agent, const struct message *command) {
+static void command_attempt(struct agent *agent, const struct message *command) {
     struct attempt *attempt = &agent->attempt;
     if (command->kind == COMMAND_ACTION)
-        return carry_out(agent, command);
+        carry_out(agent, command);
     if (command->kind == COMMAND_STACKS)
         diagnosis_show_stacks(agent);
     if (command->kind == COMMAND_SAVE)
@@ -211,7 +209,6 @@ static bool command_attempt(struct agent *agent, const struct message *command) 
         links_send(attempt, rank,
                    (struct link_header){.kind = LINK_BOOTSTRAP, .code = command->body.able},
                    command->data, command->size);
-    return true;
 }
 
 bool agent_command(struct agent *agent, const struct message *command) {
@@ -231,8 +228,9 @@ bool agent_command(struct agent *agent, const struct message *command) {
         sampler_answer(agent);
         return true;
     default: /* What belongs to an earlier attempt is not heard. */
-        return agent->attempt.stage == NO_ATTEMPT || command->attempt != agent->attempt.number ||
-               command_attempt(agent, command);
+        if (agent->attempt.stage != NO_ATTEMPT && command->attempt == agent->attempt.number)
+            command_attempt(agent, command);
+        return true;
     }
 }
 

@@ -30,7 +30,7 @@ void agent_conclude(struct agent *agent, int status);
 /* Accepts NULL. */
 void agent_close(struct agent *agent);
 
-/* False if it makes no sense. */
+/* False for a start that makes no sense. */
 bool agent_command(struct agent *agent, const struct message *command);
 void agent_tick(struct agent *agent);
 /* Descriptors, or -1, that the next keeper holds until its last descendant is dead. */

@@ -44,12 +44,16 @@ static bool describe_job(const struct plan *plan, int tries, struct slurm_job *j
     return false;
 }
 
+bool allocation_has_lost_script(const struct plan *plan) {
+    return srun_is_gone(
+        ns_from_seconds(settings_real(&plan->request->settings, CLUSTER_PEER_TIMEOUT)));
+}
+
 struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts,
                                      bool insists) {
-    int64_t patience_ns =
-        ns_from_seconds(settings_real(&plan->request->settings, CLUSTER_PEER_TIMEOUT));
     struct allocation allocation = {.requeues = count_requeues(plan, folder),
-                                    .has_lost_script = has_doubts && srun_is_gone(patience_ns)};
+                                    .has_lost_script =
+                                        has_doubts && allocation_has_lost_script(plan)};
     const struct slurm_job *job = &allocation.job;
     /* A requeued job keeps its id, so a launcher that is left over must not touch it. */
     if (!describe_job(plan, insists ? MOST_TRIES : 1, &allocation.job))
@@ -81,14 +85,16 @@ void allocation_list_unsound(const bool *sound, int node_ranks, struct buffer *o
     buffer_free(&hosts.names);
 }
 
-void allocation_abandon(const struct plan *plan, bool was_stopped) {
+void allocation_abandon(const struct plan *plan, int folder, bool was_stopped) {
     const char *job = plan->placement.slurm.job;
-    struct allocation allocation = allocation_inspect(plan, -1, true, true);
+    struct allocation allocation = allocation_inspect(plan, folder, true, true);
     struct fault ignored; /* There is no console left to tell. */
     if (!allocation.has_lost_script)
         return;
-    if (was_stopped || !allocation_can_requeue(&allocation, plan) ||
-        scontrol_requeue(job, plan->placement.slurm.first_host, &ignored) < 0)
+    bool requeues = !was_stopped && allocation_can_requeue(&allocation, plan);
+    if (requeues)
+        allocation_count_requeue(plan, folder);
+    if (!requeues || scontrol_requeue(job, plan->placement.slurm.first_host, &ignored) < 0)
         scontrol_cancel(job, &ignored);
 }
 

@@ -1,11 +1,6 @@
 #include "launcher/coordinator/conclusion.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <signal.h>
-#include <string.h>
-
-#include "launcher/coordinator/allocation.h"
+#include "launcher/coordinator/inspection.h"
 #include "launcher/coordinator/lease_file.h"
 #include "launcher/coordinator/speech.h"
 #include "launcher/plan/starter.h"
@@ -13,7 +8,8 @@
 
 /* The calls to Slurm have shorter limits of their own, so these are for a disk that has stalled. */
 #define PATIENCE_NS (120 * NS_PER_S)
-#define PATIENCE_AFTER_STOP_NS (2 * NS_PER_S)
+#define PATIENCE_AFTER_STOP_NS (10 * NS_PER_S)
+#define PATIENCE_AFTER_SIGNAL_NS (2 * NS_PER_S)
 
 enum slurm_request { NO_REQUEST, REQUEUE_FOR_WARNING, REQUEUE_FOR_NODE, CANCEL };
 
@@ -33,10 +29,9 @@ struct task {
 };
 
 struct conclusion {
-    struct task *inspection, *step;
+    struct task *step;
     struct task *request; /* to Slurm, which waits for the hooks since it would end them */
     int64_t step_due_ns;
-    int64_t warn_at_ns; /* in Slurm's place, or NEVER */
     int status;
     bool has_spoken;
 };
@@ -60,55 +55,11 @@ static void free_task(struct errand *errand) {
     free(task);
 }
 
-static bool is_spread_by_srun(const struct coordinator *coordinator) {
-    const struct placement *placement = &coordinator->setup.plan->placement;
-    return placement->starter == STARTED_BY_SRUN && placement->slurm.hosts > 1;
-}
-
-static void inspect(struct errand *errand) {
-    struct task *task = (struct task *)errand;
-    task->allocation = allocation_inspect(task->plan, task->office->folder.fd, task->has_doubts,
-                                          task->inspects || task->has_doubts);
-}
-
-/* Slurm sends its warning of the time limit to the batch script, or through it. */
-static void stand_in_for_script(struct coordinator *coordinator, int64_t left_ns) {
-    coordinator->has_no_console = true;
-    command_all(coordinator, (struct message){.kind = COMMAND_MUTE});
-    say(coordinator, "warning",
-        "the batch script's machine is gone, and the job's output with it; the job goes on, and "
-        "each rank's output is in the logs");
-    if (left_ns != NEVER && plan_warning_signal(coordinator->setup.plan))
-        coordinator->conclusion->warn_at_ns =
-            coordinator_now(coordinator) + left_ns -
-            ns_from_seconds(slurm_warning_lead_s(coordinator->settings));
-}
-
-static void on_inspected(struct errand *errand) {
-    const struct allocation *allocation = &((struct task *)errand)->allocation;
-    struct coordinator *coordinator = errand->owner;
-    if (coordinator && !coordinator_is_decided(coordinator)) {
-        coordinator->membership.can_requeue =
-            allocation_can_requeue(allocation, coordinator->setup.plan);
-        if (allocation->has_lost_script)
-            stand_in_for_script(coordinator, allocation->job.left_ns);
-    }
-    if (coordinator)
-        coordinator->conclusion->inspection = NULL;
-    free_task(errand);
-}
-
 void conclusion_open(struct coordinator *coordinator) {
-    struct conclusion *conclusion = coordinator->conclusion = allocate(1, sizeof *conclusion);
-    conclusion->warn_at_ns = NEVER;
-    if (!is_spread_by_srun(coordinator))
-        return;
-    conclusion->inspection = make_task(coordinator, inspect, on_inspected);
-    errand_run(coordinator->setup.services->errands, &conclusion->inspection->errand);
+    coordinator->conclusion = allocate(1, sizeof *coordinator->conclusion);
 }
 
 void conclusion_close(struct coordinator *coordinator) {
-    errand_abandon((struct errand *)coordinator->conclusion->inspection);
     errand_abandon((struct errand *)coordinator->conclusion->step);
     free(coordinator->conclusion);
 }
@@ -120,6 +71,7 @@ struct lease conclusion_describe_lease(struct coordinator *coordinator, enum lea
     struct lease lease = coordinator->office->lease;
     lease.state = state;
     lease.legacy = membership_legacy(&coordinator->membership);
+    lease.legacy.folder_moved = run->folder_moved;
     lease.legacy.saved_step = run->has_checkpoint ? (int64_t)run->saved_step : -1;
     if (first && first->steps_here > 0)
         lease.legacy.highest_step = max_u64(lease.legacy.highest_step, first->step);
@@ -258,13 +210,12 @@ static void end_term(struct errand *errand) {
     const struct run_folder *folder = &task->office->folder;
     struct path now;
     if (task->lease.term > 0) {
-        uint64_t term = task->lease.term++;
-        task->is_outbid = lease_make(folder->fd, &task->lease) < 0 && errno == EEXIST;
+        task->is_outbid = !lease_end(folder->fd, task->lease);
         if (!task->is_outbid && run_folder_locate(folder, &now, &task->fault) == 0)
-            fence_end_term(now.text, term);
+            fence_end_term(now.text, task->lease.term);
     }
     if (task->inspects && !task->is_outbid)
-        inspect(errand);
+        task->allocation = allocation_inspect(task->plan, folder->fd, task->has_doubts, true);
 }
 
 static void on_term_ended(struct errand *errand) {
@@ -282,7 +233,7 @@ static void on_term_ended(struct errand *errand) {
 
 void conclusion_begin(struct coordinator *coordinator, int status) {
     bool has_lease = coordinator->office->is_open && coordinator->office->lease.term > 0;
-    bool inspects = is_spread_by_srun(coordinator) &&
+    bool inspects = allocation_is_spread(coordinator->setup.plan) &&
                     (coordinator->membership.lacks_node || coordinator->setup.is_successor);
     coordinator->conclusion->status = status;
     if (!has_lease && !inspects) {
@@ -314,10 +265,6 @@ void conclusion_resign(struct coordinator *coordinator, bool is_dropped) {
 void conclusion_tick(struct coordinator *coordinator) {
     struct conclusion *conclusion = coordinator->conclusion;
     int64_t now = coordinator_now(coordinator);
-    if (now >= conclusion->warn_at_ns) {
-        conclusion->warn_at_ns = NEVER;
-        membership_handle(&coordinator->membership, (struct event){.kind = EVENT_WARNING}, now);
-    }
     if (conclusion->request && hooks_are_idle(coordinator->setup.hooks)) {
         run_step(coordinator, conclusion->request);
         conclusion->request = NULL;
@@ -326,8 +273,19 @@ void conclusion_tick(struct coordinator *coordinator) {
         return;
     errand_abandon(&conclusion->step->errand);
     conclusion->step = NULL;
+    say(coordinator, "warning",
+        "the disk or Slurm does not answer, so the job ends without waiting for it");
     if (conclusion->has_spoken)
         let_go(coordinator);
     else
-        speak(coordinator, (struct allocation){0});
+        speak(coordinator, inspection_findings(coordinator));
+}
+
+void conclusion_hurry(struct coordinator *coordinator) {
+    struct conclusion *conclusion = coordinator->conclusion;
+    int64_t due_ns = coordinator_now(coordinator) + PATIENCE_AFTER_SIGNAL_NS;
+    /* A request to Slurm brings a TERM of its own, and has more to do after that. */
+    if (conclusion->step && conclusion->step->request == NO_REQUEST &&
+        due_ns < conclusion->step_due_ns)
+        conclusion->step_due_ns = due_ns;
 }

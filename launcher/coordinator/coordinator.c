@@ -10,6 +10,7 @@
 #include "launcher/coordinator/conclusion.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/effects.h"
+#include "launcher/coordinator/inspection.h"
 #include "launcher/coordinator/relay.h"
 #include "launcher/coordinator/reports.h"
 #include "launcher/coordinator/speech.h"
@@ -53,6 +54,7 @@ static void announce_succession(struct coordinator *coordinator, const struct le
     uint64_t term = coordinator->office->lease.term;
     struct buffer words = {0};
     coordinator->run.uses_runtime = legacy->restarts.uses_runtime;
+    coordinator->run.folder_moved = legacy->folder_moved;
     coordinator->run.has_checkpoint = legacy->saved_step >= 0;
     coordinator->run.saved_step = legacy->saved_step >= 0 ? (uint64_t)legacy->saved_step : 0;
     if (legacy->running)
@@ -92,6 +94,7 @@ struct coordinator *coordinator_open(struct coordinator_setup setup) {
     checkup_open(coordinator);
     timings_open(coordinator);
     conclusion_open(coordinator);
+    inspection_open(coordinator);
     survey_open(coordinator);
     if (setup.is_successor)
         announce_succession(coordinator, &legacy);
@@ -103,27 +106,32 @@ static void free_coordinator(uv_handle_t *timer) {
     free(timer->data);
 }
 
-void coordinator_close(struct coordinator *coordinator) {
-    if (!coordinator)
-        return;
+static void close_with(struct coordinator *coordinator, struct console *console) {
     admission_close(coordinator);
     survey_close(coordinator);
     control_close(coordinator);
     conclusion_close(coordinator);
+    inspection_close(coordinator);
     relay_end_attempt(coordinator);
     timings_close(coordinator);
     checkup_close(coordinator);
-    office_release(coordinator->office, coordinator->setup.services->console);
+    office_release(coordinator->office, console);
     membership_free(&coordinator->membership);
     free((void *)coordinator->peers);
     uv_close((uv_handle_t *)&coordinator->timer, free_coordinator);
 }
 
+void coordinator_close(struct coordinator *coordinator) {
+    close_with(coordinator, coordinator->setup.services->console);
+}
+
 void coordinator_retire(struct coordinator *coordinator) {
+    if (!coordinator)
+        return;
     /* This fails if an answer has yet to be fetched. After a resignation it is the successor's. */
-    if (coordinator && coordinator->control && !coordinator->membership.has_resigned)
+    if (coordinator->control && !coordinator->membership.has_resigned)
         unlinkat(coordinator->office->folder.fd, CONTROL_FOLDER, AT_REMOVEDIR);
-    coordinator_close(coordinator);
+    close_with(coordinator, NULL);
 }
 
 void coordinator_report(struct coordinator *coordinator, const struct message *report) {
@@ -141,8 +149,9 @@ void coordinator_tick(struct coordinator *coordinator) {
     if (!coordinator->setup.refuses_all)
         membership_tick(&coordinator->membership, coordinator_now(coordinator));
     effects_carry_out(coordinator);
-    conclusion_tick(coordinator);
+    inspection_tick(coordinator);
     effects_carry_out(coordinator);
+    conclusion_tick(coordinator);
     admission_tick(coordinator);
     checkup_tick(coordinator);
     survey_tick(coordinator);

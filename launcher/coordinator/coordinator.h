@@ -29,9 +29,9 @@ struct coordinator_setup {
 };
 
 struct coordinator *coordinator_open(struct coordinator_setup setup);
-/* After COMMAND_VERDICT or COMMAND_DEPOSED. Accepts NULL. */
+/* After COMMAND_DEPOSED. */
 void coordinator_close(struct coordinator *coordinator);
-/* The same after the loop has ended, when it may tidy the folder too. */
+/* The same after the loop has ended, when it may wait for the disk. Accepts NULL. */
 void coordinator_retire(struct coordinator *coordinator);
 
 /* From this process's agent. */

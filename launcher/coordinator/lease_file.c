@@ -4,16 +4,20 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <sodium.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "config/base/number.h"
+#include "config/base/thread.h"
 #include "launcher/base/support.h"
+#include "launcher/policy/silence.h"
+#include "runtime/store/fence.h"
 
-#define PREFIX "coordinator."
-#define LAYOUT "{sI ss si sI sI ss si sI s{si sb sI sI sb sI si si si si si sb sI}}"
+#define LAYOUT "{sI ss si sI sI ss si sI s{si sb sI sI sb sI si si si si si sb sb sI}}"
 
 /* Every version has one size, so that it is replaced by one write. A new file under the old name
  * would stay unseen for as long as NFS caches the folder. */
@@ -24,7 +28,7 @@ static const char *const state_names[] = {
 
 static struct short_text name_of(uint64_t term) {
     struct short_text name;
-    snprintf(name.text, sizeof name.text, PREFIX "%" PRIu64, min_u64(term, UINT32_MAX));
+    snprintf(name.text, sizeof name.text, LEASE_PREFIX "%" PRIu64, min_u64(term, UINT32_MAX));
     return name;
 }
 
@@ -40,7 +44,7 @@ static int write_lease(int fd, const struct lease *lease) {
         "best_step", (json_int_t)legacy->restarts.best_step, "fruitless",
         legacy->restarts.fruitless, "launchers", legacy->launchers, "workers", legacy->workers,
         "pinned", legacy->pinned, "stop_signal", legacy->stop_signal, "warned", legacy->warned,
-        "saved_step", (json_int_t)legacy->saved_step);
+        "folder_moved", legacy->folder_moved, "saved_step", (json_int_t)legacy->saved_step);
     char text[LEASE_BYTES];
     memset(text, ' ', sizeof text);
     json_dumpb(object, text, sizeof text - 1, JSON_COMPACT);
@@ -53,7 +57,7 @@ static int unpack(json_t *object, struct lease *lease) {
     struct legacy *legacy = &lease->legacy;
     json_int_t beat = 0, job = 0, instance = 0, timeout = 0, highest = 0, used = 0, best = 0,
                saved = 0;
-    int running = 0, uses_runtime = 0, warned = 0;
+    int running = 0, uses_runtime = 0, warned = 0, moved = 0;
     const char *state = NULL, *host = NULL;
     if (json_unpack(object, LAYOUT, "beat", &beat, "state", &state, "status", &lease->status, "job",
                     &job, "instance", &instance, "host", &host, "port", &lease->coordinator.port,
@@ -62,7 +66,7 @@ static int unpack(json_t *object, struct lease *lease) {
                     &uses_runtime, "best_step", &best, "fruitless", &legacy->restarts.fruitless,
                     "launchers", &legacy->launchers, "workers", &legacy->workers, "pinned",
                     &legacy->pinned, "stop_signal", &legacy->stop_signal, "warned", &warned,
-                    "saved_step", &saved) < 0)
+                    "folder_moved", &moved, "saved_step", &saved) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(state_names); i++)
         if (strcmp(state, state_names[i]) == 0)
@@ -78,6 +82,7 @@ static int unpack(json_t *object, struct lease *lease) {
     legacy->restarts.uses_runtime = uses_runtime;
     legacy->restarts.best_step = (uint64_t)best;
     legacy->warned = warned;
+    legacy->folder_moved = moved;
     legacy->saved_step = saved;
     return 0;
 }
@@ -91,8 +96,8 @@ static int find_newest(int folder, uint64_t *newest) {
     }
     int64_t term = 0;
     for (const struct dirent *entry; (entry = readdir(entries));)
-        if (starts_with(entry->d_name, PREFIX) &&
-            number_parse_count(entry->d_name + strlen(PREFIX), &term) && term < UINT32_MAX)
+        if (starts_with(entry->d_name, LEASE_PREFIX) &&
+            number_parse_count(entry->d_name + strlen(LEASE_PREFIX), &term) && term < UINT32_MAX)
             *newest = max_u64(*newest, (uint64_t)term);
     closedir(entries);
     return 0;
@@ -148,4 +153,47 @@ void lease_renew(int folder, const struct lease *lease, bool may_restore) {
 
 bool lease_is_superseded(int folder, uint64_t term) {
     return faccessat(folder, name_of(term + 1).text, F_OK, 0) == 0;
+}
+
+bool lease_has_heartbeat(int folder, const struct lease *lease, int64_t patience_ns) {
+    struct timespec rest = timespec_from_ns(heartbeat_ns(lease->timeout_ns) / 4);
+    for (int64_t end = clock_now_ns() + patience_ns; clock_now_ns() < end;) {
+        struct lease now;
+        nanosleep(&rest, NULL);
+        if (lease_read(folder, &now) == 0 && (now.term != lease->term || now.beat != lease->beat))
+            return true;
+    }
+    return false;
+}
+
+bool lease_end(int folder, struct lease held) {
+    uint64_t term = held.term++;
+    held.state = LEASE_ENDED;
+    return lease_make(folder, &held) == 0 ||
+           (errno != EEXIST && !lease_is_superseded(folder, term));
+}
+
+static void *keep_beating(void *argument) {
+    struct pulse *pulse = argument;
+    int rest_ms = (int)(heartbeat_ns(pulse->lease.timeout_ns) / NS_PER_MS);
+    while (poll(&(struct pollfd){.fd = pulse->stop_fd, .events = POLLIN}, 1, rest_ms) <= 0) {
+        pulse->lease.beat++;
+        lease_renew(pulse->folder, &pulse->lease, false);
+    }
+    return NULL;
+}
+
+void pulse_start(struct pulse *pulse, int folder, const struct lease *lease) {
+    *pulse = (struct pulse){.folder = folder, .lease = *lease, .stop_fd = eventfd(0, EFD_CLOEXEC)};
+    if (pulse->stop_fd >= 0 && thread_start(&pulse->thread, keep_beating, pulse) != 0)
+        close_fd(&pulse->stop_fd);
+}
+
+void pulse_stop(struct pulse *pulse, struct lease *lease) {
+    if (pulse->stop_fd < 0)
+        return;
+    eventfd_write(pulse->stop_fd, 1);
+    pthread_join(pulse->thread, NULL);
+    close_fd(&pulse->stop_fd);
+    lease->beat = pulse->lease.beat;
 }

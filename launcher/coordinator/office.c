@@ -5,7 +5,6 @@
 #include <inttypes.h>
 #include <sodium.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -34,19 +33,17 @@ struct office *office_keep(struct office *office) {
     return office;
 }
 
-static void close_record(int *fd, struct console *console) {
-    if (*fd >= 0 && console && sink_backlog(console->records.sink) > 0)
-        sink_close_fd(console->records.sink, *fd);
-    else
-        close_fd(fd);
-}
-
 void office_release(struct office *office, struct console *console) {
     if (!office || --office->references > 0)
         return;
-    close_record(&office->events_fd, console);
-    close_record(&office->timings_fd, console);
-    run_folder_close(&office->folder);
+    int *fds[] = {&office->events_fd, &office->timings_fd, &office->folder.lock_fd,
+                  &office->folder.fd};
+    for (size_t i = 0; i < COUNT_OF(fds); i++) {
+        if (*fds[i] >= 0 && console)
+            sink_close_fd(console->records.sink, *fds[i]);
+        else
+            close_fd(fds[i]);
+    }
     free(office);
 }
 
@@ -76,7 +73,19 @@ static int open_records(struct office *office, struct fault *fault) {
     return 0;
 }
 
-/* Makes the lease's file, and fences the earlier terms out. */
+/* The drafts lie in the term's own folder, so that none can be put in place once it has ended. The
+ * former coordinator may still have its files open, and is left with ones that have no name. */
+static int replace_files(struct office *office, struct fault *fault) {
+    const char *folder = office->folder.path.text;
+    struct term_name own = fence_folder_name(office->lease.term);
+    struct path drafts = path_join(folder, own.text);
+    if (run_folder_seize_lock(&office->folder, path_join(own.text, ".lock").text, fault) < 0 ||
+        fence_renew_file(folder, EVENTS_FILE, drafts.text, fault) < 0)
+        return -1;
+    return fence_renew_file(folder, TIMINGS_FILE, drafts.text, fault);
+}
+
+/* Makes the lease's file, fences the earlier terms out, and opens the records. */
 static int begin_term(struct office *office, struct fault *fault) {
     const struct run_folder *folder = &office->folder;
     if (lease_make(folder->fd, &office->lease) < 0) {
@@ -85,52 +94,21 @@ static int begin_term(struct office *office, struct fault *fault) {
                   is_taken ? "another job has just taken it" : strerror(errno));
         return is_taken ? OFFICE_HELD : NO_LEASE;
     }
-    if (fence_begin_term(folder->path.text, office->lease.term, fault) == 0)
+    struct pulse pulse;
+    pulse_start(&pulse, folder->fd, &office->lease);
+    bool is_done = fence_begin_term(folder->path.text, office->lease.term, fault) == 0 &&
+                   (folder->lock_fd >= 0 || replace_files(office, fault) == 0) &&
+                   open_records(office, fault) == 0;
+    pulse_stop(&pulse, &office->lease);
+    if (is_done)
         return 0;
     return lease_is_superseded(folder->fd, office->lease.term) ? OFFICE_HELD : OFFICE_FAILED;
 }
 
-/* The former coordinator may still have the file open, so it is left with one that has no name. */
-static int detach_record(const struct office *office, const char *name, const char *draft,
-                         struct fault *fault) {
-    int folder = office->folder.fd, old = openat(folder, name, O_RDONLY | O_CLOEXEC);
-    if (old < 0)
-        return 0;
-    int copy = openat(folder, draft, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    ssize_t copied = copy;
-    while (copy >= 0 && (copied = sendfile(copy, old, NULL, 1 << 30)) > 0) {
-    }
-    bool done = copied == 0 && fsync(copy) == 0 && renameat(folder, draft, folder, name) == 0;
-    close_fd(&old);
-    close_fd(&copy);
-    return done ? 0 : cannot_write(office, name, fault);
-}
-
-/* The drafts lie in the term's own folder, so that none can be put in place once it has ended. */
+/* Without the lock, which the former coordinator may still hold. */
 static int take_over(struct office *office, struct fault *fault) {
-    if (run_folder_check_takeover(&office->folder, fault) < 0)
-        return OFFICE_FAILED;
-    int result = begin_term(office, fault);
-    if (result < 0)
-        return result;
-    struct path draft = path_join(fence_folder_name(office->lease.term).text, ".record");
-    if (run_folder_seize_lock(&office->folder, draft.text, fault) == 0 &&
-        detach_record(office, EVENTS_FILE, draft.text, fault) == 0 &&
-        detach_record(office, TIMINGS_FILE, draft.text, fault) == 0)
-        return open_records(office, fault);
-    return lease_is_superseded(office->folder.fd, office->lease.term) ? OFFICE_HELD : OFFICE_FAILED;
-}
-
-/* Watches the lease for that long. It waits, so it is not for the loop. */
-static bool has_heartbeat(int folder, const struct lease *lease, int64_t patience_ns) {
-    struct timespec rest = timespec_from_ns(heartbeat_ns(lease->timeout_ns) / 4);
-    for (int64_t end = clock_now_ns() + patience_ns; clock_now_ns() < end;) {
-        struct lease now;
-        nanosleep(&rest, NULL);
-        if (lease_read(folder, &now) == 0 && (now.term != lease->term || now.beat != lease->beat))
-            return true;
-    }
-    return false;
+    return run_folder_check_takeover(&office->folder, fault) < 0 ? OFFICE_FAILED
+                                                                 : begin_term(office, fault);
 }
 
 /* The folder is locked, as `fault` says. If the holder has a lease, then it is either this job's
@@ -145,7 +123,7 @@ static int contest(struct office *office, struct fault *fault) {
         office->lease = held;
         return OFFICE_HELD;
     }
-    if (held.state != LEASE_ENDED && has_heartbeat(office->folder.fd, &held, held.timeout_ns))
+    if (held.state != LEASE_ENDED && lease_has_heartbeat(office->folder.fd, &held, held.timeout_ns))
         return OFFICE_FAILED;
     office->lease.term = held.term + 1;
     return take_over(office, fault) < 0 ? OFFICE_FAILED : 0;
@@ -158,8 +136,8 @@ static int open_with_lease(struct office *office, struct fault *fault) {
     bool was_held =
         lease_read(office->folder.fd, &last) == 0 && last.term > 0 && last.state == LEASE_HELD;
     if (was_held && !endpoint_is_here(&last.coordinator) &&
-        has_heartbeat(office->folder.fd, &last,
-                      BEATS_OF_THE_UNLOCKED * heartbeat_ns(last.timeout_ns))) {
+        lease_has_heartbeat(office->folder.fd, &last,
+                            BEATS_OF_THE_UNLOCKED * heartbeat_ns(last.timeout_ns))) {
         fault_set(fault,
                   "the run folder %s is in use by a job on %s; wait for it or choose another",
                   office->folder.shown.text, last.coordinator.host);
@@ -183,7 +161,7 @@ static int open_with_lease(struct office *office, struct fault *fault) {
         office->lease = last;
         return OFFICE_HELD;
     }
-    return result < 0 ? OFFICE_FAILED : open_records(office, fault);
+    return result < 0 ? OFFICE_FAILED : 0;
 }
 
 static int open_office(struct office *office, struct fault *fault) {

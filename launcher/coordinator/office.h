@@ -40,7 +40,8 @@ int office_claim(struct office **office, const struct plan *plan, const char *fo
                  const struct lease *stale, const struct endpoint *address, struct fault *fault);
 
 struct office *office_keep(struct office *office);
-/* Accepts NULL. `console` may have lines queued for the records; or it is NULL. */
+/* Accepts NULL. On the loop, the `console` closes the files, after the lines that it has queued
+ * for them. Elsewhere it is NULL. */
 void office_release(struct office *office, struct console *console);
 
 /* Opens events.jsonl or timings.jsonl. Returns -1 with errno set on failure. */

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "launcher/coordinator/checkup.h"
+#include "launcher/coordinator/conclusion.h"
 #include "launcher/coordinator/control.h"
 #include "launcher/coordinator/effects.h"
 #include "launcher/coordinator/relay.h"
@@ -32,6 +33,8 @@ static bool take_event(struct coordinator *coordinator, int member, const struct
         survey_then_sweep(coordinator);
         return true;
     }
+    if (event.kind == EVENT_SIGNAL || event.kind == EVENT_RELAYED_SIGNAL)
+        conclusion_hurry(coordinator);
     coordinator->run.uses_runtime |= is_current && event.kind == EVENT_JOINED;
     if (is_current && event.kind == EVENT_RESCUED && member == 0)
         coordinator->attempt.rescued = event.code != 0;

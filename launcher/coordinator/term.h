@@ -22,6 +22,7 @@ struct coordinator {
     struct checkup *checkup;
     struct conclusion *conclusion;
     struct control *control;
+    struct inspection *inspection;
     struct relay *relay;
     struct survey *survey;
     struct timings *timings;

@@ -224,11 +224,15 @@ static void on_lease_led(struct follower *f, struct input input, int64_t now) {
         emit_kind(f, OUTPUT_CAN_SUCCEED);
 }
 
+int64_t follower_longest_patience_ns(int64_t peer_timeout_ns) {
+    return 2 * peer_timeout_ns + LAST_TURN * TURN_NS;
+}
+
 static int64_t patience_with_lease(const struct follower *f) {
     int64_t timeout = f->policy.peer_timeout_ns;
     int turn = f->has_place && f->part.place < LAST_TURN ? f->part.place : LAST_TURN;
     if (f->held_office && f->lease.term == f->term)
-        return 2 * timeout + LAST_TURN * TURN_NS;
+        return follower_longest_patience_ns(timeout);
     if (f->lease.state == LEASE_RESIGNED)
         return turn * TURN_NS;
     return (f->holder_is_dead ? BEATS_OF_THE_DEAD * heartbeat_ns(timeout) : timeout) +
@@ -256,12 +260,16 @@ static void on_lease(struct follower *f, struct input input, int64_t now) {
     }
     if (can_succeed(f) && read_ns - f->unchanged_since_ns >= patience_with_lease(f)) {
         f->state = CLAIMING;
+        f->claiming_since_ns = now;
         emit_kind(f, OUTPUT_CLAIM);
     }
 }
 
 static void on_outbid(struct follower *f, struct input input, int64_t now) {
-    (void)input;
+    if (input.code) {
+        end(f, END_ALONE, EXIT_FAILURE);
+        return;
+    }
     f->state = SEEKING;
     f->unchanged_since_ns = now;
     f->dialed_term = 0;
@@ -288,6 +296,12 @@ static void on_tick_seeking(struct follower *f, struct input input, int64_t now)
         end(f, END_REFUSED, EXIT_FAILURE);
     else if (reminder_is_due(waited_ns, &f->next_reminder_ns))
         emit_kind(f, OUTPUT_WAITING);
+}
+
+static void on_tick_claiming(struct follower *f, struct input input, int64_t now) {
+    (void)input;
+    if (now - f->claiming_since_ns >= f->policy.join_timeout_ns + f->policy.peer_timeout_ns)
+        end(f, END_STALLED, EXIT_FAILURE);
 }
 
 static void on_tick(struct follower *f, struct input input, int64_t now) {
@@ -329,7 +343,7 @@ static void (*const table[INPUT_KINDS][ENDED])(struct follower *, struct input, 
     [INPUT_EVENT] =    {on_event_idle,   on_event,     on_event_alone, on_event_idle},
     [INPUT_LEASE] =    {on_lease,        on_lease_led, note_lease,     note_lease},
     [INPUT_OUTBID] =   {ignore,          ignore,       ignore,         on_outbid},
-    [INPUT_TICK] =     {on_tick_seeking, on_tick,      on_tick_alone,  ignore},
+    [INPUT_TICK] =     {on_tick_seeking, on_tick,      on_tick_alone,  on_tick_claiming},
 };
 /* clang-format on */
 

@@ -38,7 +38,8 @@ enum input_kind {
     INPUT_REFUSED, /* nothing of this job's listens where we dial */
     INPUT_EVENT,   /* event, from the agent */
     INPUT_LEASE,   /* lease, as just read */
-    INPUT_OUTBID,  /* another has taken the term that we claimed */
+    INPUT_OUTBID,  /* another has taken the term that we claimed; or with a code, the claim has
+                      failed */
     INPUT_TICK,
     INPUT_KINDS,
 };
@@ -81,6 +82,7 @@ enum ending {
     END_ALONE,     /* the coordinator is lost, and cannot be replaced */
     END_REFUSED,   /* likewise, as found by dialing it again */
     END_TIMEOUT,   /* cluster.join_timeout */
+    END_STALLED,   /* likewise, in a claim that the disk holds up */
     END_OVERTAKEN, /* the lease shows that the job has ended without this launcher */
 };
 
@@ -101,7 +103,7 @@ struct follower {
     bool has_folder;
     bool shares_folder; /* we have seen our coordinator's lease in it */
     struct lease lease; /* the newest that we have seen */
-    int64_t unchanged_since_ns, next_reading_ns;
+    int64_t unchanged_since_ns, next_reading_ns, claiming_since_ns;
     int64_t asked_ns; /* for the reading that is under way, or NEVER */
     uint64_t dialed_term;
     bool holder_is_dead; /* its machine has refused our connection */
@@ -131,4 +133,6 @@ void follower_hear(struct follower *follower, int64_t now);
 bool follower_next(struct follower *follower, struct output *output);
 /* The lease's legacy, with what this launcher has seen since its last heartbeat. */
 struct legacy follower_legacy(const struct follower *follower);
+/* How long any follower watches a lease stand still before it claims the next term. */
+int64_t follower_longest_patience_ns(int64_t peer_timeout_ns);
 bool follower_table_is_complete(void);

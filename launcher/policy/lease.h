@@ -2,7 +2,7 @@
  *
  * A term belongs to whoever makes its file, and only one can. The holder rewrites the file as a
  * heartbeat, and the next term may be taken only once that has stopped. A verdict takes the next
- * term too, so a job cannot have both a verdict and a successor. */
+ * term too, so a job has either a verdict or a successor, unless the disk fails just then. */
 #pragma once
 
 #include "launcher/net/endpoint.h"
@@ -19,6 +19,7 @@ struct legacy {
     int pinned;    /* as in the membership */
     int stop_signal;
     bool warned;
+    bool folder_moved;  /* from where the job's command names it */
     int64_t saved_step; /* or -1 */
 };
 

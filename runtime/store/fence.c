@@ -19,8 +19,7 @@
 
 #define TERM_PREFIX ".accel-term-"
 #define ENDED_SUFFIX ".ended"
-#define LEASE_PREFIX "coordinator."
-#define METRICS_COPY ".accel-metrics"
+#define COPY_NAME ".accel-copy"
 
 /* A machine that still has a renamed folder in its cache can add to it while it is emptied. */
 enum { MOST_TRIES_TO_EMPTY = 100 };
@@ -180,11 +179,9 @@ static int copy_file(int from, const char *path) {
     return -1;
 }
 
-/* A former rank 0 may have metrics.jsonl open, so a copy takes that file's place. The copy has all
- * that any checkpoint counts on, since those lines were synced before their commit, and the
- * earlier terms can commit no more. */
-static int renew_metrics(const char *run_folder, const char *drafts, struct fault *fault) {
-    struct path path = path_join(run_folder, METRICS_FILE), copy = path_join(drafts, METRICS_COPY);
+int fence_renew_file(const char *run_folder, const char *name, const char *drafts,
+                     struct fault *fault) {
+    struct path path = path_join(run_folder, name), copy = path_join(drafts, COPY_NAME);
     struct stat status;
     if (stat(path.text, &status) < 0 ? errno == ENOENT : !S_ISREG(status.st_mode))
         return 0;
@@ -227,8 +224,10 @@ int fence_begin_term(const char *run_folder, uint64_t term, struct fault *fault)
     int result = check_is_last(run_folder, term, fault);
     if (result == 0)
         result = end_terms(run_folder, term - 1, fault);
+    /* The copy has all that any checkpoint counts on, since those lines were synced before their
+     * commit, and the earlier terms can commit no more. */
     if (result == 0 && term > 1)
-        result = renew_metrics(run_folder, own.text, fault);
+        result = fence_renew_file(run_folder, METRICS_FILE, own.text, fault);
     /* A later term is also the likeliest reason for a failure above, and the one to report. */
     if (check_is_last(run_folder, term, fault) < 0)
         result = -1;
@@ -253,7 +252,7 @@ int fence_end_all_terms(const char *run_folder, struct fault *fault) {
         return 0;
     return end_terms(run_folder, UINT64_MAX, fault) < 0
                ? -1
-               : renew_metrics(run_folder, run_folder, fault);
+               : fence_renew_file(run_folder, METRICS_FILE, run_folder, fault);
 }
 
 void fence_undo_renames(const char *run_folder, uint64_t term) {

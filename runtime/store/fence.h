@@ -17,6 +17,7 @@
 #include "config/base/files.h"
 
 #define TERM_VARIABLE "ACCEL_TERM"
+#define LEASE_PREFIX "coordinator."
 
 /* For a launcher that has won `term`, which is 1 or more, before it starts a worker. The file
  * coordinator.TERM must exist by then, and stay. It blocks, and any thread may call it. Once it has
@@ -26,8 +27,10 @@ int fence_begin_term(const char *run_folder, uint64_t term, struct fault *fault)
 /* Once the term's workers are gone. What they left unfinished moves to checkpoints/, where a job
  * without terms would have left it. A later term is not affected. */
 void fence_end_term(const char *run_folder, uint64_t term);
-
-/* The rest is for the runtime. */
+/* Puts a copy in the place of the run folder's file `name`, which a former term may have open. The
+ * copy is made in the folder `drafts`. */
+int fence_renew_file(const char *run_folder, const char *name, const char *drafts,
+                     struct fault *fault);
 
 struct term_name {
     char text[48];

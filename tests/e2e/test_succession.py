@@ -1,6 +1,7 @@
 """Node 0 is lost, and another launcher takes its place through the lease in the run folder."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -123,3 +124,48 @@ def test_another_job_cannot_take_the_folder_of_one_that_lives(run, node, meeting
         assert "is in use by pid" in job.finish(2).err
     run.release(7)
     run.ends_unbroken(jobs[0])
+
+
+# A successor's copy of a record, which it syncs, waits until the file "copy-on" exists.
+SLOW_COPY = r"""
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+int fsync(int fd) {
+    char link[32], path[4096] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    while (readlink(link, path, sizeof path - 1) > 0 && strstr(path, ".accel-copy") &&
+           access("copy-on", F_OK) < 0)
+        usleep(1000);
+    return ((int (*)(int))dlsym(RTLD_NEXT, "fsync"))(fd);
+}
+"""
+
+
+def test_a_slow_takeover_keeps_its_lease_for_longer_than_any_rival_would_wait(run, node, tmp_path):
+    env = preloading(SLOW_COPY, tmp_path / "slow_copy.so")
+    jobs = held(run, node, "2:3", 3, env=env, cluster__peer_timeout=2)
+    lose_first(run, jobs)
+    lease = run.path / "coordinator.2"
+
+    def beat():
+        return int(re.search(r'"beat":(\d+)', lease.read_text())[1]) if lease.exists() else None
+
+    first = jobs[1].until(lambda: [beat()] if lease.exists() else None, "the claim")[0]
+    jobs[1].until(lambda: beat() > first + 14, "3.5 s of heartbeats")
+    (tmp_path / "copy-on").touch()
+    run.ends_unbroken(successor_among(jobs[1:]))
+    assert [event["term"] for event in run.events("takeover")] == [2]
+
+
+def test_a_successor_knows_that_the_folder_has_been_moved(run, node):
+    jobs = held(run, node, "1:2", 2, "at=boundary:0:9:stop")
+    run.path.rename(run.folder / "moved")
+    lease = run.folder / "moved/coordinator.1"
+    jobs[0].until(lambda: '"folder_moved":true' in lease.read_text(), "the next heartbeat")
+    lose_first(run, jobs)
+    assert re.search(
+        r"step 9 is saved; to resume, run:\n.*--run-dir \S*moved", jobs[1].finish().err
+    )

@@ -1,6 +1,7 @@
 #include "launcher/commands/launch/lookout.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 
 #include "launcher/coordinator/lease_file.h"
@@ -11,7 +12,7 @@ struct lookout {
     struct services *services;
     const struct plan *plan;
     struct lookout_calls calls;
-    bool is_busy, owes_reading;
+    bool is_busy, owes_reading, holds_folder;
     struct path wanted;
 
     /* The errand's, while it is busy: */
@@ -76,6 +77,7 @@ static void on_read(struct errand *errand) {
         return;
     }
     struct lease lease = lookout->lease;
+    lookout->holds_folder = lookout->folder.fd >= 0;
     lookout->is_busy = false;
     if (lookout->is_readable)
         lookout->calls.on_lease(lookout->calls.context, &lease);
@@ -83,11 +85,15 @@ static void on_read(struct errand *errand) {
         begin_reading(lookout);
 }
 
-void lookout_read(struct lookout *lookout, const char *folder) {
+void lookout_read(struct lookout *lookout, const char *folder, bool must_be_new) {
     snprintf(lookout->wanted.text, sizeof lookout->wanted.text, "%s", folder);
-    lookout->owes_reading = true;
+    lookout->owes_reading |= must_be_new;
     if (!lookout->is_busy)
         begin_reading(lookout);
+}
+
+int lookout_lend_folder(const struct lookout *lookout) {
+    return lookout && lookout->holds_folder ? fcntl(lookout->folder.fd, F_DUPFD_CLOEXEC, 0) : -1;
 }
 
 static void claim_lease(struct errand *errand) {

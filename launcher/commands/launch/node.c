@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "launcher/commands/launch/abandonment.h"
 #include "launcher/commands/launch/lookout.h"
 #include "launcher/commands/launch/uplink.h"
 #include "launcher/coordinator/allocation.h"
@@ -26,13 +27,8 @@ struct node {
     struct lookout *lookout;
     struct path folder;        /* as this machine knows it; or empty */
     bool has_lost_coordinator; /* and has found no other since */
-    bool has_no_console, is_needed;
-};
-
-struct abandonment {
-    struct errand errand;
-    const struct plan *plan;
-    bool was_stopped;
+    bool has_no_console;
+    struct abandonment abandonment;
 };
 
 static int64_t now_of(const struct node *node) {
@@ -58,22 +54,22 @@ static void open_coordinator(struct node *node, struct coordinator_setup setup) 
     node->coordinator = coordinator_open(setup);
 }
 
-static void abandon_allocation(struct errand *errand) {
-    const struct abandonment *abandonment = (struct abandonment *)errand;
-    allocation_abandon(abandonment->plan, abandonment->was_stopped);
-}
-
-static void on_abandoned(struct errand *errand) {
-    struct node *node = errand->owner;
-    node->is_needed = false;
-    free(errand);
-}
-
 static void say_trouble(const struct node *node, const char *before, const char *after) {
     struct buffer trouble = {0};
     uplink_describe_trouble(node->uplink, &trouble);
     console_say(node->console, "%s %s%s", before, buffer_text(&trouble), after);
     buffer_free(&trouble);
+}
+
+static void abandon(struct node *node) {
+    const struct follower *follower = &node->follower;
+    node->abandonment = (struct abandonment){
+        .plan = node->setup.plan,
+        .was_stopped = follower->stop_signal != 0,
+        .folder_fd = follower->shares_folder ? lookout_lend_folder(node->lookout) : -1};
+    /* A coordinator that has only just been deposed has yet to look, but knows of a successor. */
+    if (!follower->shares_folder || node->abandonment.folder_fd >= 0)
+        abandonment_begin(&node->abandonment, node->setup.services->errands);
 }
 
 static void end(struct node *node, int status) {
@@ -83,6 +79,10 @@ static void end(struct node *node, int status) {
         say_trouble(node, "cannot join at", "");
     else if (follower->ending == END_TIMEOUT)
         say_trouble(node, "giving up on node 0 at", ", and cluster.join_timeout has passed");
+    else if (follower->ending == END_STALLED)
+        console_say(node->console,
+                    "cannot take over as node 0: the run folder does not answer, and "
+                    "cluster.join_timeout has passed");
     else if (follower->ending == END_OVERTAKEN && follower->lease.state == LEASE_ENDED)
         console_say(node->console, "the job has ended, with status %d, without %s",
                     follower->lease.status, node->join.applicant.host);
@@ -91,14 +91,9 @@ static void end(struct node *node, int status) {
     uplink_hang_up(node->uplink);
     if (node->agent)
         agent_conclude(node->agent, status);
-    node->is_needed = follower->ending != END_VERDICT && follower->ending != END_OVERTAKEN &&
-                      node->has_lost_coordinator && plan->placement.starter == STARTED_BY_SRUN;
-    if (node->is_needed) {
-        struct abandonment *abandonment = allocate(1, sizeof *abandonment);
-        *abandonment = (struct abandonment){
-            {abandon_allocation, on_abandoned, node, NULL}, plan, follower->stop_signal != 0};
-        errand_run(node->setup.services->errands, &abandonment->errand);
-    }
+    if (node->has_lost_coordinator && allocation_is_spread(plan) &&
+        follower->ending != END_VERDICT && follower->ending != END_OVERTAKEN)
+        abandon(node);
     node->setup.on_end(node->setup.context, status, follower->stop_signal || node->has_no_console);
 }
 
@@ -155,7 +150,7 @@ static void carry_out(struct node *node, const struct output *output, const stru
         break;
     case OUTPUT_READ_LEASE:
         if (node->lookout)
-            lookout_read(node->lookout, node->folder.text);
+            lookout_read(node->lookout, node->folder.text, follower->state == FOLLOWING);
         break;
     case OUTPUT_CLAIM:
         uplink_hang_up(node->uplink);
@@ -325,14 +320,14 @@ static void on_claim(void *context, const struct claim *claim) {
         follow(node, (struct input){.kind = INPUT_OUTBID}, NULL);
     } else if (claim->result < 0) {
         console_say(node->console, "cannot take over as node 0: %s", claim->fault.text);
-        follow(node, (struct input){.kind = INPUT_VERDICT, .code = EXIT_FAILURE}, NULL);
+        follow(node, (struct input){.kind = INPUT_OUTBID, .code = true}, NULL);
     } else if (node->follower.state == CLAIMING) {
         claim->office->lease.legacy = follower_legacy(&node->follower);
         open_coordinator(node, (struct coordinator_setup){.office = claim->office,
                                                           .listener_fd = claim->listener_fd,
                                                           .is_successor = true});
     } else { /* A stop has come meanwhile, and the lease is left to go stale. */
-        office_release(claim->office, NULL);
+        office_release(claim->office, node->console);
         close(claim->listener_fd);
     }
 }
@@ -371,7 +366,6 @@ static void begin_following(struct node *node) {
 struct node *node_open(struct node_setup setup, const struct fault *refusal) {
     struct node *node = allocate(1, sizeof *node);
     struct role *role = setup.role;
-    const char *named = settings_text(&setup.plan->request->settings, LAUNCH_RUN_DIR);
     struct fault fault;
     node->setup = setup;
     node->console = setup.services->console;
@@ -394,12 +388,12 @@ struct node *node_open(struct node_setup setup, const struct fault *refusal) {
         on_rejected(node);
         return node;
     }
-    snprintf(node->folder.text, sizeof node->folder.text, "%s", named ? named : "");
+    node->folder = role->folder;
     if (role->office)
         open_coordinator(node, (struct coordinator_setup){.office = role->office,
                                                           .listener_fd = role->listener_fd,
                                                           .refuses_all = !node->agent});
-    else if (named)
+    else if (node->folder.text[0])
         follow(node, (struct input){.kind = INPUT_FOLDER}, NULL);
     role->office = NULL;
     role->listener_fd = -1;
@@ -424,7 +418,7 @@ struct agent *node_agent(const struct node *node) {
 }
 
 bool node_is_needed(const struct node *node) {
-    return node->is_needed;
+    return node->abandonment.is_under_way;
 }
 
 void node_tick(struct node *node) {

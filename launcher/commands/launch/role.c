@@ -65,6 +65,8 @@ static int meet(struct role *role, const struct plan *plan, struct endpoint *add
 int role_choose(struct role *role, const struct plan *plan, struct fault *fault) {
     struct endpoint address = plan->placement.rendezvous;
     *role = (struct role){.listener_fd = -1};
+    const char *named = settings_text(&plan->request->settings, LAUNCH_RUN_DIR);
+    snprintf(role->folder.text, sizeof role->folder.text, "%s", named ? named : "");
     if (plan->placement.most_nodes > 1 && meet(role, plan, &address, fault) < 0)
         return -1;
     if (plan->placement.most_nodes > 1 && role->listener_fd < 0)
@@ -74,6 +76,7 @@ int role_choose(struct role *role, const struct plan *plan, struct fault *fault)
     if (result != OFFICE_HELD)
         return result;
     role->held = role->office->lease;
+    role->folder = role->office->name;
     role->dials = true;
     office_release(role->office, NULL);
     role->office = NULL;
