@@ -178,11 +178,11 @@ static void speak(struct coordinator *coordinator, struct allocation allocation)
     if (words.size > 0)
         console_say(coordinator->setup.services->console, "%s", words.data);
     buffer_free(&words);
-    record(coordinator, "verdict",
-           json_pack("{si sI}", "status", verdict.status, "restarts",
-                     (json_int_t)coordinator->membership.supervisor.restarts.used));
-
     enum slurm_request request = choose_requeue(coordinator, &allocation);
+    record(coordinator, "verdict",
+           json_pack("{si sI so*}", "status", verdict.status, "restarts",
+                     (json_int_t)coordinator->membership.supervisor.restarts.used, "requeue",
+                     request == NO_REQUEST ? NULL : json_true()));
     if (request == NO_REQUEST && !allocation.has_lost_script && !getenv(DELEGATED_VARIABLE)) {
         let_go(coordinator);
         return;

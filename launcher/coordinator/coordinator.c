@@ -45,6 +45,7 @@ static struct membership_policy policy_of(const struct coordinator_setup *setup)
         .last_call_ns = time_setting(settings, settings_has_number(settings, CLUSTER_LAST_CALL)
                                                    ? CLUSTER_LAST_CALL
                                                    : CLUSTER_PEER_TIMEOUT),
+        .was_requeued = count_variable("SLURM_RESTART_COUNT", 0) > 0,
         .is_closed = placement->starter != STARTED_BY_HAND};
 }
 
@@ -57,11 +58,12 @@ static void announce_succession(struct coordinator *coordinator, const struct le
     coordinator->run.folder_moved = legacy->folder_moved;
     coordinator->run.has_checkpoint = legacy->saved_step >= 0;
     coordinator->run.saved_step = legacy->saved_step >= 0 ? (uint64_t)legacy->saved_step : 0;
+    const char *lost = coordinator->office->predecessor;
     if (legacy->running)
         record(coordinator, "failure",
-               json_pack("{si ss si s[] s[] ss}", "attempt", legacy->attempt, "cause", "node",
-                         "status", EXIT_FAILURE, "stacks", "consequences", "text",
-                         "root cause: node 0 was lost, with the job's coordinator"));
+               json_pack("{si ss si ss s[] s[] so}", "attempt", legacy->attempt, "cause", "node",
+                         "status", EXIT_FAILURE, "host", lost, "stacks", "consequences", "text",
+                         json_sprintf("root cause: %s, which was node 0, was lost", lost)));
     buffer_printf(&words, "%s takes over as node 0, for term %" PRIu64, host, term);
     record(coordinator, "takeover",
            json_pack("{so sI so}", "host", json_text(host, strlen(host)), "term", (json_int_t)term,

@@ -15,9 +15,10 @@
 #include "config/base/thread.h"
 #include "launcher/base/support.h"
 #include "launcher/policy/silence.h"
+#include "runtime/protocol/run_folder.h"
 #include "runtime/store/fence.h"
 
-#define LAYOUT "{sI ss si sI sI ss si sI s{si sb sI sI sb sI si si si si si sb sb sI}}"
+#define LAYOUT "{sI ss si sI sI so ss si sI s{si sb sI sI sb sI si si si si si sb sb sI}}"
 
 /* Every version has one size, so that it is replaced by one write. A new file under the old name
  * would stay unseen for as long as NFS caches the folder. */
@@ -37,14 +38,15 @@ static int write_lease(int fd, const struct lease *lease) {
     json_t *object = json_pack(
         LAYOUT, "beat", (json_int_t)lease->beat, "state", state_names[lease->state], "status",
         lease->status, "job", (json_int_t)lease->job, "instance", (json_int_t)lease->instance,
-        "host", lease->coordinator.host, "port", lease->coordinator.port, "timeout_ns",
-        (json_int_t)lease->timeout_ns, "legacy", "attempt", legacy->attempt, "running",
-        legacy->running, "highest_step", (json_int_t)legacy->highest_step, "restarts",
-        (json_int_t)legacy->restarts.used, "uses_runtime", legacy->restarts.uses_runtime,
-        "best_step", (json_int_t)legacy->restarts.best_step, "fruitless",
-        legacy->restarts.fruitless, "launchers", legacy->launchers, "workers", legacy->workers,
-        "pinned", legacy->pinned, "stop_signal", legacy->stop_signal, "warned", legacy->warned,
-        "folder_moved", legacy->folder_moved, "saved_step", (json_int_t)legacy->saved_step);
+        "holder", json_text(lease->holder, strlen(lease->holder)), "host", lease->coordinator.host,
+        "port", lease->coordinator.port, "timeout_ns", (json_int_t)lease->timeout_ns, "legacy",
+        "attempt", legacy->attempt, "running", legacy->running, "highest_step",
+        (json_int_t)legacy->highest_step, "restarts", (json_int_t)legacy->restarts.used,
+        "uses_runtime", legacy->restarts.uses_runtime, "best_step",
+        (json_int_t)legacy->restarts.best_step, "fruitless", legacy->restarts.fruitless,
+        "launchers", legacy->launchers, "workers", legacy->workers, "pinned", legacy->pinned,
+        "stop_signal", legacy->stop_signal, "warned", legacy->warned, "folder_moved",
+        legacy->folder_moved, "saved_step", (json_int_t)legacy->saved_step);
     char text[LEASE_BYTES];
     memset(text, ' ', sizeof text);
     json_dumpb(object, text, sizeof text - 1, JSON_COMPACT);
@@ -59,19 +61,23 @@ static int unpack(json_t *object, struct lease *lease) {
                saved = 0;
     int running = 0, uses_runtime = 0, warned = 0, moved = 0;
     const char *state = NULL, *host = NULL;
+    json_t *holder = NULL;
     if (json_unpack(object, LAYOUT, "beat", &beat, "state", &state, "status", &lease->status, "job",
-                    &job, "instance", &instance, "host", &host, "port", &lease->coordinator.port,
-                    "timeout_ns", &timeout, "legacy", "attempt", &legacy->attempt, "running",
-                    &running, "highest_step", &highest, "restarts", &used, "uses_runtime",
-                    &uses_runtime, "best_step", &best, "fruitless", &legacy->restarts.fruitless,
-                    "launchers", &legacy->launchers, "workers", &legacy->workers, "pinned",
-                    &legacy->pinned, "stop_signal", &legacy->stop_signal, "warned", &warned,
-                    "folder_moved", &moved, "saved_step", &saved) < 0)
+                    &job, "instance", &instance, "holder", &holder, "host", &host, "port",
+                    &lease->coordinator.port, "timeout_ns", &timeout, "legacy", "attempt",
+                    &legacy->attempt, "running", &running, "highest_step", &highest, "restarts",
+                    &used, "uses_runtime", &uses_runtime, "best_step", &best, "fruitless",
+                    &legacy->restarts.fruitless, "launchers", &legacy->launchers, "workers",
+                    &legacy->workers, "pinned", &legacy->pinned, "stop_signal",
+                    &legacy->stop_signal, "warned", &warned, "folder_moved", &moved, "saved_step",
+                    &saved) < 0)
         return -1;
     for (size_t i = 0; i < COUNT_OF(state_names); i++)
         if (strcmp(state, state_names[i]) == 0)
             lease->state = (enum lease_state)i;
     snprintf(lease->coordinator.host, sizeof lease->coordinator.host, "%s", host);
+    snprintf(lease->holder, sizeof lease->holder, "%s",
+             json_is_string(holder) ? json_string_value(holder) : "");
     lease->beat = (uint64_t)beat;
     lease->job = (uint64_t)job;
     lease->instance = (uint64_t)instance;
@@ -169,8 +175,10 @@ bool lease_has_heartbeat(int folder, const struct lease *lease, int64_t patience
 bool lease_end(int folder, struct lease held) {
     uint64_t term = held.term++;
     held.state = LEASE_ENDED;
-    return lease_make(folder, &held) == 0 ||
-           (errno != EEXIST && !lease_is_superseded(folder, term));
+    if (lease_make(folder, &held) < 0 && (errno == EEXIST || lease_is_superseded(folder, term)))
+        return false;
+    unlinkat(folder, MEMBERS_FILE, 0);
+    return true;
 }
 
 static void *keep_beating(void *argument) {

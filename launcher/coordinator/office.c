@@ -67,7 +67,7 @@ static int open_records(struct office *office, struct fault *fault) {
         return cannot_write(office, EVENTS_FILE, fault);
     if ((office->timings_fd = office_open_record(&office->folder, TIMINGS_FILE)) < 0)
         return cannot_write(office, TIMINGS_FILE, fault);
-    mailbox_open(path_join(office->folder.path.text, CONTROL_FOLDER).text,
+    mailbox_open(path_join(office->folder.path.text, CONTROL_FOLDER).text, !office->predecessor[0],
                  &office->mailbox_warning);
     office->is_open = true;
     return 0;
@@ -94,6 +94,7 @@ static int begin_term(struct office *office, struct fault *fault) {
                   is_taken ? "another job has just taken it" : strerror(errno));
         return is_taken ? OFFICE_HELD : NO_LEASE;
     }
+    close_fd(&(int){openat(folder->fd, MEMBERS_FILE, O_WRONLY | O_CREAT | O_CLOEXEC, 0666)});
     struct pulse pulse;
     pulse_start(&pulse, folder->fd, &office->lease);
     bool is_done = fence_begin_term(folder->path.text, office->lease.term, fault) == 0 &&
@@ -131,7 +132,8 @@ static int contest(struct office *office, struct fault *fault) {
 
 static int open_with_lease(struct office *office, struct fault *fault) {
     struct lease last;
-    if (run_folder_open(&office->folder, office->name.text, &office->lock_warning, fault) < 0)
+    if (run_folder_open_leased(&office->folder, office->name.text, &office->lock_warning, fault) <
+        0)
         return contest(office, fault);
     bool was_held =
         lease_read(office->folder.fd, &last) == 0 && last.term > 0 && last.state == LEASE_HELD;
@@ -204,6 +206,11 @@ static void look_around(struct office *office, const struct plan *plan) {
         office->next_log_number++;
 }
 
+static void sign(struct lease *lease, const struct plan *plan, const struct endpoint *address) {
+    snprintf(lease->holder, HOST_BYTES, "%.*s", HOST_BYTES - 1, plan->request->hardware->host);
+    lease->coordinator = *address;
+}
+
 struct office *office_plan(const struct plan *plan, const struct endpoint *address) {
     const struct settings *settings = &plan->request->settings;
     struct office *office = make_office();
@@ -213,7 +220,7 @@ struct office *office_plan(const struct plan *plan, const struct endpoint *addre
     if (placement_can_replace_node_0(&plan->placement)) {
         lease->term = 1;
         lease->job = join_identity(plan);
-        lease->coordinator = *address;
+        sign(lease, plan, address);
         lease->timeout_ns = ns_from_seconds(settings_real(settings, CLUSTER_PEER_TIMEOUT));
         lease->legacy.saved_step = -1;
     }
@@ -250,9 +257,10 @@ int office_claim(struct office **made, const struct plan *plan, const char *fold
     struct office *office = make_office();
     snprintf(office->name.text, sizeof office->name.text, "%s", folder);
     office->lease = *stale;
+    memcpy(office->predecessor, stale->holder, HOST_BYTES);
+    sign(&office->lease, plan, address);
     office->lease.term++;
     office->lease.state = LEASE_HELD;
-    office->lease.coordinator = *address;
     look_around(office, plan);
     int result = run_folder_visit(&office->folder, folder, fault);
     if (result == 0)

@@ -18,6 +18,7 @@ struct office {
     struct lease lease; /* whose term is 0 for a job that has none */
     bool resumes;       /* there was a checkpoint at the start */
     int next_log_number;
+    char predecessor[HOST_BYTES]; /* the host of the last term, for a successor; or empty */
 
     bool is_open;
     struct run_folder folder;

@@ -212,6 +212,9 @@ static void on_refused(struct follower *f, struct input input, int64_t now) {
 static void note_lease(struct follower *f, struct input input, int64_t now) {
     const struct lease *lease = input.lease;
     f->shares_folder |= f->has_joined && lease->term > 0 && lease->instance == f->instance;
+    /* Under srun no other job has ever had this one's identity, so node 0 may die before we meet.
+     */
+    f->shares_folder |= f->policy.is_closed && lease->term > 0 && lease->job == f->policy.job;
     if (lease->term != f->lease.term || lease->beat != f->lease.beat)
         f->unchanged_since_ns = now;
     f->lease = *lease;

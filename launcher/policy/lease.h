@@ -5,6 +5,7 @@
  * term too, so a job has either a verdict or a successor, unless the disk fails just then. */
 #pragma once
 
+#include "launcher/base/support.h"
 #include "launcher/net/endpoint.h"
 #include "launcher/policy/restarts.h"
 
@@ -29,9 +30,10 @@ struct lease {
     uint64_t term; /* from 1; 0 if the folder has no lease */
     uint64_t beat; /* differs after every heartbeat */
     enum lease_state state;
-    int status;        /* the job's, once it has ended */
-    uint64_t job;      /* the same for all launchers that would accept each other */
-    uint64_t instance; /* of that job; random, and handed on from term to term */
+    int status;              /* the job's, once it has ended */
+    uint64_t job;            /* the same for all launchers that would accept each other */
+    uint64_t instance;       /* of that job; random, and handed on from term to term */
+    char holder[HOST_BYTES]; /* its host, as messages show it */
     struct endpoint coordinator;
     int64_t timeout_ns; /* after which a heartbeat has stopped */
     struct legacy legacy;

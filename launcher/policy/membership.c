@@ -137,6 +137,9 @@ static int find_culprit(const struct membership *m) {
 /* An error or a hang at the start shows on any rank, whichever machine is the odd one out. */
 static bool blame_newcomers(struct membership *m, int culprit) {
     enum cause_kind kind = m->supervisor.cause.kind;
+    /* The odd one out may as well be a coordinator that has never trained as any other. */
+    if (kind == CAUSE_REPORTED && m->states[0].newcomer)
+        culprit = 0;
     bool only_culprit = culprit >= 0 && m->states[culprit].newcomer, any = false;
     if (!only_culprit && kind != CAUSE_REPORTED && kind != CAUSE_HUNG)
         return false;
@@ -152,6 +155,19 @@ static bool blame_newcomers(struct membership *m, int culprit) {
     return any;
 }
 
+/* A job that resumes has every reason to start, so if its first attempt does not, the machine at
+ * fault is tried as a newcomer would be. A requeue for that is too dear while somebody watches. */
+static bool doubts_first_machine(const struct membership *m, int culprit) {
+    const struct supervisor *s = &m->supervisor;
+    bool has_successor = false;
+    for (int number = 1; number < m->roster.room; number++)
+        has_successor |= m->roster.members[number].present && m->states[number].can_succeed;
+    return m->attempt == 0 && s->policy.resumes && s->restarts.budget == RESTARTS_AUTO &&
+           s->cause.kind != CAUSE_REPORTED && s->cause.kind != CAUSE_NODE_LOST &&
+           (gathering_can_do_without(m, culprit) ||
+            (m->can_requeue && m->policy.was_requeued && (culprit > 0 || has_successor)));
+}
+
 static enum pardon judge_attempt(struct membership *m, int64_t now) {
     const struct supervisor *s = &m->supervisor;
     bool got_going =
@@ -163,6 +179,10 @@ static enum pardon judge_attempt(struct membership *m, int64_t now) {
     int culprit = find_culprit(m);
     if (blame_newcomers(m, culprit))
         return PARDON_NEWCOMER;
+    if (culprit >= 0 && !got_going && doubts_first_machine(m, culprit)) {
+        m->states[culprit].unwanted = true;
+        return PARDON_NEWCOMER;
+    }
     if (culprit < 0 || s->lasting)
         return NO_PARDON;
     blame_add(&m->blame, m->roster.members[culprit].is.id, now);
@@ -211,6 +231,7 @@ int membership_join(struct membership *m, const struct applicant *applicant, int
     m->states[member] =
         (struct member_state){.heard_ns = now, .newcomer = m->has_started && !applicant->is_proven};
     m->last_join_ns = now;
+    m->roster.members[member].veteran = m->expected > 0 && applicant->is_proven;
     int places = gathering_places(m, m->workers), failures = membership_grievance(m, member, now);
     if (!is_running(m)) {
         if (m->roster.present >= places || m->has_started)

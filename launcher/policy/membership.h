@@ -18,7 +18,8 @@ struct membership_policy {
     int places;       /* launchers in an attempt at most; the rest are spares */
     int max_failures; /* or 0 to drop nobody */
     int64_t peer_timeout_ns, join_timeout_ns, last_call_ns;
-    bool is_closed; /* srun and mpirun start no launcher a second time */
+    bool is_closed;    /* srun and mpirun start no launcher a second time */
+    bool was_requeued; /* so the same job has run before, and nobody is watching it start */
 };
 
 enum effect_kind {

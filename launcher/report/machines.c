@@ -56,7 +56,8 @@ static void describe_blame(const struct membership *membership, const struct eff
                            const char *who, struct buffer *out) {
     int failures = effect->code;
     if (membership->states[effect->member].unwanted) {
-        buffer_printf(out, "the job could not start with the newcomer %s", who);
+        buffer_printf(out, "the job could not start with %s%s",
+                      membership->states[effect->member].newcomer ? "the newcomer " : "", who);
         return;
     }
     buffer_printf(out, "%s has caused %d failure%s (cluster.max_failures)", who, failures,

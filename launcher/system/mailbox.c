@@ -16,7 +16,7 @@ struct path mailbox_path(const char *folder, const char *name, const char *suffi
     return path_join(folder, whole);
 }
 
-int mailbox_open(const char *folder, struct fault *fault) {
+int mailbox_open(const char *folder, bool is_new, struct fault *fault) {
     struct stat status;
     if ((mkdir(folder, 0700) < 0 && errno != EEXIST) || lstat(folder, &status) < 0)
         return fail(fault, "cannot make %s: %s", folder, strerror(errno));
@@ -24,7 +24,7 @@ int mailbox_open(const char *folder, struct fault *fault) {
         return fail(fault, "%s is not a folder of yours", folder);
     char name[64];
     struct buffer stale = {0};
-    while (mailbox_take(folder, name, &stale)) {
+    while (is_new && mailbox_take(folder, name, &stale)) {
     }
     buffer_free(&stale);
     return 0;

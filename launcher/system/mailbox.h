@@ -10,8 +10,8 @@
 
 #define CONTROL_FOLDER "control"
 
-/* The job's side. Opening discards what was meant for an earlier job. */
-int mailbox_open(const char *folder, struct fault *fault);
+/* The job's side. A job that `is_new` discards what was meant for an earlier one. */
+int mailbox_open(const char *folder, bool is_new, struct fault *fault);
 /* Removes one request, if there is any. */
 bool mailbox_take(const char *folder, char name[64], struct buffer *request);
 

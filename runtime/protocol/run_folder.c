@@ -135,13 +135,40 @@ int run_folder_locate(const struct run_folder *folder, struct path *now, struct 
     return fail(fault, "the run folder is no longer at %s, and cannot be found", folder->path.text);
 }
 
-int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
-                    struct fault *fault) {
+int run_folder_open_leased(struct run_folder *folder, const char *named, struct fault *warning,
+                           struct fault *fault) {
     warning->text[0] = '\0';
     if (run_folder_visit(folder, named, fault) == 0 && lock(folder, warning, fault) == 0)
         return 0;
     run_folder_close(folder);
     return -1;
+}
+
+int run_folder_enrol(const struct run_folder *folder) {
+    int fd = openat(folder->fd, MEMBERS_FILE, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && flock(fd, LOCK_SH) < 0)
+        close_fd(&fd);
+    return fd;
+}
+
+bool run_folder_has_members(const char *path) {
+    int fd = open(path_join(path, MEMBERS_FILE).text, O_RDWR | O_CLOEXEC);
+    bool is_held = fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+    close_fd(&fd);
+    return is_held;
+}
+
+int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
+                    struct fault *fault) {
+    if (run_folder_open_leased(folder, named, warning, fault) < 0)
+        return -1;
+    if (!run_folder_has_members(folder->path.text))
+        return 0;
+    run_folder_close(folder);
+    return fail(fault,
+                "the run folder %s is in use by a job that is replacing its node 0; end that job's "
+                "other launchers, or choose another folder",
+                folder->shown.text);
 }
 
 bool run_folder_has_lost(const struct run_folder *folder, const char *name, int fd) {

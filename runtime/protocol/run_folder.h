@@ -7,6 +7,7 @@
 
 #define RUNS_FOLDER "accel-runs"
 #define LOCK_FILE "accel.lock"
+#define MEMBERS_FILE ".accel-members"
 #define EVENTS_FILE "events.jsonl"
 #define LATEST_LINK "checkpoints/latest"
 
@@ -24,6 +25,9 @@ struct run_folder {
  * unless there is something to tell the user. */
 int run_folder_open(struct run_folder *folder, const char *named, struct fault *warning,
                     struct fault *fault);
+/* The same for a job with a lease, which may follow a coordinator whose members still live. */
+int run_folder_open_leased(struct run_folder *folder, const char *named, struct fault *warning,
+                           struct fault *fault);
 /* Without the lock, for the machines other than node 0. */
 int run_folder_visit(struct run_folder *folder, const char *named, struct fault *fault);
 /* For a worker, whose launcher has given it the `path`. */
@@ -49,6 +53,12 @@ bool run_folder_is_leased(const struct run_folder *folder);
 int run_folder_check_takeover(const struct run_folder *folder, struct fault *fault);
 /* Puts a new accel.lock, locked, in the place of the old. It is made at `draft`, in the folder. */
 int run_folder_seize_lock(struct run_folder *folder, const char *draft, struct fault *fault);
+
+/* While a job is between two coordinators, nobody has accel.lock. So its other launchers share a
+ * lock on MEMBERS_FILE, which goes with the verdict. Returns the descriptor that holds it, or -1.
+ */
+int run_folder_enrol(const struct run_folder *folder);
+bool run_folder_has_members(const char *path);
 
 /* Whether there is a checkpoints/step-N, sound or not, in the run folder at `path`. */
 bool run_folder_has_checkpoint(const char *path);

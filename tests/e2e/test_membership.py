@@ -76,3 +76,15 @@ def test_a_failing_node_that_the_job_needs_is_named_and_kept(run, node):
     run.ends_unbroken(first)
     second.finish()
     assert first.err.count("but the job cannot do without it") == 1
+
+
+@pytest.mark.parametrize("bad", [0, 1])
+def test_a_job_that_resumes_goes_on_without_a_node_that_cannot_start(run, node, bad):
+    run.stop_at(5)
+    # It waits for the other, which by then has seen the lease and so can succeed node 0.
+    broken = ["sh", "-c", 'until [ -e "$0" ]; do :; done; exit 3', "started"]
+    sound = ["sh", "-c", 'touch "$0"; exec "$@"', "started"]
+    jobs = [node("1:2", rank=rank, wrapper=broken if rank == bad else sound) for rank in (0, 1)]
+    assert "the job could not start with" in jobs[bad].finish(1).err
+    run.ends_unbroken(jobs[1 - bad])
+    assert run.events("verdict")[-1]["restarts"] == 0

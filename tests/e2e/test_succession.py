@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from e2e.saved_runs import MISHAP, resumes
+from e2e.saved_runs import ENDLESS, MISHAP, resumes
 from e2e.scripted import script
 from harness import preloading
 
@@ -169,3 +169,17 @@ def test_a_successor_knows_that_the_folder_has_been_moved(run, node):
     assert re.search(
         r"step 9 is saved; to resume, run:\n.*--run-dir \S*moved", jobs[1].finish().err
     )
+
+
+def test_between_two_coordinators_the_folder_is_in_use_and_a_stop_is_kept(run, node, ctl):
+    jobs = held(run, node, "1:2", 2, "compute=1", training__steps=ENDLESS)
+    jobs[0].kill()
+    jobs[1].says("has lost node 0")
+    assert "a job is running in run" in ctl("rewind", "run", 1).finish(None).err
+    assert "is replacing its node 0" in run.start().finish(2).err
+    stop = ctl("stop", "run")
+    stop.until(lambda: list(run.path.glob("control/*.ask")), "the request")
+    run.release(7)
+    jobs[1].finish(143)
+    assert "ended with status 143" in stop.finish().out
+    run.stop_at(run.latest() + 1, training__steps=ENDLESS)

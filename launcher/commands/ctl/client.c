@@ -26,7 +26,7 @@ static int probe_lock(const char *path) {
 
 bool client_job_runs(const char *folder) {
     int error = probe_lock(path_join(folder, LOCK_FILE).text);
-    if (error == EWOULDBLOCK || probe_lock(folder) == EWOULDBLOCK)
+    if (error == EWOULDBLOCK || probe_lock(folder) == EWOULDBLOCK || run_folder_has_members(folder))
         return true;
     if (error == 0)
         return false;

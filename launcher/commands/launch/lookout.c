@@ -3,8 +3,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "launcher/coordinator/lease_file.h"
+#include "launcher/protocol/joining.h"
 
 /* It is its own errand, and frees itself if it is closed while that is under way. */
 struct lookout {
@@ -12,11 +14,13 @@ struct lookout {
     struct services *services;
     const struct plan *plan;
     struct lookout_calls calls;
+    uint64_t job;
     bool is_busy, owes_reading, holds_folder;
     struct path wanted;
 
     /* The errand's, while it is busy: */
-    struct path name;
+    struct path name, held_name;
+    int member_fd;
     struct run_folder folder;
     struct lease lease;
     bool is_readable;
@@ -26,6 +30,7 @@ struct lookout {
 
 static void free_lookout(struct lookout *lookout) {
     run_folder_close(&lookout->folder);
+    close_fd(&lookout->member_fd);
     free(lookout);
 }
 
@@ -35,7 +40,9 @@ struct lookout *lookout_open(struct services *services, const struct plan *plan,
     lookout->services = services;
     lookout->plan = plan;
     lookout->calls = calls;
+    lookout->job = join_identity(plan);
     lookout->folder = NO_RUN_FOLDER;
+    lookout->member_fd = -1;
     return lookout;
 }
 
@@ -53,13 +60,32 @@ static void run(struct lookout *lookout, void (*work)(struct errand *),
     errand_run(lookout->services->errands, &lookout->errand);
 }
 
+/* The descriptor keeps its number, since the loop may lend it meanwhile. */
+static void hold_folder(struct lookout *lookout) {
+    struct run_folder found = NO_RUN_FOLDER, *folder = &lookout->folder;
+    struct fault ignored;
+    if (!realpath(lookout->name.text, found.path.text) || run_folder_hold(&found, &ignored) < 0)
+        return;
+    lookout->held_name = lookout->name;
+    folder->path = found.path;
+    if (folder->fd < 0) {
+        folder->fd = found.fd;
+        return;
+    }
+    dup3(found.fd, folder->fd, O_CLOEXEC);
+    run_folder_close(&found);
+}
+
 static void read_lease(struct errand *errand) {
     struct lookout *lookout = (struct lookout *)errand;
-    struct run_folder *folder = &lookout->folder;
-    struct fault ignored;
-    if (folder->fd < 0 && realpath(lookout->name.text, folder->path.text))
-        run_folder_hold(folder, &ignored);
+    const struct run_folder *folder = &lookout->folder;
+    const struct lease *lease = &lookout->lease;
+    if (strcmp(lookout->name.text, lookout->held_name.text) != 0)
+        hold_folder(lookout);
     lookout->is_readable = folder->fd >= 0 && lease_read(folder->fd, &lookout->lease) == 0;
+    if (lookout->is_readable && lease->job == lookout->job && lease->state != LEASE_ENDED &&
+        lookout->member_fd < 0)
+        lookout->member_fd = run_folder_enrol(folder);
 }
 
 static void on_read(struct errand *errand);

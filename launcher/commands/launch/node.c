@@ -79,6 +79,10 @@ static void end(struct node *node, int status) {
         say_trouble(node, "cannot join at", "");
     else if (follower->ending == END_TIMEOUT)
         say_trouble(node, "giving up on node 0 at", ", and cluster.join_timeout has passed");
+    else if (follower->ending == END_STOPPED && node->has_lost_coordinator &&
+             follower->shares_folder)
+        console_say(node->console, "with no node 0 to pass the stop on, it holds for this machine "
+                                   "alone; `accel-ctl stop` ends the others");
     else if (follower->ending == END_STALLED)
         console_say(node->console,
                     "cannot take over as node 0: the run folder does not answer, and "
@@ -91,8 +95,9 @@ static void end(struct node *node, int status) {
     uplink_hang_up(node->uplink);
     if (node->agent)
         agent_conclude(node->agent, status);
-    if (node->has_lost_coordinator && allocation_is_spread(plan) &&
-        follower->ending != END_VERDICT && follower->ending != END_OVERTAKEN)
+    if ((node->has_lost_coordinator || follower->ending != END_STOPPED) &&
+        allocation_is_spread(plan) && follower->ending != END_VERDICT &&
+        follower->ending != END_OVERTAKEN)
         abandon(node);
     node->setup.on_end(node->setup.context, status, follower->stop_signal || node->has_no_console);
 }

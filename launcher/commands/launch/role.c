@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "launcher/commands/launch/discovery.h"
+#include "launcher/plan/folder_name.h"
 #include "launcher/system/process/port.h"
 
 /* Returns a descriptor, or -1 with errno set. */
@@ -69,8 +70,11 @@ int role_choose(struct role *role, const struct plan *plan, struct fault *fault)
     snprintf(role->folder.text, sizeof role->folder.text, "%s", named ? named : "");
     if (plan->placement.most_nodes > 1 && meet(role, plan, &address, fault) < 0)
         return -1;
-    if (plan->placement.most_nodes > 1 && role->listener_fd < 0)
+    if (plan->placement.most_nodes > 1 && role->listener_fd < 0) {
+        if (!named && plan->placement.starter == STARTED_BY_SRUN)
+            role->folder = folder_name_for_slurm(plan);
         return 0;
+    }
     role->office = office_plan(plan, &address);
     int result = check_named_port(plan, fault) < 0 ? -1 : office_begin(role->office, plan, fault);
     if (result != OFFICE_HELD)

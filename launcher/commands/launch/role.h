@@ -10,7 +10,7 @@ struct role {
     int listener_fd;       /* -1 for a follower, and on one machine */
     bool dials;            /* which a coordinator may do too, to find out whether it has a rival */
     struct lease held;     /* by the coordinator that has replaced this launcher; or of term 0 */
-    struct path folder;    /* that has that lease, or else the one that is named; or empty */
+    struct path folder;    /* where a follower is to look for a lease; or empty */
     struct buffer token;
     enum token_source token_source;
     struct buffer targets; /* of struct endpoint: where node 0 may be; empty on one machine */

@@ -235,7 +235,8 @@ void uplink_redirect(struct uplink *uplink, const struct endpoint *coordinator, 
         first->port == coordinator->port)
         return;
     keep_only(uplink, uplink->has_joined ? 0 : uplink->rendezvous_count, coordinator);
-    if (at_once)
+    /* Whoever has answered our greeting is alive, and may have given us ranks already. */
+    if (at_once && !(uplink->peer && uplink->peer->wire.keyed))
         uplink_dial(uplink, uplink->has_joined);
 }
 
@@ -244,6 +245,11 @@ struct uplink *uplink_open(struct uplink_setup setup) {
     uplink->setup = setup;
     uplink->rendezvous_count = target_count(uplink);
     uplink->own = uplink->target = *(const struct endpoint *)setup.targets.data;
+    /* Until a connection shows its address, a machine is known as Slurm knows node 0. */
+    const char *name = getenv("SLURMD_NODENAME");
+    if (setup.plan->placement.starter == STARTED_BY_SRUN && setup.plan->placement.slurm.hosts > 1)
+        snprintf(uplink->own.host, sizeof uplink->own.host, "%s",
+                 name ? name : setup.plan->request->hardware->host);
     uv_timer_init(setup.services->loop, &uplink->rest);
     uplink->rest.data = uplink;
     return uplink;
