@@ -7,6 +7,10 @@ from harness import settings
 
 TOKEN = "a-token-that-only-the-tests-know"
 
+# For workers that train on several nodes. Open MPI leaks, from modules that it has unloaded by the
+# time that LeakSanitizer could name them.
+WITH_OPEN_MPI = "--set=env.LSAN_OPTIONS=detect_leaks=0"
+
 
 class Meeting:
     def __init__(self, launch):

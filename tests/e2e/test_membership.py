@@ -5,13 +5,14 @@ import signal
 
 import pytest
 
+from e2e.loopback import WITH_OPEN_MPI
 from e2e.saved_runs import ENDLESS, MISHAP
 
 
 @pytest.fixture
 def node(meeting, run):
     def start(nodes, *words, rank=None, env=None, wrapper=(), **values):
-        flags = ["--run-dir", run.path, *wrapper, MISHAP, "log=1", "trace=1", *words]
+        flags = [WITH_OPEN_MPI, "--run-dir", run.path, *wrapper, MISHAP, "log=1", "trace=1", *words]
         return meeting.node(nodes, *flags, rank=rank, env=env, cluster__last_call="1h", **values)
 
     return start

@@ -2,7 +2,7 @@
 
 import re
 
-from e2e.loopback import TOKEN
+from e2e.loopback import TOKEN, WITH_OPEN_MPI
 from harness import preloading
 
 PASSED = "their sums are right"
@@ -45,7 +45,7 @@ def test_machines_that_meet_by_hand_are_compared(config, meeting, tmp_path):
     slowing = [f"--set=env.{name}={value}" for name, value in slow.items()]
     jobs = [
         config("test", *meeting.flags(2), "--node-rank", rank, *flags, env={"ACCEL_TOKEN": TOKEN})
-        for rank, flags in enumerate([[], slowing])
+        for rank, flags in enumerate([[WITH_OPEN_MPI], [WITH_OPEN_MPI, *slowing]])
     ]
     assert re.search(r"slow, on \S+ CPU: .* where the others reach", jobs[1].finish(1).out)
     assert PASSED not in jobs[1].out

@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from e2e.loopback import WITH_OPEN_MPI
 from e2e.saved_runs import ENDLESS, MISHAP, resumes
 from e2e.scripted import script
 from harness import preloading
@@ -18,7 +19,7 @@ def node(meeting, run):
     """node(nodes, rank, *script) starts one launcher of a job in the shared run folder."""
 
     def start(nodes, rank, *words, folder=None, env=None, **values):
-        flags = ["--run-dir", folder or run.path, "-n", 1, MISHAP, "log=1", *words]
+        flags = [WITH_OPEN_MPI, "--run-dir", folder or run.path, "-n", 1, MISHAP, "log=1", *words]
         values = {"cluster__peer_timeout": 3, "cluster__last_call": "1h", **values}
         return meeting.node(nodes, *flags, rank=rank, env=env, **values)
 

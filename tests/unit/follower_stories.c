@@ -216,3 +216,24 @@ Test(follower_story, it_knows_of_an_attempt_that_the_lease_has_missed) {
     follower_introduce(&follower, &applicant);
     cr_assert(applicant.is_proven);
 }
+
+Test(follower_story, under_srun_a_node_0_that_dies_before_anybody_has_joined_is_replaced) {
+    follower.policy.is_closed = true;
+    tell_kind(INPUT_FOLDER);
+    while (follower.state == SEEKING) {
+        now += TICK_NS;
+        tell_kind(INPUT_TICK);
+        tell_kind(INPUT_LEASE);
+    }
+    cr_assert_eq(follower.state, CLAIMING);
+}
+
+Test(follower_story, a_claim_that_the_disk_holds_up_is_given_up) {
+    lose_coordinator();
+    while (follower.state != ENDED && now < 1000 * NS_PER_S) {
+        now += TICK_NS;
+        tell_kind(INPUT_TICK);
+        tell_kind(INPUT_LEASE);
+    }
+    cr_assert(counts[OUTPUT_CLAIM] == 1 && follower.ending == END_STALLED);
+}

@@ -357,3 +357,27 @@ Test(membership_story, a_broken_spare_that_wins_the_lease_resigns) {
     fail_at_start(0);
     cr_assert(count_effects(EFFECT_RESIGN, 0, 1) == 1 && m.supervisor.phase != DECIDED);
 }
+
+Test(membership_story, a_successor_that_has_never_trained_is_blamed_before_another_newcomer) {
+    struct legacy legacy = legacy_of(4);
+    succeed(nodes(2, 2), stranger(), &legacy);
+    int other = join(stranger());
+    report(1, EVENT_FAILED, 1);
+    end_attempt(STAGE_OPENED, 1);
+    cr_assert(count_effects(EFFECT_RESIGN, 0, 1) == 1 && !count_effects(EFFECT_EXPEL, other, 0));
+}
+
+Test(membership_story,
+     only_a_job_that_was_requeued_asks_for_a_node_in_place_of_one_that_cannot_start) {
+    for (int was_requeued = 0; was_requeued <= 1; was_requeued++) {
+        struct membership_policy policy = nodes(2, 2);
+        policy.is_closed = policy.supervision.resumes = true;
+        policy.was_requeued = was_requeued;
+        membership_free(&m);
+        begin(policy, 2);
+        m.can_requeue = true;
+        report(1, EVENT_EXITED, 1);
+        end_attempt(STAGE_OPENED, 1);
+        cr_assert(m.supervisor.phase == DECIDED && m.lacks_node == was_requeued);
+    }
+}
