@@ -2,7 +2,9 @@
 
 import re
 
-from e2e.loopback import TOKEN, WITH_OPEN_MPI
+import pytest
+
+from e2e.loopback import TOKEN
 from harness import preloading
 
 PASSED = "their sums are right"
@@ -40,12 +42,13 @@ def test_the_settings_of_a_real_run_neither_fail_it_nor_run_their_hooks(config, 
     assert not (tmp_path / "paged").exists()
 
 
+@pytest.mark.heavy  # A sanitized worker is too slow for the slowed one to stand out.
 def test_machines_that_meet_by_hand_are_compared(config, meeting, tmp_path):
     slow = preloading(SLOWNESS, tmp_path / "slow.so")
     slowing = [f"--set=env.{name}={value}" for name, value in slow.items()]
     jobs = [
         config("test", *meeting.flags(2), "--node-rank", rank, *flags, env={"ACCEL_TOKEN": TOKEN})
-        for rank, flags in enumerate([[WITH_OPEN_MPI], [WITH_OPEN_MPI, *slowing]])
+        for rank, flags in enumerate([[], slowing])
     ]
     assert re.search(r"slow, on \S+ CPU: .* where the others reach", jobs[1].finish(1).out)
     assert PASSED not in jobs[1].out
