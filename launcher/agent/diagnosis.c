@@ -7,7 +7,7 @@
 #include "launcher/agent/stacks.h"
 #include "launcher/system/process/inspect.h"
 
-enum { TICKS_FOR_PYTHON_DUMP = 10 };
+enum { TICKS_FOR_PYTHON_DUMP = 2 * TICKS_PER_S };
 
 /* Only Python can print its own frames: faulthandler does so on SIGABRT, and then dies. */
 static bool ask_python_for_stack(const struct attempt *attempt, int rank) {

@@ -94,10 +94,11 @@ void error_files_conclude(struct agent *agent) {
     if (!agent->recorded_error || !own || !*own)
         return;
     struct last_error *last = allocate(1, sizeof *last);
-    *last = (struct last_error){
-        .errand = {write_last_error, on_last_error_written, services->console, NULL},
-        .path = own,
-        .error = agent->recorded_error};
+    *last = (struct last_error){.errand = {.work = write_last_error,
+                                           .done = on_last_error_written,
+                                           .owner = services->console},
+                                .path = own,
+                                .error = agent->recorded_error};
     agent->recorded_error = NULL;
     errand_run(services->errands, &last->errand);
 }

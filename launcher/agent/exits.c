@@ -14,7 +14,7 @@
 #include "launcher/system/process/inspect.h"
 
 /* A keeper that Slurm suspends along with the launcher is continued along with it too. */
-enum { TICKS_BEFORE_WAKING_KEEPER = 3, TICKS_FOR_READING = 10 };
+enum { TICKS_BEFORE_WAKING_KEEPER = 3, TICKS_FOR_READING = 2 * TICKS_PER_S };
 
 struct reading {
     struct errand errand;
@@ -72,11 +72,12 @@ static void take_exit(struct agent *agent, int rank, int status) {
         return;
     }
     struct reading *reading = allocate(1, sizeof *reading);
-    *reading = (struct reading){.errand = {read_error_file, on_error_file_read, agent, NULL},
-                                .folder = attempt->error_folder,
-                                .logs = site_log_folder(&agent->site),
-                                .rank = rank,
-                                .code = code};
+    *reading = (struct reading){
+        .errand = {.work = read_error_file, .done = on_error_file_read, .owner = agent},
+        .folder = attempt->error_folder,
+        .logs = site_log_folder(&agent->site),
+        .rank = rank,
+        .code = code};
     watch_pause(attempt->news, true);
     attempt->errand = &reading->errand;
     attempt->errand_ticks = 0;

@@ -12,7 +12,7 @@
 #include "runtime/protocol/protocol.h"
 
 /* Open MPI aborts by itself when a peer dies. That rank may yet rescue, once the death is known. */
-enum { TICKS_TO_LEARN_OF_DEATH = 5 };
+enum { TICKS_TO_LEARN_OF_DEATH = TICKS_PER_S };
 /* Connecting every pair of ranks costs each a socket for every other. */
 enum { MOST_RANKS_PRECONNECTED = 128 };
 

@@ -142,7 +142,7 @@ static void visit_folder(struct agent *agent) {
          connection = connection->next)
         connection->visited = connection->wanted >= 0;
     struct folder_errand *task = allocate(1, sizeof *task);
-    task->errand = (struct errand){make_visit, on_visited, agent, NULL};
+    task->errand = (struct errand){.work = make_visit, .done = on_visited, .owner = agent};
     visit_prepare(&task->visit, agent, true);
     links->visit = &task->errand;
     errand_run(agent->setup.services->errands, &task->errand);

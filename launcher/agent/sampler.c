@@ -9,7 +9,7 @@
 
 /* /proc is read when a job has just been still this long or nears its timeout, and else seldom. */
 #define LOOK_CLOSER_NS (500 * NS_PER_MS)
-enum { TICKS_BETWEEN_LOOKS = 10, TICKS_PER_MINUTE = 300 };
+enum { TICKS_BETWEEN_LOOKS = 2 * TICKS_PER_S, TICKS_PER_MINUTE = 60 * TICKS_PER_S };
 
 struct sampler {
     struct health_policy policy;

@@ -16,7 +16,7 @@
 #include "launcher/agent/visit.h"
 #include "runtime/store/fence.h"
 
-enum { TICKS_BEFORE_WARNING = 25 };
+enum { TICKS_BEFORE_WARNING = 5 * TICKS_PER_S };
 
 struct preparation {
     struct errand errand;
@@ -249,7 +249,7 @@ bool starting_begin(struct agent *agent, const struct message *command) {
 
     struct preparation *preparation = allocate(1, sizeof *preparation);
     *preparation = (struct preparation){
-        .errand = {prepare, on_prepared, agent, NULL},
+        .errand = {.work = prepare, .done = on_prepared, .owner = agent},
         .errands = agent->setup.services->errands,
         .original = start->workers != agent->plan->workers ? agent->setup.plan : NULL,
         .description = {.counts = counts, .nodes = start->places, .node = start->place},

@@ -7,7 +7,7 @@
 #include "launcher/agent/visit.h"
 #include "launcher/system/gpu/monitor.h"
 
-enum { TICKS_FOR_TIDYING = 10 };
+enum { TICKS_FOR_TIDYING = 2 * TICKS_PER_S };
 
 struct tidying {
     struct errand errand;
@@ -67,7 +67,7 @@ void tidying_begin(struct agent *agent) {
             stream_close(&attempt->workers[i].streams[which]);
     mpi_host_end_world(agent->mpi);
     struct tidying *tidying = allocate(1, sizeof *tidying);
-    *tidying = (struct tidying){.errand = {tidy, on_tidied, agent, NULL},
+    *tidying = (struct tidying){.errand = {.work = tidy, .done = on_tidied, .owner = agent},
                                 .error_folder = attempt->error_folder,
                                 .mpi_world = attempt->mpi_world};
     visit_prepare(&tidying->visit, agent, false);

@@ -31,7 +31,8 @@ static void perform(struct errands *errands, struct errand *errand) {
     errand->work(errand);
     pthread_mutex_lock(&errands->lock);
     append(&errands->finished, errand);
-    uv_async_send(&errands->wake);
+    if (!errand->can_wait)
+        uv_async_send(&errands->wake);
 }
 
 static void *serve(void *argument) {
@@ -51,8 +52,7 @@ static void *serve(void *argument) {
     return NULL;
 }
 
-static void on_finished(uv_async_t *wake) {
-    struct errands *errands = wake->data;
+void errands_collect(struct errands *errands) {
     pthread_mutex_lock(&errands->lock);
     struct errand *next = errands->finished;
     errands->finished = NULL;
@@ -63,6 +63,10 @@ static void on_finished(uv_async_t *wake) {
         errands->unfinished--;
         errand->done(errand);
     }
+}
+
+static void on_finished(uv_async_t *wake) {
+    errands_collect(wake->data);
 }
 
 struct errands *errands_open(uv_loop_t *loop, struct console *console) {

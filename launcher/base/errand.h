@@ -13,12 +13,17 @@ struct errand {
     /* For `done` alone. An owner that will not wait sets it to NULL, and `done` then only frees. */
     void *owner;
     struct errand *next;
+    /* `done` can wait for errands_collect, which spares an idle loop a wake-up. `work` may set it.
+     */
+    bool can_wait;
 };
 
 struct errands;
 
 struct errands *errands_open(uv_loop_t *loop, struct console *console);
 void errand_run(struct errands *errands, struct errand *errand);
+/* Calls `done` for those that have finished. Due whenever the loop is awake. */
+void errands_collect(struct errands *errands);
 bool errands_are_done(const struct errands *errands);
 /* Only once they are done. */
 void errands_close(struct errands *errands);

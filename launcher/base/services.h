@@ -4,6 +4,10 @@
 #include "config/base/clock.h"
 #include "launcher/base/errand.h"
 
+/* How often the agent and the coordinator look around. Waking up is most of what an idle launcher
+ * costs. */
+enum { TICKS_PER_S = 4 };
+
 struct services {
     uv_loop_t *loop;
     struct console *console;

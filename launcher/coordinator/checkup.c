@@ -7,7 +7,7 @@
 
 /* A machine that has been quiet this long may be why the job stands still. */
 #define QUIET_NS NS_PER_S
-enum { TICKS_BEFORE_REPORT = 2, TICKS_BEFORE_NOTICE = 10 };
+enum { TICKS_BEFORE_REPORT = 2, TICKS_BEFORE_NOTICE = 2 * TICKS_PER_S };
 
 struct checkup {
     struct meter meter;

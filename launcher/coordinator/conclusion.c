@@ -39,7 +39,7 @@ struct conclusion {
 static struct task *make_task(struct coordinator *coordinator, void (*work)(struct errand *),
                               void (*done)(struct errand *)) {
     struct task *task = allocate(1, sizeof *task);
-    *task = (struct task){.errand = {work, done, coordinator, NULL},
+    *task = (struct task){.errand = {.work = work, .done = done, .owner = coordinator},
                           .plan = coordinator->setup.plan,
                           .office = office_keep(coordinator->office),
                           .console = coordinator->setup.services->console,

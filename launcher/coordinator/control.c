@@ -52,6 +52,7 @@ static void make_trip(struct errand *errand) {
         mailbox_put(folder.text, trip->name, ".answer", trip->answer);
     else
         trip->has_request = mailbox_take(folder.text, trip->name, &trip->request);
+    errand->can_wait = !trip->answer && !trip->has_request;
 }
 
 static void free_trip(struct trip *trip) {
@@ -83,9 +84,10 @@ static void look_for_request(struct coordinator *coordinator) {
         return;
     control->next_look_ns = coordinator_now(coordinator) + POLL_NS;
     control->trip = allocate(1, sizeof *control->trip);
-    *control->trip = (struct trip){.errand = {make_trip, on_trip_made, coordinator, NULL},
-                                   .office = office_keep(coordinator->office),
-                                   .console = coordinator->setup.services->console};
+    *control->trip =
+        (struct trip){.errand = {.work = make_trip, .done = on_trip_made, .owner = coordinator},
+                      .office = office_keep(coordinator->office),
+                      .console = coordinator->setup.services->console};
     errand_run(coordinator->setup.services->errands, &control->trip->errand);
 }
 

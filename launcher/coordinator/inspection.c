@@ -77,13 +77,14 @@ void inspection_tick(struct coordinator *coordinator) {
     if (now < inspection->next_ns || coordinator_is_decided(coordinator))
         return;
     struct inquiry *inquiry = allocate(1, sizeof *inquiry);
-    *inquiry = (struct inquiry){.errand = {inquire, on_inquired, coordinator, NULL},
-                                .plan = coordinator->setup.plan,
-                                .office = office_keep(coordinator->office),
-                                .console = coordinator->setup.services->console,
-                                .has_doubts = coordinator->setup.is_successor,
-                                .has_answer = inspection->findings.job.is_running,
-                                .allocation = inspection->findings};
+    *inquiry =
+        (struct inquiry){.errand = {.work = inquire, .done = on_inquired, .owner = coordinator},
+                         .plan = coordinator->setup.plan,
+                         .office = office_keep(coordinator->office),
+                         .console = coordinator->setup.services->console,
+                         .has_doubts = coordinator->setup.is_successor,
+                         .has_answer = inspection->findings.job.is_running,
+                         .allocation = inspection->findings};
     inspection->next_ns = NEVER;
     inspection->inquiry = &inquiry->errand;
     errand_run(coordinator->setup.services->errands, &inquiry->errand);

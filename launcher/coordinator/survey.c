@@ -12,7 +12,8 @@
 #include "launcher/coordinator/speech.h"
 #include "launcher/system/mailbox.h"
 
-#define SURVEY_EVERY_NS NS_PER_S
+#define SURVEY_EVERY_NS (2 * NS_PER_S)
+#define SECOND_LOOK_NS (750 * NS_PER_MS)
 /* A server that keeps a survey waiting must not hold up a stop. */
 #define PATIENCE_NS NS_PER_S
 
@@ -112,7 +113,8 @@ void survey_provide_folder(struct coordinator *coordinator) {
     if (coordinator->office->is_open || coordinator->survey->opening)
         return;
     struct opening *opening = allocate(1, sizeof *opening);
-    opening->errand = (struct errand){open_office, on_office_opened, coordinator, NULL};
+    opening->errand =
+        (struct errand){.work = open_office, .done = on_office_opened, .owner = coordinator};
     opening->closed = *coordinator->office;
     if (opening->closed.lease.term > 0)
         opening->closed.lease = conclusion_describe_lease(coordinator, LEASE_HELD);
@@ -171,6 +173,8 @@ static void say_reopened(struct coordinator *coordinator, const char *name) {
 
 static void take_findings(struct coordinator *coordinator, const struct look *look) {
     coordinator->survey->has_lost_files = look->has_lost_files;
+    if (look->has_lost_files && look->lease.term == 0)
+        coordinator->survey->next_look_ns += SECOND_LOOK_NS - SURVEY_EVERY_NS;
     if (look->result == 0 && strcmp(look->found.text, look->folder.path.text) != 0)
         follow(coordinator, &look->found);
     if (look->reopened_events)
@@ -204,7 +208,7 @@ static void begin_look(struct coordinator *coordinator) {
     bool precedes_sweep = survey->sweep_due_ns != NEVER;
     /* Files are not put back at first sight, which would get in the way of a removal of them all.
      */
-    *look = (struct look){.errand = {take_look, on_looked, coordinator, NULL},
+    *look = (struct look){.errand = {.work = take_look, .done = on_looked, .owner = coordinator},
                           .office = office_keep(office),
                           .console = coordinator->setup.services->console,
                           .folder = office->folder,
@@ -216,6 +220,7 @@ static void begin_look(struct coordinator *coordinator) {
         look->lease = conclusion_describe_lease(coordinator, LEASE_HELD);
         survey->next_look_ns += heartbeat_ns(office->lease.timeout_ns) - SURVEY_EVERY_NS;
     }
+    look->errand.can_wait = !precedes_sweep;
     survey->look = &look->errand;
     errand_run(coordinator->setup.services->errands, &look->errand);
 }

@@ -10,7 +10,7 @@
 #include "tests/unit/seeded.h"
 
 #define TURN_NS (100 * NS_PER_MS)
-#define TICK_NS (200 * NS_PER_MS)
+#define TICK_NS (250 * NS_PER_MS)
 
 enum {
     JOB = 7,

@@ -11,7 +11,7 @@
 #include "launcher/commands/launch/signals.h"
 #include "launcher/coordinator/coordinator.h"
 
-enum { TICK_MS = 200 };
+enum { TICK_MS = 1000 / TICKS_PER_S };
 /* After a stop, for a reader of our output. Otherwise a slow one gets all of it. */
 #define LAST_WORDS_NS (2 * NS_PER_S)
 /* For errands, of which the longest that ends by itself asks Slurm for a requeue. */
@@ -64,6 +64,7 @@ static void leave_when_done(struct job *job) {
 
 static void before_waiting(uv_prepare_t *handle) {
     struct job *job = handle->data;
+    errands_collect(job->services.errands);
     node_deliver(job->node);
     leave_when_done(job);
 }
@@ -132,6 +133,7 @@ static void on_tick(uv_timer_t *timer) {
     /* After SIGSTOP the timer fires before the SIGCONT is read that excuses the gap. */
     if (job->signals)
         read_signals(job);
+    errands_collect(job->services.errands);
     node_tick(job->node);
 }
 

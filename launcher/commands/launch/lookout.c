@@ -56,7 +56,7 @@ void lookout_close(struct lookout *lookout) {
 static void run(struct lookout *lookout, void (*work)(struct errand *),
                 void (*done)(struct errand *)) {
     lookout->is_busy = true;
-    lookout->errand = (struct errand){work, done, lookout, NULL};
+    lookout->errand = (struct errand){.work = work, .done = done, .owner = lookout};
     errand_run(lookout->services->errands, &lookout->errand);
 }
 

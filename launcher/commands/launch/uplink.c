@@ -214,8 +214,8 @@ static void on_rested(uv_timer_t *timer) {
     uplink->target = ((const struct endpoint *)uplink->setup.targets.data)[index];
     uplink->is_from_lease = index >= uplink->rendezvous_count;
     struct lookup *lookup = allocate(1, sizeof *lookup);
-    *lookup =
-        (struct lookup){.errand = {look_up, on_looked_up, uplink, NULL}, .target = uplink->target};
+    *lookup = (struct lookup){.errand = {.work = look_up, .done = on_looked_up, .owner = uplink},
+                              .target = uplink->target};
     uplink->lookup = &lookup->errand;
     errand_run(uplink->setup.services->errands, &lookup->errand);
 }
