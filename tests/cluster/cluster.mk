@@ -4,8 +4,8 @@ OPEN_MPI_5 := build/mpi-envs/openmpi5
 MPICH := build/mpi-envs/mpich
 # They come from conda-forge. Without a client for that, their tests are skipped.
 HAS_CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
-# The tests wait for half of their time, so each of pytest's processes gets a cluster of its own.
-CLUSTERS := 2
+# The tests wait for most of their time, so each of pytest's processes gets a cluster of its own.
+CLUSTERS := 3
 MPI_PROGRAMS := $(patsubst tests/cluster/programs/%.c,%,$(wildcard tests/cluster/programs/*.c))
 
 .PHONY: test-cluster cluster-programs

@@ -70,10 +70,12 @@ def test_a_job_of_fixed_size_waits_for_node_0_to_be_started_again(run, node):
 
 
 def test_the_restart_budget_passes_to_the_successor(run, node):
-    jobs = held(run, node, "1:2", 2, "at=compute:0:9:kill", supervisor__max_restarts=1)
+    kills = ["at=compute:0:3:kill", "at=compute:0:9:kill"]
+    jobs = held(run, node, "1:2", 2, *kills, supervisor__max_restarts=2)
+    lease = run.path / "coordinator.1"
+    jobs[0].until(lambda: '"restarts":1' in lease.read_text(), "the next heartbeat")
     lose_first(run, jobs)
-    assert "restart 1 of 1" in jobs[1].finish(137).err
-    assert "supervisor.max_restarts = 1 (--set) is used up" in jobs[1].err
+    assert re.search(r"(?s)takes over.*restart 2 of 2.*is used up", jobs[1].finish(137).err)
 
 
 def test_a_frozen_coordinator_is_replaced_and_then_publishes_nothing(run, node):
