@@ -3,6 +3,8 @@
 VENV := build/venv
 TORCH_ENV := build/torch-env
 PYTEST_FLAGS ?=
+# Which of the tests in tests/e2e run, by the markers in pytest.ini.
+E2E_MARKS := not mpi
 # These tests spend a third of their time waiting, so more of them run at once than there are cores.
 E2E_JOBS = $(shell expr $(JOBS) + 1)
 TEST_WORKERS := $(patsubst tests/workers/%.c,$(BUILD)/tests/%,$(wildcard tests/workers/*.c))
@@ -16,7 +18,7 @@ export LSAN_OPTIONS := suppressions=$(CURDIR)/tests/leaks.txt:print_suppressions
 export UBSAN_OPTIONS := halt_on_error=1:abort_on_error=1:print_stacktrace=1
 export TSAN_OPTIONS := halt_on_error=1:abort_on_error=1
 
-.PHONY: test test-programs test-unit test-e2e test-asan test-tsan lint format
+.PHONY: test test-programs test-unit test-e2e test-mpi test-asan test-tsan lint format
 
 test:
 	@scripts/packages.sh install build data test
@@ -29,18 +31,24 @@ test-unit: $(BUILD)/tests/unit
 	$(BUILD)/tests/unit --jobs $(JOBS)
 
 test-e2e: all $(TEST_WORKERS) $(VENV)/ready
-	BUILD='$(BUILD)' $(VENV)/bin/python -m pytest tests/e2e -n $(E2E_JOBS) $(PYTEST_FLAGS)
+	BUILD='$(BUILD)' $(VENV)/bin/python -m pytest tests/e2e -n $(E2E_JOBS) -m '$(E2E_MARKS)' $(PYTEST_FLAGS)
+
+test-mpi:
+	@scripts/packages.sh install build data test mpi
+	@$(SUBMAKE) test-programs
+	@$(MAKE) --no-print-directory E2E_MARKS=mpi test-e2e
 
 # Without CUDA, so that this is also the test of a build that lacks the toolkit.
 test-asan: $(LIBRARY)
+	@scripts/packages.sh install mpi
 	@$(SUBMAKE) CUDA= BUILD=build/asan SANITIZE=address,undefined CFLAGS='-O1 -g' test-programs
 	@$(MAKE) --no-print-directory CUDA= BUILD=build/asan SANITIZE=address,undefined CFLAGS='-O1 -g' \
-		PYTEST_FLAGS='-m "not heavy" $(PYTEST_FLAGS)' test-unit test-e2e
+		E2E_MARKS='not heavy' test-unit test-e2e
 
 # Without address randomisation, of which new kernels have more than older sanitizers allow for.
 test-tsan: $(LIBRARY)
 	@setarch -R $(SUBMAKE) BUILD=build/tsan SANITIZE=thread CFLAGS='-O1 -g' \
-		PYTEST_FLAGS='-m threads $(PYTEST_FLAGS)' test-e2e
+		E2E_MARKS=threads test-e2e
 
 $(VENV)/ready: tests/requirements.txt
 	@echo "Installing the tests' Python packages into $(VENV)"

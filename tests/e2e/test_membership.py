@@ -8,6 +8,8 @@ import pytest
 from e2e.loopback import WITH_OPEN_MPI
 from e2e.saved_runs import ENDLESS, MISHAP
 
+pytestmark = pytest.mark.mpi
+
 
 @pytest.fixture
 def node(meeting, run):

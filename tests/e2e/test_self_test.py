@@ -42,6 +42,7 @@ def test_the_settings_of_a_real_run_neither_fail_it_nor_run_their_hooks(config, 
     assert not (tmp_path / "paged").exists()
 
 
+@pytest.mark.mpi
 @pytest.mark.heavy  # A sanitized worker is too slow for the slowed one to stand out.
 def test_machines_that_meet_by_hand_are_compared(config, meeting, tmp_path):
     slow = preloading(SLOWNESS, tmp_path / "slow.so")

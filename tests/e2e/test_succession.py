@@ -11,6 +11,8 @@ from e2e.saved_runs import ENDLESS, MISHAP, resumes
 from e2e.scripted import script
 from harness import preloading
 
+pytestmark = pytest.mark.mpi
+
 HOLD = "at=boundary:*:7:hold"
 
 
