@@ -53,15 +53,35 @@ def test_newcomers_that_cannot_start_are_sent_away_at_no_cost(cluster):
     assert verdicts(run) == [(143, 0)]
 
 
-def test_a_newcomer_waits_as_a_spare_if_each_worker_has_state(cluster):
+def test_a_newcomer_waits_as_a_spare_if_each_worker_has_state(cluster, ctl):
     run, script = cluster.run, ["state=worker", "at=boundary:*:7:hold"]
     jobs = [trainer(cluster, node, "2:3", *script, cluster__last_call=0) for node in ("n1", "n2")]
     run.await_hold(jobs[0], 7, 0, 1)
+    # The coordinator learns of the state from a health sample, and a status takes a fresh one.
+    ctl("status", run.path).finish()
     jobs.append(trainer(cluster, "n3", "2:3", *script, cluster__last_call=0))
     jobs[0].says("n3 .* waits as a spare; the program has state for each worker")
     run.release(7)
     run.ends_unbroken(finish_all(jobs), "state=worker", n=2)
     assert len(run.events("start")) == 1
+    assert verdicts(run) == [(0, 0)]
+
+
+def test_a_newcomer_that_comes_before_the_workers_show_their_state_ends_up_a_spare(cluster):
+    run, loaded = cluster.run, cluster.folder / "loaded"
+    loading = ["sh", "-c", 'until [ -e "$0" ]; do sleep 0.05; done; exec "$@"', loaded]
+
+    def join(node):
+        return trainer(cluster, node, "2:3", "state=worker", wrapper=loading, cluster__last_call=0)
+
+    jobs = [join("n1"), join("n2")]
+    jobs[0].says("starting 2 workers")
+    jobs.append(join("n3"))
+    jobs[0].says("n3 .* has joined")
+    loaded.touch()
+    run.ends_unbroken(finish_all(jobs), "state=worker", n=2)
+    assert re.search("n3 .* waits as a spare; the program has state for each worker", jobs[0].err)
+    assert [event["workers"] for event in run.events("start")] == [2, 2]
     assert verdicts(run) == [(0, 0)]
 
 
