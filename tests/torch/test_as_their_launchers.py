@@ -140,10 +140,10 @@ def test_pet_variables(start, activated, meeting, tmp_path):
         pods = [start(launcher, *DUMP[1:], name, env={**env, "PET_NODE_RANK": r}) for r in "01"]
         for pod in pods:
             pod.finish()
-    # A job on several machines may need MPI, and its workers are never told the token.
+    # A job on several machines may need MPI and has a term. Its workers are never told the token.
     seen = environments(tmp_path, "ours")["0"]
     for_mpi = {name for name in seen if name.startswith(("PMIX_", "OMPI_"))}
-    ours = compare(tmp_path, for_mpi | {"ACCEL_TOKEN"})
+    ours = compare(tmp_path, for_mpi | {"ACCEL_TERM", "ACCEL_TOKEN"})
     assert [ours[rank]["GROUP_RANK"] for rank in "0123"] == ["0", "0", "1", "1"]
 
 

@@ -96,7 +96,9 @@ def test_a_datasets_stream_with_packing_and_shuffling_keeps_the_promise(
 ):
     write_parts(tmp_path)
     job = keeps_the_promise(f"{PACKED}    data = data.shuffle(0, buffer_size=9){LOOP}", [12], 1)
-    assert re.search(r"item \d+ of epoch 1\n.*found it by a replay", job.err)
+    # The launcher's lines come by another way than a worker's, and may fall between them.
+    said = "".join(re.findall(r"(?m)^\[rank 0\] .*\n", job.err))
+    assert re.search(r"item \d+ of epoch 1\n.*found it by a replay", said)
     assert "did not lead back" not in job.err
 
 
