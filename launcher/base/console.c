@@ -99,6 +99,10 @@ void console_say(struct console *console, const char *format, ...) {
     buffer_free(&text);
 }
 
+void console_hold(struct console *console, bool held) {
+    sink_hold(console->outlets[STREAM_ERR].sink, held);
+}
+
 #define ERASE "\r\033[K"
 
 void console_show_status(struct console *console, const char *text) {

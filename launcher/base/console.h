@@ -40,6 +40,8 @@ void console_close(struct console *console);
 
 /* A line of the launcher's own. */
 void console_say(struct console *console, const char *format, ...) PRINTF_LIKE(2, 3);
+/* Keeps what is said from now on back, in its order, until this is called with false. */
+void console_hold(struct console *console, bool held);
 /* Only with `has_status`. It gives way to any other output, and is not shown over an unfinished
  * line. */
 void console_show_status(struct console *console, const char *text);

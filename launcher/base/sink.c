@@ -82,7 +82,7 @@ static void *keep_draining(void *argument) {
     struct sink *sink = argument;
     pthread_mutex_lock(&sink->lock);
     while (!sink->closing) {
-        if (sink->queue.size > 0)
+        if (sink->queue.size > 0 && !sink->held)
             drain_once(sink);
         else
             pthread_cond_wait(&sink->changed, &sink->lock);
@@ -165,6 +165,15 @@ void sink_close_fd(struct sink *sink, int fd) {
 
 void sink_close_target(struct sink *sink, struct sink_target *target) {
     enqueue(sink, target, -1, "", 0);
+}
+
+void sink_hold(struct sink *sink, bool held) {
+    if (sink->held == held)
+        return;
+    pthread_mutex_lock(&sink->lock);
+    sink->held = held;
+    pthread_cond_signal(&sink->changed);
+    pthread_mutex_unlock(&sink->lock);
 }
 
 uint64_t sink_progress(struct sink *sink) {

@@ -23,7 +23,7 @@ struct sink {
     int thread_error; /* why the loop has had to write for itself, or 0 */
     _Atomic uint64_t progress;
     atomic_bool closing;
-    bool started;
+    bool started, held;
     pthread_t thread;
 };
 
@@ -45,6 +45,8 @@ void sink_send(struct sink *sink, struct sink_target *target, const void *data, 
 /* These close it after what has been queued for it. */
 void sink_close_fd(struct sink *sink, int fd);
 void sink_close_target(struct sink *sink, struct sink_target *target);
+/* While it is held, the thread takes nothing more from the queue. For the loop's thread alone. */
+void sink_hold(struct sink *sink, bool held);
 
 size_t sink_backlog(struct sink *sink);
 int sink_take_error(struct sink *sink);

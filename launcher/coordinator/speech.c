@@ -69,6 +69,9 @@ void record(struct coordinator *coordinator, const char *kind, json_t *fields) {
 
 void say_report(struct coordinator *coordinator, const char *kind, struct buffer *words) {
     if (words->size > 0) {
+        /* Whoever reads "stopping" may count on it that this machine's workers have been told, so
+         * the line waits for the end of the loop's turn, when the commands have been delivered. */
+        console_hold(coordinator->setup.services->console, true);
         console_say(coordinator->setup.services->console, "%s", words->data);
         if (!placement_shares_console(&coordinator->setup.plan->placement))
             command_others(coordinator, message_with_text(COMMAND_SAY, words->data));

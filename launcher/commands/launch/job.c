@@ -66,6 +66,7 @@ static void before_waiting(uv_prepare_t *handle) {
     struct job *job = handle->data;
     errands_collect(job->services.errands);
     node_deliver(job->node);
+    console_hold(&job->console, false);
     leave_when_done(job);
 }
 
