@@ -234,11 +234,17 @@ void run_folder_close(struct run_folder *folder) {
     close_fd(&folder->fd);
 }
 
-int move_aside(const char *path, const char *label, struct path *moved) {
+struct path aside_name(const char *path, const char *label) {
+    struct path name;
     struct stat status;
     int serial = 1;
     do
-        snprintf(moved->text, sizeof moved->text, "%.4000s.%s-%d", path, label, serial++);
-    while (lstat(moved->text, &status) == 0);
+        snprintf(name.text, sizeof name.text, "%.4000s.%s-%d", path, label, serial++);
+    while (lstat(name.text, &status) == 0);
+    return name;
+}
+
+int move_aside(const char *path, const char *label, struct path *moved) {
+    *moved = aside_name(path, label);
     return rename(path, moved->text);
 }

@@ -63,5 +63,7 @@ bool run_folder_has_members(const char *path);
 /* Whether there is a checkpoints/step-N, sound or not, in the run folder at `path`. */
 bool run_folder_has_checkpoint(const char *path);
 
-/* Renames `path` to the first free "PATH.LABEL-N". Returns -1 with errno set on failure. */
+/* The first free "PATH.LABEL-N". */
+struct path aside_name(const char *path, const char *label);
+/* Renames `path` to that name. Returns -1 with errno set on failure. */
 int move_aside(const char *path, const char *label, struct path *moved);

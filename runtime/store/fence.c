@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 #include "config/base/words.h"
+#include "runtime/protocol/run_folder.h"
 #include "runtime/store/listing.h"
 #include "runtime/store/metrics_lines.h"
 
@@ -37,15 +38,6 @@ static bool exists(const char *path) {
 
 static bool is_absence(int error) {
     return error == ENOENT || error == ENOTDIR || error == ESTALE;
-}
-
-struct path fence_free_name(const char *path, const char *label) {
-    struct path name;
-    int serial = 1;
-    do
-        snprintf(name.text, sizeof name.text, "%.4000s.%s-%d", path, label, serial++);
-    while (exists(name.text));
-    return name;
 }
 
 bool fence_knows_term(const char *run_folder, uint64_t term) {
@@ -98,7 +90,7 @@ static int move_out(const char *run_folder, const char *folder, const char *name
     if (!is_metrics && mkdir(home.text, 0777) < 0 && errno != EEXIST)
         return -1;
     struct path to = path_join(is_metrics ? run_folder : home.text, name);
-    return rename(from.text, exists(to.text) ? fence_free_name(to.text, "kept").text : to.text);
+    return rename(from.text, exists(to.text) ? aside_name(to.text, "kept").text : to.text);
 }
 
 /* Whatever vanishes meanwhile has been moved by another launcher that is doing the same. */

@@ -43,5 +43,3 @@ bool fence_knows_term(const char *run_folder, uint64_t term);
 int fence_end_all_terms(const char *run_folder, struct fault *fault);
 /* Gives back its name to whatever a worker of this term was renaming when it died. */
 void fence_undo_renames(const char *run_folder, uint64_t term);
-/* The first free "PATH.LABEL-N". */
-struct path fence_free_name(const char *path, const char *label);

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "runtime/protocol/run_folder.h"
 #include "runtime/store/fence.h"
 
 int fenced_take(const char *workspace, const char *path, struct path *taken) {
@@ -26,6 +27,6 @@ int fenced_rename(const char *workspace, const char *from, const char *to) {
 
 int fenced_move_aside(const char *workspace, const char *path, const char *label,
                       struct path *moved) {
-    *moved = fence_free_name(path, label);
+    *moved = aside_name(path, label);
     return fenced_rename(workspace, path, moved->text);
 }
