@@ -3,6 +3,12 @@
 
 #include "runtime/protocol/link.h"
 
+/* What the parties to a barrier share. */
+struct barrier_counts {
+    _Atomic uint64_t arrivals;
+    _Atomic uint32_t sleepers;
+};
+
 struct barrier {
     const struct link *link;
     struct barrier_counts *counts; /* in shared memory */

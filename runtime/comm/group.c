@@ -68,8 +68,9 @@ static int find_machines(struct group *group, int *firsts, struct fault *fault) 
 int group_open(struct group *group, struct link *link, double timeout_s, struct fault *fault) {
     int *firsts = calloc((size_t)link->workers + 1, sizeof *firsts);
     *group = (struct group){.link = link, .topology.firsts = firsts, .timeout_s = timeout_s};
-    machine_init(&group->machine, link);
-    int result = firsts ? open_channel(group, fault) : fail_memory(fault);
+    int result = firsts ? machine_enter_arena(&group->machine, link, fault) : fail_memory(fault);
+    if (result == 0)
+        result = open_channel(group, fault);
     if (result == 0 && !collective_init(&group->collective, group->channel))
         result = fail_memory(fault);
     return result < 0 ? result : find_machines(group, firsts, fault);

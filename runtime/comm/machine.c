@@ -10,9 +10,16 @@
 
 #include "runtime/protocol/result.h"
 
-void machine_init(struct machine *machine, struct link *link) {
-    *machine =
-        (struct machine){.link = link, .barrier = {.link = link, .counts = &link->board->barrier}};
+int machine_enter_arena(struct machine *machine, struct link *link, struct fault *fault) {
+    machine_unmap(machine, machine->barrier.counts);
+    machine->link = link;
+    machine->arena_size = 0;
+    machine->barrier = (struct barrier){
+        .link = link, .counts = machine_allocate(machine, sizeof(struct barrier_counts), fault)};
+    return machine->barrier.counts
+               ? 0
+               : fail_as(ACCEL_ERROR_MEMORY, fault, "the workers need a few bytes in common, but %s",
+                         fault->text);
 }
 
 void machine_free(struct machine *machine) {
@@ -49,14 +56,20 @@ void *machine_allocate(struct machine *machine, uint64_t bytes, struct fault *fa
     return start;
 }
 
-void machine_release(struct machine *machine, void *memory) {
+void machine_unmap(struct machine *machine, void *memory) {
     for (size_t i = 0; i < machine->mapping_count; i++) {
         if (machine->mappings[i].start != memory)
             continue;
-        madvise(memory, machine->mappings[i].size, MADV_REMOVE);
         munmap(memory, machine->mappings[i].size);
         machine->mappings[i] = machine->mappings[--machine->mapping_count];
     }
+}
+
+void machine_release(struct machine *machine, void *memory) {
+    for (size_t i = 0; i < machine->mapping_count; i++)
+        if (machine->mappings[i].start == memory)
+            madvise(memory, machine->mappings[i].size, MADV_REMOVE);
+    machine_unmap(machine, memory);
 }
 
 int machine_barrier(struct machine *machine, struct fault *fault) {

@@ -1,12 +1,13 @@
 /* What the workers of one machine share: an arena of memory, and a barrier.
  *
  * The arena is a memfd, so it is not bound by /dev/shm and leaves nothing behind. Every worker
- * makes the same allocations in the same order, and so gets the same places without a word. */
+ * makes the same allocations in the same order, and so gets the same places without a word. Each
+ * group has an arena of its own. What was allocated in an earlier one stays until it is unmapped. */
 #pragma once
 
 #include "runtime/comm/barrier.h"
 
-enum { MOST_MAPPINGS = 8 };
+enum { MOST_MAPPINGS = 16 };
 
 struct machine {
     struct link *link;
@@ -19,13 +20,16 @@ struct machine {
     struct barrier barrier;
 };
 
-void machine_init(struct machine *machine, struct link *link);
+/* Begins to use the link's present arena. The machine is zeroed before the first call. */
+int machine_enter_arena(struct machine *machine, struct link *link, struct fault *fault);
 void machine_free(struct machine *machine);
 
 /* Zeroed and page-aligned; pages take memory once touched. NULL on failure, with the reason. */
 void *machine_allocate(struct machine *machine, uint64_t bytes, struct fault *fault);
 
-/* Once no worker uses it any more. Accepts NULL. */
+/* For memory that other workers may still be using. These two accept NULL. */
+void machine_unmap(struct machine *machine, void *memory);
+/* Once no worker uses it any more. */
 void machine_release(struct machine *machine, void *memory);
 /* For the training thread, whose wait it shows to the supervisor. */
 int machine_barrier(struct machine *machine, struct fault *fault);

@@ -51,12 +51,8 @@ struct status_page {
     _Atomic uint64_t buckets_offered; /* in this step; UINT64_MAX once it has no more to offer */
     /* For the launcher, which gives that a deadline: */
     _Atomic uint32_t starting_mpi;
-};
-
-/* What the parties to a barrier share. */
-struct barrier_counts {
-    _Atomic uint64_t arrivals;
-    _Atomic uint32_t sleepers;
+    /* For the launcher, to tell a fault that follows the data: */
+    _Atomic uint32_t open_batch; /* the number of the step's open micro-batch plus 1, or 0 */
 };
 
 struct board {
@@ -66,9 +62,10 @@ struct board {
     _Atomic uint32_t hurry; /* the grace runs out: give up the step in flight for a rescue */
     _Atomic uint32_t save_requests;
     _Atomic uint32_t pause; /* save and leave at the next boundary, with no signal */
+    _Atomic uint32_t group; /* the newest; every wait in an older one ends */
+    _Atomic uint32_t ready; /* that number plus 1 while a replacement is ready to join, or else 0 */
 
-    _Alignas(128) struct barrier_counts barrier; /* for the workers' collective calls */
-    _Atomic uint32_t bell;                       /* the futex on which they sleep, at any barrier */
+    _Alignas(128) _Atomic uint32_t bell; /* the futex on which the workers sleep, at any barrier */
 
     struct status_page pages[];
 };

@@ -13,11 +13,13 @@
 #define NETWORK_VARIABLE "ACCEL_NETWORK" /* the path of the MPI plugin, or why there is none */
 #define DEVICE_VARIABLE "ACCEL_DEVICE"   /* the worker's GPU, among the visible ones */
 #define OUTPUT_VARIABLE "ACCEL_OUTPUT"   /* the inode of the pipe that is a worker's stdout */
+/* "1" in a worker that takes the place of a lost one while the others go on. */
+#define REPLACEMENT_VARIABLE "ACCEL_REPLACEMENT"
 
 #define NETWORK_PLUGIN "libexec/accel/mpi.so"
 
 /* Covers the messages and the board's layout. */
-enum { LINK_VERSION = 2 };
+enum { LINK_VERSION = 3 };
 
 enum { LINK_PAUSED = -1 };
 
@@ -43,9 +45,25 @@ enum link_kind {
     LINK_OFFER,     /* code: whether it can write step `number`; text: why not */
     LINK_RESCUED,   /* code: whether it did; text: why not */
     LINK_STATELESS, /* its status page names a service that keeps no state */
-    /* On several machines, once from each worker, and back to each once all have sent it: */
-    LINK_BOOTSTRAP, /* code: whether it can use NCCL, or all can; text: rank 0's id for NCCL */
+    /* From each member of a group that spans machines, and back to each once all have sent it: */
+    LINK_BOOTSTRAP, /* code: whether it can use NCCL, or all can; number: the group; text: the
+                       first member's id for NCCL */
+
+    /* Recovery in place. The members of a group are the ranks that train together. An attempt
+     * begins with group 0, which has all ranks, and the launcher numbers each later one. */
+    LINK_RECOVERABLE,    /* worker. Code 1: it holds the state and can outlive a peer, and the text
+                            is a briefing for replacements. Code 0: it cannot; the text says why */
+    LINK_BRIEFING,       /* launcher, straight after a replacement's welcome: that text */
+    LINK_WANTS_GROUP,    /* worker. From an absent rank it says that the replacement is ready */
+    LINK_GROUP,          /* launcher, once the rank is a member. number: the newest group; code:
+                            whether the last loss was inside a micro-batch; text: the absent ranks,
+                            as ascending int32_t; carries the board and the group's own arena */
+    LINK_AWAITS,         /* worker: it waits for group `number` to be followed by a larger one */
+    LINK_REJOINED,       /* replacement: it has the state of step `number` */
+    LINK_CANNOT_RECOVER, /* worker: the attempt has to end, and the text says why */
 };
+
+enum { MOST_ABSENT = 1024 };
 
 struct link_header {
     uint32_t version;
@@ -62,6 +80,7 @@ struct link_welcome {
     int32_t cores;          /* that its workers share, though each may be bound to some */
     int32_t warning_signal; /* which Slurm sends to the workers too; or 0 */
     int64_t saved_step;     /* of the last checkpoint that this job has written or read; or -1 */
+    int64_t is_replacement;
 };
 
 struct link_message {
