@@ -180,7 +180,7 @@ int settings_check(const struct settings *settings, struct fault *fault) {
 
 /* Each setting is a byte for its layer, then its name, value and origin, each ending in NUL. */
 void settings_pack(const struct settings *settings, struct buffer *out) {
-    for (enum setting_id id = FIRST_RUNTIME_SETTING; id < SETTING_COUNT; id++) {
+    for (enum setting_id id = FIRST_PACKED_SETTING; id < SETTING_COUNT; id++) {
         const struct setting *setting = &settings->of[id];
         if (setting->layer != LAYER_DEFAULT)
             buffer_printf(out, "%c%s%c%s%c%.200s%c", (int)setting->layer, setting_table[id].name, 0,

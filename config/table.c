@@ -277,6 +277,13 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
          .placeholder = "TIME",
          .help = "Time without progress by any worker that counts as a hang. `auto` is 10m from "
                  "the first step on, for programs that use the runtime."},
+    [SUPERVISOR_RECOVERY] =
+        {.name = "supervisor.recovery",
+         .type = TYPE_WORD,
+         .words = WORDS("auto", "restart"),
+         .fallback = "auto",
+         .help = "What follows the loss of a worker. `auto` replaces only that worker, if the "
+                 "program allows it; see accel-recovery(7). `restart` always restarts them all."},
     [TRAINING_MICRO_BATCH] = {.name = "training.micro_batch",
                               .type = TYPE_INTEGER,
                               .least = 1,

@@ -47,6 +47,7 @@ enum setting_id {
     SUPERVISOR_MAX_RESTARTS,
     SUPERVISOR_GRACE,
     SUPERVISOR_HANG_TIMEOUT,
+    SUPERVISOR_RECOVERY,
     TRAINING_MICRO_BATCH,
     TRAINING_GLOBAL_BATCH,
     TRAINING_ACCUMULATION_STEPS,
@@ -89,6 +90,9 @@ enum setting_id {
 
 /* The settings from here on are the runtime's; those before are the launcher's. */
 #define FIRST_RUNTIME_SETTING TRAINING_MICRO_BATCH
+
+/* The workers are sent the settings from here on, and so read one of the launcher's too. */
+#define FIRST_PACKED_SETTING SUPERVISOR_RECOVERY
 
 /* All of a job's launchers must agree on the settings from here on. */
 #define FIRST_SHARED_SETTING CLUSTER_PEER_TIMEOUT
