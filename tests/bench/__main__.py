@@ -4,6 +4,7 @@ import sys
 
 from bench.gradients import memory, overlap, tensors, traffic
 from bench.growth import growth
+from bench.recovery import goodput, replace
 from bench.sharding import kills, shard, writers
 from bench.supervising import idle, launch, recover
 from bench.training import checkpoint, exact, exchange, managed, step, torch, train
@@ -27,6 +28,8 @@ ROWS = {
         managed,
         checkpoint,
         recover,
+        replace,
+        goodput,
         step,
         growth,
     )
