@@ -2,6 +2,7 @@
  *   floats, tensors, samples, state   sizes; `state` is in floats, and has no gradient
  *   rounds=N   time N exchanges        saves=N   time N saves
  *   deal=1     allows dealing in rounds
+ *   recovers=1 allows recovery in place
  *   kill=N     rank 1 dies in step N   sleep_ms=N   in each step */
 #include <accel.h>
 #include <signal.h>
@@ -113,7 +114,8 @@ int main(int argc, char **argv) {
     float *weights = ones(trainer.tensors * trainer.floats), *state = ones(state_floats);
     accel_open(&ACCEL_OPTIONS(.samples = argument(argv, "samples", 1 << 20),
                               .flags = ACCEL_OVERWRITES_GRADIENTS |
-                                       (argument(argv, "deal", 0) ? ACCEL_ALLOWS_ROUNDS : 0)),
+                                       (argument(argv, "deal", 0) ? ACCEL_ALLOWS_ROUNDS : 0) |
+                                       (argument(argv, "recovers", 0) ? ACCEL_ALLOWS_RECOVERY : 0)),
                &trainer.run);
     accel_default(trainer.run, "training.micro_batch", "1");
     accel_default(trainer.run, "training.global_batch", "2");

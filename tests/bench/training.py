@@ -136,6 +136,8 @@ def checkpoint():
 
 
 def step():
-    times = alternate(7, running({"accel": [*accel(training__steps=200_000), SYNTHETIC]}))["step"]
+    trainer = [*accel(training__steps=200_000), SYNTHETIC]
+    commands = {"accel": trainer, "allowing recovery in place": [*trainer, "recovers=1"]}
+    times = alternate(7, running(commands))["step"]
     show("an empty step on 2 workers, with metrics and supervision", "s", times)
-    return judge("under 10 us", times["accel"].median < 10e-6)
+    return judge("both under 10 us", all(figure.median < 10e-6 for figure in times.values()))
