@@ -10,6 +10,7 @@
 #include "launcher/agent/exits.h"
 #include "launcher/agent/hosting.h"
 #include "launcher/agent/links.h"
+#include "launcher/agent/replacing.h"
 #include "launcher/agent/reporting.h"
 #include "launcher/agent/sampler.h"
 #include "launcher/agent/signalling.h"
@@ -138,7 +139,7 @@ static void carry_out(struct agent *agent, const struct message *command) {
     struct attempt *attempt = &agent->attempt;
     struct action action = command->body.action;
     bool names_rank = action.kind == ACTION_SIGNAL || action.kind == ACTION_DISMISS ||
-                      action.kind == ACTION_RESCUE;
+                      action.kind == ACTION_RESCUE || action.kind == ACTION_REPLACE;
     if (names_rank && !attempt_has(attempt, action.rank))
         return;
     if (attempt->stage == PREPARING && ends_workers(action.kind))
@@ -180,6 +181,17 @@ static void carry_out(struct agent *agent, const struct message *command) {
         if (attempt->stage == SWEPT) /* Otherwise the next start is refused. */
             forget_attempt(agent, action.code);
         break;
+    case ACTION_GROUP:
+        replacing_take_group(agent, command->data, command->size);
+        break;
+    case ACTION_REPLACE:
+        replacing_start(agent, action.rank);
+        break;
+    case ACTION_CARRY_ON:
+        diagnosis_end(attempt);
+        break;
+    case ACTION_REPORT_LOSS:
+    case ACTION_REPORT_RETURN:
     case ACTION_START:
     case ACTION_GATHER:
     case ACTION_GRACE_EXTENDED:
@@ -194,6 +206,15 @@ static void ask_to_save(struct attempt *attempt) {
         atomic_fetch_add(&attempt->board->save_requests, 1);
 }
 
+static void answer_bootstrap(const struct attempt *attempt, const struct message *command) {
+    struct link_header header = {.kind = LINK_BOOTSTRAP,
+                                 .code = (int32_t)command->body.bootstrap.able,
+                                 .number = attempt->group.number};
+    for (int rank = attempt->first; rank < attempt->end; rank++)
+        if (!attempt_worker(attempt, rank)->is_absent)
+            links_send(attempt, rank, header, command->data, command->size);
+}
+
 static void command_attempt(struct agent *agent, const struct message *command) {
     struct attempt *attempt = &agent->attempt;
     if (command->kind == COMMAND_ACTION)
@@ -204,11 +225,9 @@ static void command_attempt(struct agent *agent, const struct message *command) 
         ask_to_save(attempt);
     if (command->kind == MESSAGE_FENCE)
         mpi_host_finish_fence(agent->mpi, command->data, command->size);
-    for (int rank = attempt->first; command->kind == MESSAGE_BOOTSTRAP && rank < attempt->end;
-         rank++)
-        links_send(attempt, rank,
-                   (struct link_header){.kind = LINK_BOOTSTRAP, .code = command->body.able},
-                   command->data, command->size);
+    if (command->kind == MESSAGE_BOOTSTRAP &&
+        command->body.bootstrap.group == attempt->group.number)
+        answer_bootstrap(attempt, command);
 }
 
 bool agent_command(struct agent *agent, const struct message *command) {

@@ -19,6 +19,9 @@ struct worker {
     bool rescuing;          /* it has been told to write a rescue, and has not answered yet */
     bool blamed;            /* for a hang */
     bool dumping;           /* it has been asked for its Python stack */
+    bool is_replacement;
+    bool is_absent;   /* from the newest group */
+    bool wants_group; /* and has yet to be answered */
     int ticks_since_mpi_abort;
     int64_t starting_mpi_since_ns; /* as its runtime says; or 0 */
     struct card_reading card_told; /* at the last warning about its GPU */
@@ -51,6 +54,12 @@ struct attempt {
     uint64_t memory_kills, recent_memory_kills; /* the cgroup's count, at two earlier times */
     struct path error_folder;                   /* empty without one */
     struct mpi_world mpi_world;
+
+    bool may_replace;       /* so the keeper holds the workers' pipes open */
+    bool is_recoverable;    /* a worker here has said so, and given the next */
+    struct buffer briefing; /* for replacements */
+    struct group_news group;
+    struct buffer absent; /* of int32_t: the ranks that are not in that group */
 
     struct board *board;
     struct links *links;

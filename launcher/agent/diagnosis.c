@@ -40,6 +40,14 @@ void diagnosis_begin(struct agent *agent, const char *blamed, size_t size) {
     stacks_read_all(agent, on_hung_stacks_read);
 }
 
+void diagnosis_end(struct attempt *attempt) {
+    attempt->diagnosing = false;
+    attempt->dump_ticks_left = 0;
+    for (int i = 0; i < attempt->start.workers; i++)
+        if (!attempt->workers[i].blamed)
+            buffer_free(&attempt->workers[i].stack);
+}
+
 static bool any_is_dumping(const struct attempt *attempt) {
     for (int i = 0; i < attempt->start.workers; i++)
         if (attempt->workers[i].dumping && !attempt->workers[i].facts.exited)

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #define ERROR_FILE_VARIABLE "TORCHELASTIC_ERROR_FILE"
 
@@ -39,6 +40,8 @@ json_t *error_files_read(const struct path *folder, const struct path *logs, int
     json_t *error = NULL;
     if (folder->text[0] && file_read(file_of(folder, rank).text, LARGEST_ERROR_FILE, &text) == 0)
         error = json_loads(buffer_text(&text), 0, NULL);
+    if (text.size > 0) /* Or it would pass for that of the rank's replacement. */
+        unlink(file_of(folder, rank).text);
     buffer_free(&text);
     json_object_set_new(json_object_get(error, "message"), "errorCode", json_integer(code));
     if (error && logs->text[0])

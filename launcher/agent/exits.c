@@ -47,12 +47,21 @@ static int note_exit(struct agent *agent, int rank, int status) {
     }
     if (code != 0)
         stream_catch_up(&worker->streams[STREAM_ERR]);
+    /* The keeper's copy of each pipe hides its end from us. */
+    for (int which = 0; attempt->may_replace && attempt->stage == RUNNING && which < STREAM_COUNT;
+         which++) {
+        stream_catch_up(&worker->streams[which]);
+        stream_finish_line(&worker->streams[which]);
+    }
     return code;
 }
 
 static void tell_exit(struct agent *agent, int rank, int code) {
-    const struct buffer *tail = &attempt_worker(&agent->attempt, rank)->streams[STREAM_ERR].tail;
-    bool for_peer = code != 0 && excerpt_blames_peer(tail);
+    const struct worker *worker = attempt_worker(&agent->attempt, rank);
+    bool for_peer = code != 0 && excerpt_blames_peer(&worker->streams[STREAM_ERR].tail);
+    /* A rank that is replaced in place has its summary at once. */
+    if (agent->attempt.is_recoverable && (code != 0 || worker->facts.stage != STAGE_ENDED))
+        tell_last_words(agent, rank);
     tell_of_rank(agent, for_peer ? EVENT_EXITED_FOR_PEER : EVENT_EXITED, rank, code, 0);
 }
 

@@ -59,6 +59,10 @@ static void drop(void *context) {
     worker->facts.step = page_get(page->step);
     if (!agent->attempt.aborted)
         worker->facts.phase = page_get(page->phase);
+    uint32_t open_batch = page_get(page->open_batch);
+    if (open_batch > 0 && agent->attempt.is_recoverable)
+        tell_event(agent,
+                   (struct event){EVENT_IN_BATCH, rank, (int)open_batch, worker->facts.step});
     if (page_get(page->service) == SERVICE_FULL)
         tell_of_rank(agent, EVENT_LEFT, rank, (int)worker->facts.stage,
                      page_get(page->steps_here) > 0 ? worker->facts.step : 0);
@@ -72,17 +76,19 @@ static void refuse(struct connection *connection, const char *why) {
     drop(connection);
 }
 
+static int provide_arena(struct links *links, struct fault *fault) {
+    if (links->arena_fd < 0)
+        links->arena_fd = memfd_create("accel-arena", MFD_CLOEXEC);
+    return links->arena_fd < 0 ? fail(fault, "cannot make shared memory: %s", strerror(errno)) : 0;
+}
+
 static int admit(struct attempt *attempt, int rank, struct fault *fault) {
     if (attempt_worker(attempt, rank)->facts.runtime_pid)
         return fail(fault,
                     "rank %d has already opened its run, and a launch has only one; to run "
                     "alone, unset " LINK_VARIABLE,
                     rank);
-    if (attempt->links->arena_fd < 0)
-        attempt->links->arena_fd = memfd_create("accel-arena", MFD_CLOEXEC);
-    return attempt->links->arena_fd < 0
-               ? fail(fault, "cannot make shared memory: %s", strerror(errno))
-               : 0;
+    return provide_arena(attempt->links, fault);
 }
 
 static void welcome(struct connection *connection) {
@@ -109,7 +115,9 @@ static void welcome(struct connection *connection) {
                                  .attempt = attempt->number,
                                  .cores = agent->plan->request->hardware->cores,
                                  .warning_signal = plan_warning_signal(agent->plan),
-                                 .saved_step = attempt->start.saved_step};
+                                 .saved_step = attempt->start.saved_step,
+                                 .is_replacement =
+                                     attempt_worker(attempt, connection->rank)->is_replacement};
     const char *folder = agent->site.folder.path.text;
     struct buffer text = {0};
     buffer_append(&text, &facts, sizeof facts);
@@ -118,6 +126,9 @@ static void welcome(struct connection *connection) {
     link_send(connection->socket->fd, (struct link_header){.kind = LINK_WELCOME}, text.data,
               text.size, (int[]){attempt->links->board_fd, attempt->links->arena_fd});
     buffer_free(&text);
+    if (facts.is_replacement)
+        links_send(attempt, connection->rank, (struct link_header){.kind = LINK_BRIEFING},
+                   attempt->briefing.data, attempt->briefing.size);
     tell_of_rank(agent, EVENT_JOINED, connection->rank, 0, 0);
 }
 
@@ -221,14 +232,40 @@ static void examine_crash(struct connection *connection, const struct link_heade
     free(pids);
 }
 
+static void answer_with_group(struct agent *agent, int rank) {
+    struct attempt *attempt = &agent->attempt;
+    struct worker *worker = attempt_worker(attempt, rank);
+    struct fault fault;
+    if (!worker->wants_group || worker->is_absent || !worker->link)
+        return;
+    worker->wants_group = false;
+    if (provide_arena(attempt->links, &fault) < 0) {
+        tell_text(agent, TEXT_WHY_NO_RECOVERY, rank, fault.text, strlen(fault.text));
+        tell_of_rank(agent, EVENT_CANNOT_RECOVER, rank, 0, 0);
+        return;
+    }
+    struct link_header header = {
+        .kind = LINK_GROUP, .code = attempt->group.lost_in_batch, .number = attempt->group.number};
+    link_send(worker->link->socket->fd, header, attempt->absent.data, attempt->absent.size,
+              (int[]){attempt->links->board_fd, attempt->links->arena_fd});
+}
+
+void links_begin_group(struct agent *agent) {
+    close_fd(&agent->attempt.links->arena_fd);
+    for (int rank = agent->attempt.first; rank < agent->attempt.end; rank++)
+        answer_with_group(agent, rank);
+}
+
 static void read_messages(void *context) {
     struct connection *connection = context;
     struct agent *agent = connection->agent;
     struct link_message message;
     int result = 0;
     while ((result = link_receive(connection->socket->fd, &message, NULL)) > 0 &&
-           connection->rank >= 0)
+           connection->rank >= 0) {
         runtime_news_take(agent, connection->rank, &message, &agent->attempt.links->bootstrap);
+        answer_with_group(agent, connection->rank);
+    }
     bool is_first = result > 0 && connection->wanted < 0;
     if (is_first && message.header.kind == LINK_CRASHED)
         examine_crash(connection, &message.header);

@@ -14,5 +14,7 @@ void links_take_folder(struct agent *agent, const char *refusal);
 void links_catch_up(struct attempt *attempt, int rank);
 void links_send(const struct attempt *attempt, int rank, struct link_header header,
                 const char *text, size_t size);
+/* The attempt has a new group, which gets an arena of its own. Answers those who waited for it. */
+void links_begin_group(struct agent *agent);
 /* The board stays. */
 void links_close(struct attempt *attempt);

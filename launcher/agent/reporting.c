@@ -25,6 +25,13 @@ void tell_text(struct agent *agent, enum text_kind kind, int rank, const char *t
                     .kind = REPORT_TEXT, .body.text = {rank, kind}, .data = text, .size = size});
 }
 
+void tell_last_words(struct agent *agent, int rank) {
+    const struct worker *worker = attempt_worker(&agent->attempt, rank);
+    const struct buffer *tail = &worker->streams[STREAM_ERR].tail;
+    tell_text(agent, TEXT_TAIL, rank, tail->data, tail->size);
+    tell_text(agent, TEXT_STACK, rank, worker->stack.data, worker->stack.size);
+}
+
 void tell_user(struct agent *agent, const char *kind, const char *format, ...) {
     struct buffer text = {0};
     buffer_printf(&text, "%s%c", kind, 0);

@@ -18,6 +18,37 @@ static void pass_text_on(struct agent *agent, enum text_kind kind, int rank, con
         tell_text(agent, kind, rank, text, strlen(text));
 }
 
+static void take_bootstrap(struct agent *agent, const struct link_message *message,
+                           struct bootstrap *bootstrap) {
+    const struct attempt *attempt = &agent->attempt;
+    int members = 0;
+    for (int i = 0; i < attempt->start.workers; i++)
+        members += !attempt->workers[i].is_absent;
+    if (message->header.number == attempt->group.number &&
+        bootstrap_add(bootstrap, attempt->group.number, message->header.code, message->text,
+                      message->text_size) == members)
+        tell(agent, bootstrap_message(bootstrap));
+}
+
+static void take_consent(struct agent *agent, int rank, const struct link_message *message) {
+    struct attempt *attempt = &agent->attempt;
+    if (!attempt->may_replace)
+        return;
+    const char *refusal = message->header.code ? NULL : message->text;
+    if (!refusal && attempt_worker(attempt, rank)->facts.began_mpi)
+        refusal = "the workers use MPI, which cannot outlive a peer";
+    if (refusal) {
+        pass_text_on(agent, TEXT_WHY_NO_CONSENT, rank, refusal);
+    } else {
+        if (!attempt->is_recoverable)
+            keeper_order(&attempt->keeper, ORDER_STAY, 0, 0);
+        attempt->is_recoverable = true;
+        buffer_truncate(&attempt->briefing, 0);
+        buffer_append(&attempt->briefing, message->text, message->text_size);
+    }
+    tell_event(agent, (struct event){EVENT_RECOVERABLE, rank, !refusal, 0});
+}
+
 void runtime_news_take(struct agent *agent, int rank, const struct link_message *message,
                        struct bootstrap *bootstrap) {
     struct worker *worker = attempt_worker(&agent->attempt, rank);
@@ -27,7 +58,8 @@ void runtime_news_take(struct agent *agent, int rank, const struct link_message 
         tell_user(agent, "note", "%s", message->text);
         break;
     case LINK_STARTED:
-        tell_progress(agent, code ? PROGRESS_RESUMED : PROGRESS_FRESH, message);
+        if (!worker->is_replacement)
+            tell_progress(agent, code ? PROGRESS_RESUMED : PROGRESS_FRESH, message);
         break;
     case LINK_COMMITTED: /* One that is not new is no more than a checkpoint to resume from. */
         tell_progress(agent, code ? PROGRESS_COMMITTED : PROGRESS_RESUMED, message);
@@ -58,9 +90,25 @@ void runtime_news_take(struct agent *agent, int rank, const struct link_message 
         tell_of_rank(agent, EVENT_STATELESS, rank, 0, 0);
         break;
     case LINK_BOOTSTRAP:
-        if (bootstrap_add(bootstrap, code, message->text, message->text_size) ==
-            agent->attempt.start.workers)
-            tell(agent, bootstrap_message(bootstrap));
+        take_bootstrap(agent, message, bootstrap);
+        break;
+    case LINK_RECOVERABLE:
+        take_consent(agent, rank, message);
+        break;
+    case LINK_WANTS_GROUP:
+        worker->wants_group = true;
+        if (worker->is_absent)
+            tell_event(agent, (struct event){.kind = EVENT_READY, .rank = rank});
+        break;
+    case LINK_AWAITS:
+        tell_event(agent, (struct event){EVENT_AWAITS, rank, 0, message->header.number});
+        break;
+    case LINK_REJOINED:
+        tell_event(agent, (struct event){EVENT_REJOINED, rank, 0, message->header.number});
+        break;
+    case LINK_CANNOT_RECOVER:
+        pass_text_on(agent, TEXT_WHY_NO_RECOVERY, rank, message->text);
+        tell_of_rank(agent, EVENT_CANNOT_RECOVER, rank, 0, 0);
         break;
     default:
         break;

@@ -74,6 +74,8 @@ static struct sample *take_sample(const struct attempt *attempt, int rank) {
                               .samples_here = page_get(page->samples_here),
                               .loss = page_get(page->loss),
                               .learning_rate = page_get(page->learning_rate),
+                              .output_bytes = worker->streams[STREAM_OUT].bytes_read +
+                                              worker->streams[STREAM_ERR].bytes_read,
                               .card = sample->card};
     for (int phase = 0; phase < PHASE_COUNT; phase++)
         sample->phase_ns[phase] = page_get(page->phase_ns[phase]);

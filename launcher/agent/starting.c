@@ -107,7 +107,12 @@ static int prepare_worker(struct agent *agent, int rank, struct keeper_worker *w
         environment_set_number(own, TERM_VARIABLE, (int64_t)agent->term);
     if (hosting_add_rank(agent, rank, own, &worker->inherited_fd, fault) < 0)
         return -1;
+    environment_set(own, REPLACEMENT_VARIABLE, NULL, "the plan");
     worker->environment = environment_compose(&agent->plan->shared, own);
+    if (agent->attempt.may_replace) {
+        environment_set(own, REPLACEMENT_VARIABLE, "1", "the plan");
+        worker->replacement_environment = environment_compose(&agent->plan->shared, own);
+    }
     return 0;
 }
 
@@ -120,6 +125,7 @@ static int start_keeper(struct agent *agent, struct environment *own, struct fau
         .workers = allocate((size_t)plan->workers, sizeof *task.workers),
         .count = plan->workers,
         .inheritance = &agent->setup.inheritance,
+        .may_replace = attempt->may_replace,
         .has_input = attempt->first == 0,
         .terminal_group = agent->shares_terminal && attempt->first == 0 ? getpgrp() : 0,
         .lock_fds = {agent->lock_fds[0], agent->lock_fds[1]},
@@ -140,6 +146,7 @@ static int start_keeper(struct agent *agent, struct environment *own, struct fau
         close_fd(&task.workers[i].output_fds[STREAM_ERR]);
         close_fd(&task.workers[i].inherited_fd);
         free((void *)task.workers[i].environment);
+        free((void *)task.workers[i].replacement_environment);
     }
     free(task.workers);
     return result;
@@ -239,6 +246,8 @@ bool starting_begin(struct agent *agent, const struct message *command) {
                          .end = start->first_rank + start->workers,
                          .workers = allocate((size_t)start->workers, sizeof *attempt->workers),
                          .started_ns = clock_now_ns(),
+                         .may_replace = start->world > 1 &&
+                                        settings_is(agent->settings, SUPERVISOR_RECOVERY, "auto"),
                          .keeper.orders_fd = -1,
                          .memory_kills = memory_kills()};
     agent->site.log_number = -1;

@@ -29,13 +29,11 @@ static void tell_swept(struct agent *agent) {
     sampler_finish(agent);
     for (int rank = attempt->first; rank < attempt->end; rank++) {
         const struct worker *worker = attempt_worker(attempt, rank);
-        const struct buffer *tail = &worker->streams[STREAM_ERR].tail;
         /* What stays within the process costs no traffic. */
         if (attempt->start.place > 0 && !may_be_summarised(worker))
             continue;
         tell_facts(agent, rank);
-        tell_text(agent, TEXT_TAIL, rank, tail->data, tail->size);
-        tell_text(agent, TEXT_STACK, rank, worker->stack.data, worker->stack.size);
+        tell_last_words(agent, rank);
     }
     attempt->errand = NULL;
     attempt->stage = SWEPT;
@@ -93,6 +91,8 @@ void tidying_forget_attempt(struct agent *agent) {
         stream_free(&attempt->workers[i].streams[STREAM_ERR]);
         buffer_free(&attempt->workers[i].stack);
     }
+    buffer_free(&attempt->briefing);
+    buffer_free(&attempt->absent);
     stacks_cancel(agent);
     watch_close(&attempt->news);
     close_fd(&attempt->keeper.orders_fd);

@@ -52,6 +52,7 @@ static void close_log(struct stream *stream) {
 static void take_in(struct stream *stream, const char *data, size_t size) {
     stream->idle = false;
     stream->first_work = stream->last_work = 0;
+    stream->bytes_read += size;
     stream->console->bytes_read += size;
     size_t kept = min_u64(size, TAIL_BYTES);
     if (stream->tail.size > TAIL_BYTES || kept < size) /* never with a gap in it */
@@ -64,13 +65,18 @@ static void take_in(struct stream *stream, const char *data, size_t size) {
     }
 }
 
+void stream_finish_line(struct stream *stream) {
+    if (stream->outlet) {
+        lines_finish(&stream->lines, &stream->console->scratch);
+        stream->lines.shown = 0;
+        write_scratch(stream);
+    }
+}
+
 static void end_input(struct stream *stream) {
     watch_close(&stream->pipe);
     stream->paused = false;
-    if (stream->outlet) {
-        lines_finish(&stream->lines, &stream->console->scratch);
-        write_scratch(stream);
-    }
+    stream_finish_line(stream);
 }
 
 /* True if there may be more. */

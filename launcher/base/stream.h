@@ -15,6 +15,7 @@ struct stream {
     struct line_source lines;
     struct buffer tail;      /* at least the last TAIL_BYTES */
     struct sink_target *log; /* or NULL */
+    uint64_t bytes_read;
     uint64_t unlogged_bytes; /* read since the last that went to the log */
     bool paused, closed;
     bool idle;                      /* nothing has come since the last stream_tick */
@@ -37,6 +38,8 @@ bool stream_at_debugger_prompt(const struct stream *stream);
 
 /* Takes in what the pipe holds now. */
 void stream_catch_up(struct stream *stream);
+/* Its writer has exited, but the pipe stays open for a replacement. */
+void stream_finish_line(struct stream *stream);
 /* The tail stays until stream_free. */
 void stream_close(struct stream *stream);
 void stream_free(struct stream *stream);

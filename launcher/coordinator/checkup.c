@@ -4,6 +4,7 @@
 
 #include "launcher/coordinator/speech.h"
 #include "launcher/coordinator/timings.h"
+#include "launcher/policy/recovery.h"
 
 /* A machine that has been quiet this long may be why the job stands still. */
 #define QUIET_NS NS_PER_S
@@ -20,6 +21,8 @@ struct checkup {
     } * machines;                /* per place */
     int64_t mpi_absent_since_ns; /* or 0 */
     int ticks_failing;
+    int64_t losses; /* as of the last tick, like the next */
+    const struct sample *lead;
 };
 
 void checkup_open(struct coordinator *coordinator) {
@@ -50,6 +53,30 @@ void checkup_begin_attempt(struct coordinator *coordinator) {
     checkup->meter.speed = (struct speed){0};
     checkup->mpi_absent_since_ns = 0;
     checkup->ticks_failing = 0;
+    checkup->losses = 0;
+    checkup->lead = attempt->samples;
+}
+
+/* A sample that is marked stays so until the rank's next, which may be a tick after it is a member.
+ */
+static void mark_absent(struct outcome *attempt) {
+    for (int rank = 0; attempt->supervisor->recovery.losses > 0 && rank < attempt->world; rank++)
+        if (recovery_is_away(&attempt->supervisor->ranks[rank]))
+            attempt->samples[rank].presence = RANK_ABSENT;
+}
+
+void checkup_begin_replacement(struct coordinator *coordinator, int rank) {
+    mark_absent(&coordinator->attempt);
+    coordinator->attempt.workers[rank].start =
+        (struct start_watch){.longest_start_ns = coordinator->checkup->longest_start_ns,
+                             .progress_at_ns = coordinator_now(coordinator)};
+}
+
+void checkup_forgive(struct coordinator *coordinator) {
+    struct outcome *attempt = &coordinator->attempt;
+    health_forgive(&attempt->health, coordinator_now(coordinator));
+    for (int rank = 0; rank < attempt->world; rank++)
+        attempt->workers[rank].start.progress_at_ns = coordinator_now(coordinator);
 }
 
 static void report_new_stops(struct coordinator *coordinator) {
@@ -90,6 +117,35 @@ static struct observation observe(const struct coordinator *coordinator) {
     return observation;
 }
 
+static void declare_hang(struct coordinator *coordinator, const struct finding *finding) {
+    struct outcome *attempt = &coordinator->attempt;
+    buffer_truncate(&attempt->hang, 0);
+    report_finding(attempt, finding, &attempt->hang);
+    say(coordinator, NULL, "hang: %s%s (supervisor.hang_timeout is %s)",
+        buffer_text(&attempt->hang),
+        attempt->supervisor->recovery.is_wanted ? "" : "; ending the attempt",
+        duration_text(finding->timeout_ns).text);
+    blame_each(coordinator, EVENT_HUNG);
+}
+
+static void judge_replacements(struct coordinator *coordinator,
+                               const struct observation *observation) {
+    struct outcome *attempt = &coordinator->attempt;
+    for (int rank = 0; rank < attempt->world && supervisor_is_calm(attempt->supervisor); rank++) {
+        if (attempt->supervisor->ranks[rank].history.absence != ABSENT_STARTING)
+            continue;
+        struct finding finding = health_observe_replacement(
+            &attempt->health, &attempt->workers[rank].start, observation, rank);
+        if (finding.kind != FOUND_HANG)
+            continue;
+        for (int other = 0; other < attempt->world; other++) {
+            attempt->health.blamed[other] = other == rank;
+            attempt->health.waiting[other] = attempt->supervisor->ranks[other].awaits;
+        }
+        declare_hang(coordinator, &finding);
+    }
+}
+
 static void judge_health(struct coordinator *coordinator, const struct observation *observation) {
     struct outcome *attempt = &coordinator->attempt;
     /* A rank that has closed its run may go on with other work, and then only its output tells. */
@@ -103,13 +159,10 @@ static void judge_health(struct coordinator *coordinator, const struct observati
     if (attempt->health.first_step_at_ns == observation->now &&
         start_ns > coordinator->checkup->longest_start_ns)
         coordinator->checkup->longest_start_ns = start_ns;
-    if (attempt->samples[0].stage == STAGE_ENDED)
+    if (outcome_lead(attempt)->stage == STAGE_ENDED)
         handle(coordinator, EVENT_LOOP_ENDED, 0);
     if (finding.kind == FOUND_HANG) {
-        report_finding(attempt, &finding, &attempt->hang);
-        say(coordinator, NULL, "hang: %s; ending the attempt (supervisor.hang_timeout is %s)",
-            buffer_text(&attempt->hang), duration_text(finding.timeout_ns).text);
-        blame_each(coordinator, EVENT_HUNG);
+        declare_hang(coordinator, &finding);
     } else if (finding.kind == FOUND_ABANDONMENT) {
         blame_each(coordinator, EVENT_ABANDONED);
     } else {
@@ -150,15 +203,24 @@ static void judge_mpi_start(struct coordinator *coordinator, bool excused) {
 }
 
 static void judge(struct coordinator *coordinator) {
-    const struct outcome *attempt = &coordinator->attempt;
+    struct outcome *attempt = &coordinator->attempt;
+    struct checkup *checkup = coordinator->checkup;
     struct observation observation = observe(coordinator);
+    /* After a loss the survivors begin their step again, so the time before it does not count. */
+    if (recovery_all_members_await(attempt->supervisor) ||
+        checkup->losses != attempt->supervisor->recovery.losses)
+        health_forgive(&attempt->health, observation.now);
+    checkup->losses = attempt->supervisor->recovery.losses;
     judge_health(coordinator, &observation);
+    judge_replacements(coordinator, &observation);
     if (supervisor_is_calm(attempt->supervisor))
         judge_mpi_start(coordinator, observation.excused);
     timings_tick(coordinator);
-    meter_tick(&coordinator->checkup->meter, attempt->samples,
-               coordinator->checkup->machines[0].excused, coordinator->setup.services->console,
-               observation.now);
+    if (checkup->lead != outcome_lead(attempt)) /* Each rank counts its own samples. */
+        checkup->meter.speed = (struct speed){0};
+    checkup->lead = outcome_lead(attempt);
+    meter_tick(&checkup->meter, checkup->lead, checkup->machines[0].excused,
+               coordinator->setup.services->console, observation.now);
 }
 
 bool checkup_take_samples(struct coordinator *coordinator, int number,
@@ -170,6 +232,7 @@ bool checkup_take_samples(struct coordinator *coordinator, int number,
     memcpy(attempt->samples + member->first_rank, report->data, report->size);
     coordinator->checkup->machines[member->place] =
         (struct machine){report->body.sampling.excused, report->body.sampling.output_bytes};
+    mark_absent(attempt);
     if (attempt->samples[0].has_own_state && attempt->samples[0].stage != STAGE_OPENED)
         membership_pin(&coordinator->membership);
     if (number == 0 && report->body.sampling.when == SAMPLED_ON_TICK &&
@@ -184,6 +247,7 @@ void checkup_tick(struct coordinator *coordinator) {
     struct buffer words = {0};
     if (attempt->world > 0 && supervisor->rescue >= AWAITING_OFFERS &&
         supervisor->cause.rank >= 0 && !attempt->lost_node &&
+        !supervisor->recovery.cause_is_reported &&
         ++coordinator->checkup->ticks_failing == TICKS_BEFORE_NOTICE)
         say_report(coordinator, report_slow_ending(attempt, &words), &words);
 }

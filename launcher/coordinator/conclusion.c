@@ -66,7 +66,7 @@ void conclusion_close(struct coordinator *coordinator) {
 
 struct lease conclusion_describe_lease(struct coordinator *coordinator, enum lease_state state) {
     const struct run_state *run = &coordinator->run;
-    const struct sample *first = coordinator->attempt.samples;
+    const struct sample *first = outcome_lead(&coordinator->attempt);
     coordinator->office->lease.beat++;
     struct lease lease = coordinator->office->lease;
     lease.state = state;

@@ -205,13 +205,13 @@ static int resize(struct coordinator *coordinator, const char *number, struct fa
 
 static bool is_training(const struct coordinator *coordinator) {
     return coordinator->attempt.world > 0 &&
-           coordinator->attempt.samples[0].stage == STAGE_TRAINING;
+           outcome_lead(&coordinator->attempt)->stage == STAGE_TRAINING;
 }
 
 static void ask_to_save(struct coordinator *coordinator) {
     struct control *control = coordinator->control;
     command(coordinator, 0, (struct message){.kind = COMMAND_SAVE});
-    control->step_to_save = coordinator->attempt.samples[0].step;
+    control->step_to_save = outcome_lead(&coordinator->attempt)->step;
     control->owes_save = true;
     control->asked_attempt = coordinator->membership.attempt;
 }
@@ -222,7 +222,8 @@ static void renew_save(struct coordinator *coordinator) {
     if (coordinator->run.has_checkpoint && coordinator->run.saved_step >= control->step_to_save)
         control->owes_save = false;
     if (control->owes_save && control->asked_attempt != coordinator->membership.attempt &&
-        is_training(coordinator) && coordinator->attempt.samples[0].step >= control->step_to_save)
+        is_training(coordinator) &&
+        outcome_lead(&coordinator->attempt)->step >= control->step_to_save)
         ask_to_save(coordinator);
 }
 

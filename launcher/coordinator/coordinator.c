@@ -161,7 +161,7 @@ void coordinator_tick(struct coordinator *coordinator) {
 }
 
 void coordinator_forgive(struct coordinator *coordinator) {
-    health_forgive(&coordinator->attempt.health, coordinator_now(coordinator));
+    checkup_forgive(coordinator);
 }
 
 void coordinator_give_up(struct coordinator *coordinator, int status) {

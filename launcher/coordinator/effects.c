@@ -30,7 +30,9 @@ static void end_attempt(struct coordinator *coordinator) {
     if (cause->kind != CAUSE_NONE) {
         json_t *event = report_failure(attempt, &words);
         say_report(coordinator, NULL, &words);
-        record(coordinator, "failure", event);
+        /* A loss that has had its summary must not count twice, nor run its hook again. */
+        record(coordinator,
+               attempt->supervisor->recovery.cause_is_reported ? "fallback" : "failure", event);
     } else {
         say_report(coordinator, report_unsaved_step(attempt, &words), &words);
     }
@@ -42,12 +44,31 @@ static void end_attempt(struct coordinator *coordinator) {
     relay_end_attempt(coordinator);
 }
 
+static void announce(struct coordinator *coordinator, const char *kind,
+                     json_t *(*report)(const struct outcome *, int, int64_t, struct buffer *),
+                     int rank) {
+    struct buffer words = {0};
+    json_t *event = report(&coordinator->attempt, rank, coordinator_now(coordinator), &words);
+    json_object_set_new(event, "text", json_text(buffer_text(&words), words.size));
+    say_report(coordinator, NULL, &words);
+    record(coordinator, kind, event);
+}
+
 static void act(struct coordinator *coordinator, struct action action) {
     struct buffer words = {0};
     if (action.kind == ACTION_START) {
         begin_attempt(coordinator);
     } else if (action.kind == ACTION_VERDICT) {
         conclusion_begin(coordinator, action.code);
+    } else if (action.kind == ACTION_REPORT_LOSS) {
+        announce(coordinator, "failure", report_lost_worker, action.rank);
+    } else if (action.kind == ACTION_REPORT_RETURN) {
+        announce(coordinator, "rejoin", report_return, action.rank);
+    } else if (action.kind == ACTION_REPLACE) {
+        announce(coordinator, "replace", report_replacement, action.rank);
+        relay_forget_process(coordinator, action.rank);
+        checkup_begin_replacement(coordinator, action.rank);
+        relay_action(coordinator, action);
     } else {
         say_report(coordinator, report_action(&coordinator->attempt, action, &words), &words);
         relay_action(coordinator, action);

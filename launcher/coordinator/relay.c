@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "launcher/coordinator/speech.h"
+#include "launcher/policy/recovery.h"
 #include "launcher/protocol/bootstrap.h"
 #include "launcher/system/process/port.h"
 
@@ -113,22 +114,30 @@ void relay_begin_attempt(struct coordinator *coordinator) {
     buffer_free(&spans);
 }
 
+void relay_forget_process(struct coordinator *coordinator, int rank) {
+    struct rank_record *worker = &coordinator->attempt.workers[rank];
+    free(worker->error);
+    worker->error = NULL;
+    buffer_free(&worker->tail);
+    buffer_free(&worker->stack);
+    worker->facts = (struct worker_facts){0};
+}
+
 void relay_end_attempt(struct coordinator *coordinator) {
     struct outcome *attempt = &coordinator->attempt;
     struct relay *relay = coordinator->relay;
     if (!relay)
         return;
-    for (int rank = 0; rank < attempt->world; rank++) {
-        free(attempt->workers[rank].error);
-        buffer_free(&attempt->workers[rank].tail);
-        buffer_free(&attempt->workers[rank].stack);
-    }
+    for (int rank = 0; rank < attempt->world; rank++)
+        relay_forget_process(coordinator, rank);
     free(attempt->workers);
     free(attempt->samples);
     health_free(&attempt->health);
     buffer_free(&attempt->hang);
     buffer_free(&attempt->network);
     free(attempt->why_no_rescue);
+    free(attempt->why_no_consent);
+    free(attempt->why_no_recovery);
     free(attempt->lost_node);
     *attempt = (struct outcome){
         .plan = attempt->plan, .supervisor = attempt->supervisor, .run = attempt->run};
@@ -139,9 +148,29 @@ void relay_end_attempt(struct coordinator *coordinator) {
     coordinator->relay = NULL;
 }
 
+/* It is always the newest that is sent, so a machine may skip a number or hear one twice. */
+static void send_group(struct coordinator *coordinator, struct message message) {
+    const struct supervisor *supervisor = coordinator->attempt.supervisor;
+    struct group_news news = {supervisor->recovery.group, supervisor->recovery.lost_in_batch,
+                              recovery_has_ready_rank(supervisor)};
+    struct buffer data = {0};
+    buffer_append(&data, &news, sizeof news);
+    for (int32_t rank = 0; rank < coordinator->attempt.world; rank++)
+        if (!supervisor->ranks[rank].history.is_member)
+            buffer_append(&data, &rank, sizeof rank);
+    message.data = data.data;
+    message.size = data.size;
+    command_attempt(coordinator, message);
+    buffer_free(&data);
+}
+
 void relay_action(struct coordinator *coordinator, struct action action) {
     const struct roster *roster = &coordinator->membership.roster;
     struct message message = {.kind = COMMAND_ACTION, .body.action = action};
+    if (action.kind == ACTION_GROUP) {
+        send_group(coordinator, message);
+        return;
+    }
     if (action.rank >= 0) {
         command(coordinator, roster->holders[action.rank], message);
         return;
@@ -168,10 +197,24 @@ void relay_take_fence(struct coordinator *coordinator, const struct message *rep
     relay->fenced = 0;
 }
 
+static int count_places_with_members(const struct coordinator *coordinator) {
+    const struct roster *roster = &coordinator->membership.roster;
+    int places = 0;
+    for (int rank = 0, last = -1; rank < roster->world; rank++) {
+        if (!coordinator->attempt.supervisor->ranks[rank].history.is_member)
+            continue;
+        places += roster->holders[rank] != last;
+        last = roster->holders[rank];
+    }
+    return places;
+}
+
 void relay_take_bootstrap(struct coordinator *coordinator, const struct message *report) {
     struct bootstrap *all = &coordinator->relay->bootstrap;
-    if (bootstrap_add(all, report->body.able, report->data, report->size) ==
-        coordinator->attempt.places)
+    uint32_t group = report->body.bootstrap.group;
+    if (group == coordinator->attempt.supervisor->recovery.group &&
+        bootstrap_add(all, group, report->body.bootstrap.able, report->data, report->size) ==
+            count_places_with_members(coordinator))
         command_attempt(coordinator, bootstrap_message(all));
 }
 

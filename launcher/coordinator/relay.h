@@ -8,6 +8,8 @@
 void relay_begin_attempt(struct coordinator *coordinator);
 /* Does nothing between attempts. */
 void relay_end_attempt(struct coordinator *coordinator);
+/* Empties the rank's row, for its replacement. */
+void relay_forget_process(struct coordinator *coordinator, int rank);
 void relay_action(struct coordinator *coordinator, struct action action);
 void relay_take_fence(struct coordinator *coordinator, const struct message *report);
 void relay_take_bootstrap(struct coordinator *coordinator, const struct message *report);

@@ -72,6 +72,12 @@ static bool take_text(struct coordinator *coordinator, int member, const struct 
     case TEXT_WHY_NO_RESCUE:
         remember_first(&attempt->why_no_rescue, report->data);
         return true;
+    case TEXT_WHY_NO_CONSENT:
+        remember_first(&attempt->why_no_consent, report->data);
+        return true;
+    case TEXT_WHY_NO_RECOVERY:
+        remember_first(&attempt->why_no_recovery, report->data);
+        return true;
     case TEXT_START_FAULT:
         if (attempt->supervisor->cause.kind == CAUSE_NONE)
             fault_set(&attempt->start_fault, "%s", report->data);

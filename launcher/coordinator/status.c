@@ -20,7 +20,8 @@ static json_t *describe_card(const struct card_reading *card) {
     return object;
 }
 
-static json_t *describe_rank(const struct outcome *attempt, int rank) {
+static json_t *describe_rank(const struct outcome *attempt, int rank, int64_t now) {
+    const struct rank_history *history = &attempt->supervisor->ranks[rank].history;
     const struct rank_record *worker = &attempt->workers[rank];
     const struct sample *sample = &attempt->samples[rank];
     const char *doing = sample->presence == RANK_LINKED ? phase_name(sample->phase) : "running";
@@ -30,6 +31,11 @@ static json_t *describe_rank(const struct outcome *attempt, int rank) {
                                worker->facts.exited ? "ended"
                                : sample->stopped    ? "stopped"
                                                     : doing);
+    if (history->absence != NOT_ABSENT) {
+        json_object_set_new(object, "phase", json_string("absent"));
+        json_object_set_new(object, "absent_seconds",
+                            json_real(seconds_from_ns(now - history->absent_since_ns)));
+    }
     if (sample->card.known)
         json_object_set_new(object, "gpu", describe_card(&sample->card));
     if (!worker->facts.runtime_pid)
@@ -44,7 +50,7 @@ static json_t *describe_rank(const struct outcome *attempt, int rank) {
 }
 
 static void add_progress(const struct coordinator *coordinator, json_t *status) {
-    const struct sample *first = coordinator->attempt.samples;
+    const struct sample *first = outcome_lead(&coordinator->attempt);
     const struct meter *meter = checkup_meter(coordinator);
     json_object_set_new(status, "step", json_integer((json_int_t)first->step));
     if (first->steps_here == 0)
@@ -77,13 +83,14 @@ json_t *status_describe(const struct coordinator *coordinator) {
     const struct outcome *attempt = &coordinator->attempt;
     const struct supervisor *supervisor = attempt->supervisor;
     const struct run_state *run = &coordinator->run;
-    const char *state = supervisor_is_calm(supervisor)   ? "running"
+    bool is_whole = supervisor_is_calm(supervisor) && supervisor->recovery.unsettled == 0;
+    const char *state = is_whole                         ? "running"
                         : supervisor->stop_signal        ? "stopping"
                         : supervisor->phase == GATHERING ? "waiting for machines"
                                                          : "recovering";
     json_t *ranks = json_array();
     for (int rank = 0; rank < attempt->world; rank++)
-        json_array_append_new(ranks, describe_rank(attempt, rank));
+        json_array_append_new(ranks, describe_rank(attempt, rank, coordinator_now(coordinator)));
     json_t *status = json_pack(
         "{ss si sI si so so}", "state", state, "attempt", coordinator->membership.attempt,
         "restarts", (json_int_t)supervisor->restarts.used, "workers", attempt->world, "saved_step",

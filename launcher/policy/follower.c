@@ -136,11 +136,31 @@ static void on_spare(struct follower *f, struct input input, int64_t now) {
     f->has_place = false;
 }
 
+/* A supervisor of our own neither diagnoses nor recovers, and news of a save comes again on every
+ * tick. These are also the events that may come any number of times. */
+static bool is_passing(enum event_kind kind) {
+    return kind == EVENT_SAVING || kind == EVENT_DIAGNOSED || kind == EVENT_RECOVERABLE ||
+           kind == EVENT_IN_BATCH || kind == EVENT_READY || kind == EVENT_AWAITS ||
+           kind == EVENT_REJOINED;
+}
+
 static void remember(struct follower *f, struct event event) {
-    /* News of a save comes again on every tick, so a supervisor of our own needs none of the old.
-     */
-    if (f->running && event.kind != EVENT_SAVING)
+    if (f->running && !is_passing(event.kind))
         buffer_append(&f->past, &event, sizeof event);
+}
+
+/* A supervisor of our own then takes the replacement for the rank's first process. */
+static void forget_process(struct follower *f, int rank) {
+    struct event *events = (struct event *)f->past.data;
+    size_t kept = 0;
+    for (size_t i = 0; i < f->past.size / sizeof *events; i++) {
+        enum event_kind kind = events[i].kind;
+        bool is_of_process = kind == EVENT_JOINED || kind == EVENT_LEFT || kind == EVENT_EXITED ||
+                             kind == EVENT_EXITED_FOR_PEER || kind == EVENT_ABANDONED;
+        if (!is_of_process || events[i].rank != rank)
+            events[kept++] = events[i];
+    }
+    buffer_truncate(&f->past, kept * sizeof *events);
 }
 
 static void on_action(struct follower *f, struct input input, int64_t now) {
@@ -150,6 +170,8 @@ static void on_action(struct follower *f, struct input input, int64_t now) {
         f->stop_signal = input.action.code;
         remember(f, (struct event){.kind = EVENT_RELAYED_SIGNAL, .code = input.action.code});
     }
+    if (input.action.kind == ACTION_REPLACE)
+        forget_process(f, input.action.rank);
     f->running &= input.action.kind != ACTION_REPORT;
     emit(f, (struct output){.kind = OUTPUT_ACTION, .action = input.action});
 }

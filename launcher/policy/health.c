@@ -14,7 +14,7 @@ enum { STEPS_BEFORE_WARNING = 10, WINDOW_STEPS = 5 };
 struct overview {
     int linked, training;
     uint64_t progress, steps_here, most_collectives;
-    bool long_work, past_start;
+    bool long_work, past_start, any_absent;
     /* A script that keeps its own state does not say when its loop ends, and may do anything then.
      * Its standing still means little unless a rank is known to wait for another. */
     bool stateless, any_waits, any_behind;
@@ -63,7 +63,8 @@ static struct overview survey(const struct health *health, const struct observat
     struct overview all = {0};
     for (int rank = 0; rank < health->policy.workers; rank++) {
         const struct sample *sample = &observation->samples[rank];
-        all.progress += sample->progress;
+        all.any_absent |= sample->presence == RANK_ABSENT;
+        all.progress += sample->presence == RANK_ABSENT ? 0 : sample->progress;
         all.past_start |= sample->steps_here > 0 || sample->stage == STAGE_ENDED;
         if (sample->presence != RANK_LINKED)
             continue;
@@ -76,7 +77,8 @@ static struct overview survey(const struct health *health, const struct observat
         all.any_waits |= sample->phase == PHASE_WAITING && sample->stage == STAGE_TRAINING;
     }
     for (int rank = 0; rank < health->policy.workers; rank++)
-        all.any_behind |= observation->samples[rank].collectives < all.most_collectives;
+        all.any_behind |= observation->samples[rank].presence != RANK_ABSENT &&
+                          observation->samples[rank].collectives < all.most_collectives;
     /* In the loop, a rank that only prints is getting nowhere. */
     all.progress += all.training > 0 && !all.stateless ? 0 : observation->output_bytes;
     return all;
@@ -110,7 +112,8 @@ static void blame_the_awaited(struct health *health, const struct sample *sample
                                                            : sample->phase == PHASE_WAITING);
             const bool results[] = {sample->collectives < all->most_collectives, sample->stopped,
                                     !waits, true};
-            health->blamed[rank] = sample->presence != RANK_GONE && results[test];
+            health->blamed[rank] =
+                sample->presence != RANK_GONE && sample->presence != RANK_ABSENT && results[test];
             health->waiting[rank] = waits && !health->blamed[rank];
             any |= health->blamed[rank];
         }
@@ -179,6 +182,8 @@ struct finding health_observe(struct health *health, const struct observation *o
         health->first_step_at_ns = observation->now;
     if (blame_the_gone(health, observation->samples, &all))
         return (struct finding){.kind = FOUND_ABANDONMENT};
+    if (all.any_absent) /* Fewer workers are slower, and that is no news. */
+        health->window_at_ns = NEVER;
     if (observation->excused || all.long_work)
         health_forgive(health, observation->now);
     if (all.progress != health->progress)
@@ -189,6 +194,7 @@ struct finding health_observe(struct health *health, const struct observation *o
     finding.armed = finding.timeout_ns != NEVER;
     if (finding.stalled_ns >= finding.timeout_ns) {
         finding.kind = FOUND_HANG;
+        health->warned = false; /* If the job goes on after this, it has not come back by itself. */
     } else if (!health->warned && (finding.armed || all.linked > 0) &&
                finding.stalled_ns >= warning_threshold(health, &all)) {
         finding.kind = FOUND_STALL;
@@ -196,5 +202,22 @@ struct finding health_observe(struct health *health, const struct observation *o
     }
     if (finding.kind != FOUND_NOTHING)
         blame_the_awaited(health, observation->samples, &all);
+    return finding;
+}
+
+struct finding health_observe_replacement(const struct health *health, struct start_watch *watch,
+                                          const struct observation *observation, int rank) {
+    const struct health_policy *policy = &health->policy;
+    const struct sample *sample = &observation->samples[rank];
+    uint64_t progress = sample->progress + sample->output_bytes;
+    if (progress != watch->progress || observation->excused || sample->in_long_work)
+        watch->progress_at_ns = observation->now;
+    watch->progress = progress;
+    bool is_set = policy->explicit || policy->timeout_ns == NEVER;
+    struct finding finding = {.stalled_ns = observation->now - watch->progress_at_ns,
+                              .timeout_ns =
+                                  is_set ? policy->timeout_ns
+                                         : DEFAULT_HANG_TIMEOUT_NS + 2 * watch->longest_start_ns};
+    finding.kind = finding.stalled_ns >= finding.timeout_ns ? FOUND_HANG : FOUND_NOTHING;
     return finding;
 }

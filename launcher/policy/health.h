@@ -66,8 +66,18 @@ struct health {
     int64_t window_at_ns;
 };
 
+/* A replacement's start. */
+struct start_watch {
+    int64_t longest_start_ns; /* of the job's attempts, up to their first steps */
+    uint64_t progress;
+    int64_t progress_at_ns;
+};
+
 void health_init(struct health *health, struct health_policy policy, int64_t now);
 void health_free(struct health *health);
 struct finding health_observe(struct health *health, const struct observation *observation);
+/* Whether a replacement that is not ready yet hangs. The job may well be moving without it. */
+struct finding health_observe_replacement(const struct health *health, struct start_watch *watch,
+                                          const struct observation *observation, int rank);
 /* After the launcher itself was suspended: the time that passed is nobody's fault. */
 void health_forgive(struct health *health, int64_t now);

@@ -1,6 +1,7 @@
 #include "launcher/policy/membership.h"
 
 #include "launcher/policy/gathering.h"
+#include "launcher/policy/recovery.h"
 
 #define SUSPECT_AFTER_NS (5 * NS_PER_S)
 
@@ -13,16 +14,19 @@ enum scope {
 };
 
 static const enum scope scopes[EVENT_KINDS] = {
-    [EVENT_SIGNAL] = OF_JOB,       [EVENT_RELAYED_SIGNAL] = OF_JOB,
-    [EVENT_WARNING] = OF_JOB,      [EVENT_CANNOT_START] = OF_RANK,
-    [EVENT_EXITED] = OF_RANK,      [EVENT_EXITED_FOR_PEER] = OF_RANK,
-    [EVENT_JOINED] = OF_RANK,      [EVENT_STATELESS] = OF_RANK,
-    [EVENT_LEFT] = OF_RANK,        [EVENT_FAILED] = OF_RANK,
-    [EVENT_FAULTED] = OF_RANK,     [EVENT_STOPPING] = OF_RANK,
-    [EVENT_OFFER] = OF_RANK,       [EVENT_RESCUED] = OF_RANK,
-    [EVENT_SAVING] = OF_RANK,      [EVENT_ABANDONED] = OF_RANK,
-    [EVENT_KEEPER_LOST] = OF_RANK, [EVENT_DIAGNOSED] = OF_MACHINE,
-    [EVENT_SWEPT] = OF_MACHINE};
+    [EVENT_SIGNAL] = OF_JOB,         [EVENT_RELAYED_SIGNAL] = OF_JOB,
+    [EVENT_WARNING] = OF_JOB,        [EVENT_CANNOT_START] = OF_RANK,
+    [EVENT_EXITED] = OF_RANK,        [EVENT_EXITED_FOR_PEER] = OF_RANK,
+    [EVENT_JOINED] = OF_RANK,        [EVENT_STATELESS] = OF_RANK,
+    [EVENT_LEFT] = OF_RANK,          [EVENT_FAILED] = OF_RANK,
+    [EVENT_FAULTED] = OF_RANK,       [EVENT_STOPPING] = OF_RANK,
+    [EVENT_OFFER] = OF_RANK,         [EVENT_RESCUED] = OF_RANK,
+    [EVENT_SAVING] = OF_RANK,        [EVENT_ABANDONED] = OF_RANK,
+    [EVENT_KEEPER_LOST] = OF_RANK,   [EVENT_DIAGNOSED] = OF_MACHINE,
+    [EVENT_SWEPT] = OF_MACHINE,      [EVENT_RECOVERABLE] = OF_RANK,
+    [EVENT_IN_BATCH] = OF_RANK,      [EVENT_READY] = OF_RANK,
+    [EVENT_AWAITS] = OF_RANK,        [EVENT_REJOINED] = OF_RANK,
+    [EVENT_CANNOT_RECOVER] = OF_RANK};
 
 static bool is_running(const struct membership *m) {
     return m->supervisor.phase == SUPERVISING || m->supervisor.phase == SWEEPING;
@@ -32,7 +36,22 @@ static bool is_over(const struct membership *m) {
     return m->has_resigned || m->supervisor.phase == DECIDED;
 }
 
+/* A machine can only be dropped between attempts, so its last failure has to end one. */
+static void weigh_machine(struct membership *m, int rank, int64_t now) {
+    int member = m->roster.holders[rank];
+    m->supervisor.ranks[rank].history.is_last_straw =
+        m->policy.max_failures > 0 &&
+        blame_count(&m->blame, m->roster.members[member].is.id, now) + 1 >=
+            m->policy.max_failures &&
+        (gathering_can_do_without(m, member) || m->can_requeue);
+}
+
 void membership_handle(struct membership *m, struct event event, int64_t now) {
+    bool may_be_loss = event.kind == EVENT_EXITED || event.kind == EVENT_EXITED_FOR_PEER ||
+                       event.kind == EVENT_LEFT || event.kind == EVENT_ABANDONED ||
+                       event.kind == EVENT_HUNG;
+    if (may_be_loss && m->policy.most > 1 && m->supervisor.phase == SUPERVISING)
+        weigh_machine(m, event.rank, now);
     if (!m->has_resigned)
         supervisor_handle(&m->supervisor, event, now);
 }
@@ -101,6 +120,16 @@ struct legacy membership_legacy(const struct membership *m) {
                            .warned = s->warned};
 }
 
+/* An attempt that outlives a hang may have another. */
+static void await_diagnoses(struct membership *m) {
+    m->undiagnosed = 0;
+    for (int place = 0; place < m->roster.count; place++) {
+        int member = m->roster.order[place];
+        m->states[member].diagnosed = !m->roster.members[member].present;
+        m->undiagnosed += m->roster.members[member].present;
+    }
+}
+
 bool membership_next(struct membership *m, struct effect *effect, int64_t now) {
     struct buffer *actions = &m->supervisor.actions;
     if (m->owes_dismissal) {
@@ -116,6 +145,11 @@ bool membership_next(struct membership *m, struct effect *effect, int64_t now) {
         }
         struct action action = ((const struct action *)actions->data)[m->actions_taken++];
         m->owes_dismissal = action.kind == ACTION_REPORT;
+        if (action.kind == ACTION_DIAGNOSE)
+            await_diagnoses(m);
+        /* Not sooner, or a failure that ends the attempt after all would count twice. */
+        if (action.kind == ACTION_REPORT_RETURN && m->policy.most > 1)
+            blame_add(&m->blame, m->roster.members[m->roster.holders[action.rank]].is.id, now);
         if (action.kind == ACTION_GATHER)
             gathering_begin(m, now);
         else
@@ -183,7 +217,7 @@ static enum pardon judge_attempt(struct membership *m, int64_t now) {
         m->states[culprit].unwanted = true;
         return PARDON_NEWCOMER;
     }
-    if (culprit < 0 || s->lasting)
+    if (culprit < 0 || s->lasting || recovery_blames_batch(s))
         return NO_PARDON;
     blame_add(&m->blame, m->roster.members[culprit].is.id, now);
     return s->cause.kind == CAUSE_NODE_LOST || gathering_can_drop(m, culprit, now) ? PARDON_MACHINE

@@ -6,7 +6,12 @@
 #include "launcher/system/gpu/reading.h"
 #include "runtime/protocol/board.h"
 
-enum presence { RANK_UNLINKED, RANK_LINKED, RANK_GONE };
+enum presence {
+    RANK_UNLINKED,
+    RANK_LINKED,
+    RANK_GONE,
+    RANK_ABSENT, /* the coordinator's to set: it is lost, and its replacement is no member yet */
+};
 
 struct sample {
     enum presence presence;
@@ -18,7 +23,7 @@ struct sample {
     bool has_own_state;
     uint64_t step, steps_here, micro_batches, progress, collectives;
     int64_t phase_ns[PHASE_COUNT], caused_ns;
-    uint64_t total_steps, samples_here;
+    uint64_t total_steps, samples_here, output_bytes;
     double loss, learning_rate;
     struct card_reading card;
 };

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "config/base/clock.h"
-#include "launcher/base/support.h"
+#include "launcher/policy/recovery.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
 
@@ -15,11 +15,6 @@
 #define DYING_NS (600 * NS_PER_S)
 /* News of a save holds for several ticks, so that even the shortest grace bridges two of them. */
 #define NEWS_HOLDS_NS NS_PER_S
-
-static void act(struct supervisor *s, enum action_kind kind, int rank, int code) {
-    *(struct action *)must_have(buffer_extend(&s->actions, sizeof(struct action))) =
-        (struct action){kind, rank, code};
-}
 
 static int64_t earlier(int64_t a, int64_t b) {
     return a < b ? a : b;
@@ -35,15 +30,17 @@ static void start_attempt(struct supervisor *s, int64_t now) {
     s->linked = s->offered = 0;
     s->cause = (struct cause){.kind = CAUSE_NONE, .rank = -1};
     s->rescue = NO_RESCUE;
-    s->forced = s->paused = s->lasting = false;
+    s->forced = s->paused = s->lasting = s->interrupted = false;
+    s->wants_pause = s->warned;
+    recovery_begin_attempt(s);
     s->started_ns = now;
     s->deadline_ns = NEVER;
     s->spared_until_ns = s->stalled_until_ns = now;
     s->extension = NOT_EXTENDED;
     s->highest_step = 0;
-    act(s, ACTION_START, -1, 0);
+    supervisor_act(s, ACTION_START, -1, 0);
     if (s->warned)
-        act(s, ACTION_PAUSE, -1, 0);
+        supervisor_act(s, ACTION_PAUSE, -1, 0);
 }
 
 static void prepare_attempt(struct supervisor *s, int64_t now) {
@@ -53,7 +50,7 @@ static void prepare_attempt(struct supervisor *s, int64_t now) {
     }
     s->phase = GATHERING;
     s->deadline_ns = NEVER;
-    act(s, ACTION_GATHER, -1, 0);
+    supervisor_act(s, ACTION_GATHER, -1, 0);
 }
 
 static bool is_between_attempts(const struct supervisor *s) {
@@ -63,7 +60,7 @@ static bool is_between_attempts(const struct supervisor *s) {
 static void decide(struct supervisor *s, int status) {
     s->phase = DECIDED;
     s->deadline_ns = s->stop_deadline_ns = s->hurry_at_ns = NEVER;
-    act(s, ACTION_VERDICT, -1, status);
+    supervisor_act(s, ACTION_VERDICT, -1, status);
 }
 
 static bool is_present(const struct rank_state *rank) {
@@ -73,7 +70,7 @@ static bool is_present(const struct rank_state *rank) {
 static void kill_rank(struct supervisor *s, int rank) {
     s->ranks[rank].can_rescue = false;
     if (is_present(&s->ranks[rank]) && !s->ranks[rank].killed)
-        act(s, ACTION_SIGNAL, rank, SIGKILL);
+        supervisor_act(s, ACTION_SIGNAL, rank, SIGKILL);
     s->ranks[rank].killed |= is_present(&s->ranks[rank]);
 }
 
@@ -85,36 +82,66 @@ static void force_end(struct supervisor *s) {
         kill_rank(s, rank);
     if (s->alive == 0) {
         s->phase = SWEEPING;
-        act(s, ACTION_SWEEP, -1, true);
+        supervisor_act(s, ACTION_SWEEP, -1, true);
     }
+}
+
+/* The process of a loss that has had its summary is gone, and the rank may have another. */
+static bool is_culprit(const struct supervisor *s, int rank) {
+    return rank == s->cause.rank && !s->recovery.cause_is_reported;
 }
 
 /* The culprit is left to finish its last words, and to give its own status. */
 static void abort_attempt(struct supervisor *s, int64_t now) {
     s->rescue = AWAITING_OFFERS;
     s->deadline_ns = now + s->policy.grace_ns;
-    act(s, ACTION_ABORT, -1, 0);
+    supervisor_act(s, ACTION_ABORT, -1, 0);
+    recovery_call_off(s, now);
     for (int rank = 0; rank < s->policy.workers; rank++) {
         if (s->ranks[rank].hung)
             kill_rank(s, rank);
-        else if (!s->stop_signal && !(rank == s->cause.rank && s->ranks[rank].alive))
-            act(s, ACTION_DISMISS, rank, 0);
+        else if (!s->stop_signal && !(is_culprit(s, rank) && s->ranks[rank].alive))
+            supervisor_act(s, ACTION_DISMISS, rank, 0);
     }
 }
 
 static void blame(struct supervisor *s, enum cause_kind kind, int rank, int status) {
     /* Workers may end in any way once told to stop, but a save that failed is a failure. */
-    if (s->cause.kind == CAUSE_NONE && (!s->stop_signal || kind == CAUSE_REPORTED))
+    bool is_told_to_stop = s->stop_signal || s->interrupted;
+    if (s->cause.kind == CAUSE_NONE && (!is_told_to_stop || kind == CAUSE_REPORTED))
         s->cause = (struct cause){kind, rank, status};
+}
+
+/* `obstacle` says why this is nothing to recover from in place. */
+static void fail_attempt(struct supervisor *s, struct cause cause, enum obstacle obstacle,
+                         int64_t now) {
+    recovery_note_obstacle(s, obstacle);
+    if (s->rescue == AWAITING_CULPRIT && !s->stop_signal)
+        s->cause.kind = CAUSE_NONE;
+    if (s->rescue == NO_RESCUE)
+        recovery_blame_loss(s, obstacle == OBSTACLE_GAVE_UP);
+    blame(s, cause.kind, cause.rank, cause.status);
+    if (s->rescue == NO_RESCUE || s->rescue == AWAITING_CULPRIT)
+        abort_attempt(s, now);
 }
 
 static void lose_worker(struct supervisor *s, enum cause_kind kind, int rank, int status,
                         int64_t now) {
-    if (s->rescue == AWAITING_CULPRIT && !s->stop_signal)
-        s->cause.kind = CAUSE_NONE;
-    blame(s, kind, rank, status);
-    if (s->rescue == NO_RESCUE || s->rescue == AWAITING_CULPRIT)
+    struct cause loss = {kind, rank, status};
+    /* A hung Python worker dies of being asked for its stack. */
+    if (!recovery_take_loss(s, loss, now))
+        fail_attempt(s, loss, s->ranks[rank].hung ? NO_OBSTACLE : OBSTACLE_PEER_GONE, now);
+}
+
+static void end_diagnosis(struct supervisor *s, int64_t now) {
+    if (!recovery_take_hung(s, now)) {
         abort_attempt(s, now);
+        return;
+    }
+    s->cause = (struct cause){.kind = CAUSE_NONE, .rank = -1};
+    s->rescue = NO_RESCUE;
+    s->deadline_ns = NEVER;
+    supervisor_act(s, ACTION_CARRY_ON, -1, 0);
 }
 
 /* A failing script often closes its connections first and prints why afterwards, so its peers may
@@ -138,10 +165,10 @@ static void release(struct supervisor *s, int64_t now) {
     int64_t due = now + s->policy.grace_ns;
     s->deadline_ns = s->offered > 0 ? due : earlier(s->deadline_ns, due);
     s->rescue = RELEASED;
-    act(s, ACTION_RELEASE, -1, 0);
+    supervisor_act(s, ACTION_RELEASE, -1, 0);
     for (int rank = 0; !s->stop_signal && rank < s->policy.workers; rank++)
-        if (s->ranks[rank].link == OFFERED && rank != s->cause.rank)
-            act(s, ACTION_SIGNAL, rank, SIGTERM);
+        if (s->ranks[rank].link == OFFERED && !is_culprit(s, rank))
+            supervisor_act(s, ACTION_SIGNAL, rank, SIGTERM);
 }
 
 static void spare_workers(struct supervisor *s, int64_t now) {
@@ -167,7 +194,7 @@ static void choose_rescuer(struct supervisor *s, int64_t now) {
     s->rescue = RESCUING;
     s->deadline_ns = now + s->policy.grace_ns;
     spare_workers(s, now);
-    act(s, ACTION_RESCUE, s->rescuer, 0);
+    supervisor_act(s, ACTION_RESCUE, s->rescuer, 0);
 }
 
 static void set_link(struct supervisor *s, int rank, enum link_state link) {
@@ -183,14 +210,19 @@ static void on_exited(struct supervisor *s, struct event event, int64_t now) {
     bool outstayed_pause = s->paused && rank->killed;
     s->alive -= rank->alive;
     rank->alive = false;
+    recovery_note_exit(s, event.rank, event.code);
     if (event.kind == EVENT_CANNOT_START) {
-        lose_worker(s, CAUSE_CANNOT_START, event.rank, event.code, now);
+        fail_attempt(s, (struct cause){CAUSE_CANNOT_START, event.rank, event.code}, OBSTACLE_ERROR,
+                     now);
         s->lasting |= s->cause.kind == CAUSE_CANNOT_START;
-    } else if (s->cause.rank == event.rank) {
+    } else if (is_culprit(s, event.rank)) {
         /* 1 says nothing, and is all that an exception gives. */
         bool says_more = event.code > (s->cause.kind == CAUSE_REPORTED);
         if (says_more && !rank->killed && s->cause.kind != CAUSE_HUNG)
             s->cause.status = event.code;
+    } else if (rank->history.absence != NOT_ABSENT) {
+        lose_worker(s, event.code ? CAUSE_EXITED : CAUSE_LEFT, event.rank,
+                    event.code ? event.code : EXIT_FAILURE, now);
     } else if (s->stop_signal) {
         /* With its link open it was only a wrapper, and the trainer behind it goes on to save. */
         if (rank->link == NEVER_LINKED)
@@ -212,7 +244,9 @@ static void on_left(struct supervisor *s, struct event event, int64_t now) {
     s->highest_step = max_u64(s->highest_step, event.step);
     if (s->rescue == RESCUING && event.rank == s->rescuer)
         s->rescue = AWAITING_OFFERS;
-    if (event.code == STAGE_TRAINING || (s->stop_signal && event.code == STAGE_OPENED))
+    recovery_note_left(s, event.rank, event.step);
+    if (event.code == STAGE_TRAINING || (s->stop_signal && event.code == STAGE_OPENED) ||
+        s->ranks[event.rank].history.absence != NOT_ABSENT)
         lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
 }
 
@@ -221,8 +255,9 @@ static void on_offer(struct supervisor *s, struct event event, int64_t now) {
     set_link(s, event.rank, OFFERED);
     rank->can_rescue = event.code && !rank->killed;
     rank->offered_step = event.step;
-    if (s->rescue == NO_RESCUE) /* it was asked to hurry */
-        lose_worker(s, CAUSE_LEFT, event.rank, EXIT_FAILURE, now);
+    if (s->rescue == NO_RESCUE || s->rescue == DIAGNOSING) /* It was asked to hurry, or gives up. */
+        fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE}, OBSTACLE_PEER_GONE,
+                     now);
 }
 
 static void on_hung(struct supervisor *s, struct event event, int64_t now) {
@@ -231,7 +266,7 @@ static void on_hung(struct supervisor *s, struct event event, int64_t now) {
         blame(s, CAUSE_HUNG, rank, EXIT_HANG);
         s->rescue = DIAGNOSING;
         s->deadline_ns = now + DIAGNOSIS_NS;
-        act(s, ACTION_DIAGNOSE, -1, 0);
+        supervisor_act(s, ACTION_DIAGNOSE, -1, 0);
     }
     s->ranks[rank].hung |= s->rescue == DIAGNOSING;
 }
@@ -239,7 +274,8 @@ static void on_hung(struct supervisor *s, struct event event, int64_t now) {
 static void on_node_lost(struct supervisor *s, struct event event, int64_t now) {
     bool had_work = false;
     for (int rank = event.rank; rank < event.rank + event.code; rank++) {
-        had_work |= is_present(&s->ranks[rank]);
+        had_work |=
+            is_present(&s->ranks[rank]) || s->ranks[rank].history.absence == ABSENT_UNREAPED;
         s->alive -= s->ranks[rank].alive;
         s->ranks[rank].alive = false;
         set_link(s, rank, UNLINKED);
@@ -247,7 +283,8 @@ static void on_node_lost(struct supervisor *s, struct event event, int64_t now) 
             s->rescue = AWAITING_OFFERS;
     }
     if (had_work)
-        lose_worker(s, CAUSE_NODE_LOST, event.rank, EXIT_FAILURE, now);
+        fail_attempt(s, (struct cause){CAUSE_NODE_LOST, event.rank, EXIT_FAILURE},
+                     OBSTACLE_MACHINE_LOST, now);
 }
 
 static void on_saving(struct supervisor *s, struct event event, int64_t now) {
@@ -258,7 +295,7 @@ static void on_saving(struct supervisor *s, struct event event, int64_t now) {
     spare_workers(s, now);
     if (s->extension == EXTENDED && !s->forced) {
         s->extension = EXTENSION_ANNOUNCED;
-        act(s, ACTION_GRACE_EXTENDED, -1, 0);
+        supervisor_act(s, ACTION_GRACE_EXTENDED, -1, 0);
     }
 }
 
@@ -284,7 +321,7 @@ static void on_signal(struct supervisor *s, struct event event, int64_t now) {
         force_end(s);
     } else if (first && s->phase == SUPERVISING && !s->forced) {
         s->hurry_at_ns = now + s->policy.grace_ns / 2;
-        act(s, ACTION_ASK_STOP, -1, signal);
+        supervisor_act(s, ACTION_ASK_STOP, -1, signal);
     }
 }
 
@@ -310,7 +347,7 @@ static void on_timer(struct supervisor *s, struct event event, int64_t now) {
     (void)event;
     if (now >= s->hurry_at_ns) {
         s->hurry_at_ns = NEVER;
-        act(s, ACTION_HURRY, -1, 0);
+        supervisor_act(s, ACTION_HURRY, -1, 0);
     }
     bool only_aborts = s->rescue == DIAGNOSING || s->rescue == AWAITING_CULPRIT;
     put_off_for_save(s, &s->stop_deadline_ns, now);
@@ -321,17 +358,19 @@ static void on_timer(struct supervisor *s, struct event event, int64_t now) {
         return;
     if (s->phase == BACKING_OFF) {
         prepare_attempt(s, now);
+    } else if (s->rescue == DIAGNOSING && !stop_is_due) {
+        end_diagnosis(s, now);
     } else if (only_aborts && !stop_is_due) {
         abort_attempt(s, now);
     } else if (s->rescue == AWAITING_OFFERS && !stop_is_due && laggards_block_rescue(s)) {
-        act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
+        supervisor_act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
         s->deadline_ns = now + DYING_NS;
         for (int rank = 0; rank < s->policy.workers; rank++)
             if (s->ranks[rank].link == LINKED)
                 kill_rank(s, rank);
     } else {
         if (s->phase == SUPERVISING)
-            act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
+            supervisor_act(s, ACTION_GRACE_RAN_OUT, -1, stalled);
         force_end(s);
     }
 }
@@ -344,6 +383,7 @@ static void on_swept(struct supervisor *s, struct event event, int64_t now) {
         s->paused = true;
     }
     bool failed = s->cause.kind != CAUSE_NONE;
+    s->lasting |= recovery_blames_batch(s);
     s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
     if (failed && !s->final && event.code == PARDON_NEWCOMER)
         s->decision.outcome = RESTART_FREE;
@@ -353,7 +393,9 @@ static void on_swept(struct supervisor *s, struct event event, int64_t now) {
         s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
     else
         restarts_note_step(&s->restarts, s->highest_step);
-    act(s, ACTION_REPORT, -1, s->cause.kind == CAUSE_EXITED ? s->cause.rank : -1);
+    supervisor_act(s, ACTION_REPORT, -1,
+                   s->cause.kind == CAUSE_EXITED && is_culprit(s, s->cause.rank) ? s->cause.rank
+                                                                                 : -1);
     if (s->decision.outcome == RESTART_GRANTED || s->decision.outcome == RESTART_FREE) {
         s->phase = BACKING_OFF;
         s->deadline_ns = now + s->decision.delay_ns;
@@ -382,8 +424,13 @@ static void on_left_late(struct supervisor *s, struct event event, int64_t now) 
 }
 
 static void on_failed(struct supervisor *s, struct event event, int64_t now) {
-    s->lasting |= s->cause.kind == CAUSE_NONE && event.kind == EVENT_FAILED;
-    lose_worker(s, CAUSE_REPORTED, event.rank, event.code, now);
+    bool is_first = s->cause.kind == CAUSE_NONE;
+    fail_attempt(s, (struct cause){CAUSE_REPORTED, event.rank, event.code}, OBSTACLE_ERROR, now);
+    s->lasting |= is_first && s->cause.kind == CAUSE_REPORTED && event.kind == EVENT_FAILED;
+}
+
+static void on_no_recovery(struct supervisor *s, struct event event, int64_t now) {
+    fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE}, OBSTACLE_GAVE_UP, now);
 }
 
 static void on_stopping(struct supervisor *s, struct event event, int64_t now) {
@@ -398,8 +445,9 @@ static void on_stopping(struct supervisor *s, struct event event, int64_t now) {
 
 static void on_regroup(struct supervisor *s, struct event event, int64_t now) {
     (void)event, (void)now;
+    s->wants_pause = true;
     if (supervisor_is_calm(s))
-        act(s, ACTION_PAUSE, -1, 0);
+        supervisor_act(s, ACTION_PAUSE, -1, 0);
 }
 
 static void on_loop_ended(struct supervisor *s, struct event event, int64_t now) {
@@ -420,16 +468,31 @@ static void on_abandoned(struct supervisor *s, struct event event, int64_t now) 
 static void on_diagnosed(struct supervisor *s, struct event event, int64_t now) {
     (void)event;
     if (s->rescue == DIAGNOSING)
-        abort_attempt(s, now);
+        end_diagnosis(s, now);
 }
 
 static void on_keeper_lost(struct supervisor *s, struct event event, int64_t now) {
     (void)event;
-    lose_worker(s, CAUSE_KEEPER_LOST, -1, EXIT_FAILURE, now);
+    fail_attempt(s, (struct cause){CAUSE_KEEPER_LOST, -1, EXIT_FAILURE}, OBSTACLE_MACHINE_LOST,
+                 now);
+}
+
+/* A save at a step's boundary may need every rank, whereas a rescue needs only one. */
+static void go_on_recovering(struct supervisor *s, int64_t now) {
+    if (s->stop_signal || s->wants_pause) {
+        s->interrupted = true;
+        s->paused |= !s->stop_signal;
+        abort_attempt(s, now);
+    } else if (!recovery_advance(s, now)) {
+        recovery_blame_loss(s, true);
+        abort_attempt(s, now);
+    }
 }
 
 /* The steps that follow from the counts alone, whichever event changed them. */
 static void advance(struct supervisor *s, int64_t now) {
+    if (s->rescue == NO_RESCUE && s->recovery.unsettled > 0)
+        go_on_recovering(s, now);
     if (s->rescue == AWAITING_OFFERS && s->linked == 0)
         choose_rescuer(s, now);
     if (s->alive > 0 || (!s->forced && s->linked + s->offered > 0))
@@ -439,14 +502,14 @@ static void advance(struct supervisor *s, int64_t now) {
     /* After a stop, a trainer behind a dead wrapper has the rest of the grace to save. */
     s->deadline_ns =
         s->forced || s->stop_signal ? NEVER : now + earlier(LEFTOVERS_NS, s->policy.grace_ns);
-    act(s, ACTION_SWEEP, -1, s->forced);
+    supervisor_act(s, ACTION_SWEEP, -1, s->forced);
 }
 
 static void on_warning(struct supervisor *s, struct event event, int64_t now) {
     (void)event, (void)now;
     if (!s->warned && s->phase == SUPERVISING)
-        act(s, ACTION_PAUSE, -1, 0);
-    s->warned = true;
+        supervisor_act(s, ACTION_PAUSE, -1, 0);
+    s->warned = s->wants_pause = true;
     if (is_between_attempts(s) && s->restarts.uses_runtime) {
         s->paused = true;
         decide(s, EXIT_PREEMPTED);
@@ -499,6 +562,12 @@ static void (*const table[EVENT_KINDS][DECIDED])(struct supervisor *, struct eve
     [EVENT_NODE_LOST] =       {ignore,         on_node_lost,   ignore,         ignore},
     [EVENT_REGROUP] =         {ignore,         on_regroup,     ignore,         ignore},
     [EVENT_LOOP_ENDED] =      {ignore,         on_loop_ended,  ignore,         ignore},
+    [EVENT_RECOVERABLE] =     {ignore,         recovery_hear,  ignore,         ignore},
+    [EVENT_IN_BATCH] =        {ignore,         recovery_hear,  ignore,         ignore},
+    [EVENT_READY] =           {ignore,         recovery_hear,  ignore,         ignore},
+    [EVENT_AWAITS] =          {ignore,         recovery_hear,  ignore,         ignore},
+    [EVENT_REJOINED] =        {ignore,         recovery_hear,  ignore,         ignore},
+    [EVENT_CANNOT_RECOVER] =  {ignore,         on_no_recovery, ignore,         ignore},
     [EVENT_SWEPT] =           {ignore,         ignore,         on_swept,       ignore},
     [EVENT_GATHERED] =        {on_gathered,    ignore,         ignore,         ignore},
     [EVENT_GAVE_UP] =         {on_gave_up,     ignore,         ignore,         ignore},
@@ -535,7 +604,8 @@ void supervisor_begin(struct supervisor *s, struct supervisor_policy policy, int
 }
 
 int64_t supervisor_next_timer(const struct supervisor *s) {
-    return earlier(s->deadline_ns, earlier(s->stop_deadline_ns, s->hurry_at_ns));
+    return earlier(earlier(s->deadline_ns, recovery_next_timer(s)),
+                   earlier(s->stop_deadline_ns, s->hurry_at_ns));
 }
 
 bool supervisor_is_calm(const struct supervisor *s) {

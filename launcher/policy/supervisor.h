@@ -4,10 +4,13 @@
  * left behind is gone. Only then does the next begin, or the one verdict fall. The first failure is
  * the attempt's cause, and whatever follows is a consequence, unless it only complains of a peer.
  * Every wait has a deadline, except for processes that have been sent SIGKILL. A deadline that
- * kills is put off while a save is moving, and until a full grace after it. */
+ * kills is put off while a save is moving, and until a full grace after it.
+ *
+ * A lost worker whose peers can go on without it is no failure of the attempt: see recovery.h. */
 #pragma once
 
 #include "config/base/buffer.h"
+#include "launcher/base/support.h"
 #include "launcher/policy/restarts.h"
 
 /* `timeout` and some wrappers pass one Ctrl-C on twice. */
@@ -43,6 +46,12 @@ enum event_kind {
     EVENT_STATELESS,  /* rank: its runtime keeps no state, so it counts as never linked */
     EVENT_SAVING,     /* rank, on every tick for as long as it saves; code: whether it is moving */
     EVENT_FOLDER_REMOVED,
+    EVENT_RECOVERABLE, /* rank; code: whether it can outlive a peer */
+    EVENT_IN_BATCH, /* rank, before its EVENT_LEFT; code and step: its page's open_batch and step */
+    EVENT_READY,    /* rank: its replacement asks to become a member */
+    EVENT_AWAITS,   /* rank: it stands still for a replacement; step: the group's number */
+    EVENT_REJOINED, /* rank; step: the one whose state its replacement has */
+    EVENT_CANNOT_RECOVER, /* rank */
     EVENT_KINDS,
 };
 
@@ -71,6 +80,11 @@ enum action_kind {
                        was the cause, or -1 */
     ACTION_VERDICT, /* code: the status to exit with */
     ACTION_GRACE_EXTENDED, /* for a save; at most once in an attempt */
+    ACTION_GROUP,          /* tell every machine the newest group, and whether anybody is ready */
+    ACTION_CARRY_ON,       /* the diagnosis is over, and the attempt is not */
+    ACTION_REPORT_LOSS,    /* rank: its lost process has been reaped */
+    ACTION_REPLACE,        /* rank */
+    ACTION_REPORT_RETURN,  /* rank: its replacement has rejoined */
 };
 
 struct action {
@@ -98,10 +112,84 @@ struct cause {
 
 enum link_state { NEVER_LINKED, LINKED, OFFERED, UNLINKED };
 
+/* A rank's way from its loss back into the job. */
+enum absence {
+    NOT_ABSENT,
+    ABSENT_LEAVING,   /* it is lost, but a member until its link has closed */
+    ABSENT_UNREAPED,  /* the others go on, and its process has yet to exit */
+    ABSENT_STARTING,  /* from here on its process is the replacement */
+    ABSENT_READY,     /* it waits to be made a member */
+    ABSENT_REJOINING, /* it is a member, and gets the state from its peers */
+    ABSENT_FOR_GOOD,  /* the attempt ends without it */
+};
+
+enum consent { CONSENT_UNSAID, CONSENT_GIVEN, CONSENT_REFUSED };
+
+/* Why a loss has ended the attempt. */
+enum obstacle {
+    NO_OBSTACLE,
+    OBSTACLE_ENDING,       /* a stop, a pause or a warning had come */
+    OBSTACLE_ERROR,        /* a runtime has reported one, or a replacement cannot be run */
+    OBSTACLE_MACHINE_LOST, /* or its keeper */
+    OBSTACLE_TOO_EARLY,    /* a member has yet to consent */
+    OBSTACLE_REFUSED,
+    OBSTACLE_PEER_GONE, /* another member has left, or has failed during the diagnosis */
+    OBSTACLE_NO_SURVIVOR,
+    OBSTACLE_BUDGET,
+    OBSTACLE_TOO_MANY,
+    OBSTACLE_REPLACEMENTS_FAIL,
+    OBSTACLE_BAD_MACHINE,
+    OBSTACLE_SAME_BATCH,
+    OBSTACLE_GAVE_UP, /* EVENT_CANNOT_RECOVER */
+};
+
+/* The micro-batch in which a process died. */
+struct fatal_batch {
+    uint64_t step;   /* the last one finished */
+    int number;      /* plus 1, or 0 for none */
+    bool was_killed; /* by SIGKILL or for a hang, which need not be the micro-batch's doing */
+};
+
+/* What recovery in place knows of a rank. It outlasts the rank's processes. */
+struct rank_history {
+    enum absence absence;
+    bool is_member, is_replacement;
+    bool owes_group;      /* the members may be waiting for it, so its loss needs a new group */
+    bool is_last_straw;   /* the membership's to set: one more failure would drop its machine */
+    struct cause loss;    /* the latest, as are the next four */
+    bool loss_was_killed; /* by us */
+    int64_t loss_number, restart_number, exit_due_ns;
+    int64_t absent_since_ns, replaced_ns;
+    uint64_t rejoined_step;  /* UINT64_MAX until the latest replacement has rejoined */
+    int failed_replacements; /* in a row */
+    struct fatal_batch death;
+};
+
+struct recovery {
+    bool is_wanted; /* a worker has said whether it can outlive a peer */
+    uint32_t group;
+    bool lost_in_batch; /* of the last member to be lost */
+    int unsettled;      /* ranks that are on their way back */
+    int64_t losses;
+    int last_lost;
+    enum obstacle obstacle;
+    int64_t ended_ns;       /* when the attempt began to end, or NEVER */
+    bool cause_is_reported; /* the attempt's cause is a loss that has had its own summary */
+    struct {
+        int first, second; /* the ranks */
+        struct fatal_batch batch;
+    } repeat; /* of a death in one micro-batch */
+};
+
 struct rank_state {
     bool alive, hung, killed, can_rescue;
     enum link_state link;
-    uint64_t offered_step;
+    uint64_t offered_step, left_step;
+    int exit_status;
+    enum consent consent;
+    bool awaits; /* in the newest group */
+    struct fatal_batch open_batch;
+    struct rank_history history;
 };
 
 enum supervision { GATHERING, SUPERVISING, SWEEPING, BACKING_OFF, DECIDED };
@@ -133,7 +221,10 @@ struct supervisor {
     struct rank_state *ranks;
     int alive, linked, offered;
     int first_node_workers;
-    bool paused; /* the workers have agreed to ACTION_PAUSE */
+    bool wants_pause;
+    bool paused;      /* the workers have agreed to ACTION_PAUSE, or were interrupted for it */
+    bool interrupted; /* aborted for a stop or a pause, which cannot wait for absent ranks */
+    struct recovery recovery;
     struct cause cause;
     bool lasting; /* the cause would end another attempt on the same machines too */
     enum rescue_state rescue;
@@ -147,6 +238,12 @@ struct supervisor {
 
     struct buffer actions; /* of struct action; the caller carries them out, and empties it */
 };
+
+static inline void supervisor_act(struct supervisor *supervisor, enum action_kind kind, int rank,
+                                  int code) {
+    *(struct action *)must_have(buffer_extend(&supervisor->actions, sizeof(struct action))) =
+        (struct action){kind, rank, code};
+}
 
 /* Asks for the first attempt. */
 void supervisor_begin(struct supervisor *supervisor, struct supervisor_policy policy, int64_t now);

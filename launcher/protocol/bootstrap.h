@@ -6,14 +6,19 @@
 #include "runtime/protocol/protocol.h"
 
 struct bootstrap {
+    uint32_t group;
     int answers;
     bool vetoed;
     struct buffer id;
 };
 
-/* Returns how many answers there now are. */
-static inline int bootstrap_add(struct bootstrap *bootstrap, bool able, const void *id,
-                                size_t size) {
+/* Returns how many answers there now are. Those for an earlier group are forgotten. */
+static inline int bootstrap_add(struct bootstrap *bootstrap, uint32_t group, bool able,
+                                const void *id, size_t size) {
+    if (group != bootstrap->group) {
+        buffer_free(&bootstrap->id);
+        *bootstrap = (struct bootstrap){.group = group};
+    }
     bootstrap->vetoed |= !able;
     if (bootstrap->id.size == 0 && size <= LINK_MOST_TEXT)
         buffer_append(&bootstrap->id, id, size);
@@ -22,7 +27,7 @@ static inline int bootstrap_add(struct bootstrap *bootstrap, bool able, const vo
 
 static inline struct message bootstrap_message(const struct bootstrap *bootstrap) {
     return (struct message){.kind = MESSAGE_BOOTSTRAP,
-                            .body.able = !bootstrap->vetoed,
+                            .body.bootstrap = {!bootstrap->vetoed, bootstrap->group},
                             .data = bootstrap->id.data,
                             .size = bootstrap->id.size};
 }

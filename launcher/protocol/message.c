@@ -4,13 +4,18 @@
 
 #define SIZE_OF(member) sizeof(((struct message *)NULL)->body.member)
 
-static const size_t body_sizes[MESSAGE_KINDS] = {
-    [MESSAGE_BOOTSTRAP] = SIZE_OF(able),   [REPORT_JOIN] = SIZE_OF(join),
-    [REPORT_EVENT] = SIZE_OF(event),       [REPORT_FACTS] = SIZE_OF(worker),
-    [REPORT_TEXT] = SIZE_OF(text),         [REPORT_SAMPLES] = SIZE_OF(sampling),
-    [REPORT_PROGRESS] = SIZE_OF(progress), [COMMAND_ACCEPTED] = SIZE_OF(office),
-    [COMMAND_FOLDER] = SIZE_OF(able),      [COMMAND_START] = SIZE_OF(start),
-    [COMMAND_ACTION] = SIZE_OF(action),    [COMMAND_VERDICT] = SIZE_OF(verdict)};
+static const size_t body_sizes[MESSAGE_KINDS] = {[MESSAGE_BOOTSTRAP] = SIZE_OF(bootstrap),
+                                                 [REPORT_JOIN] = SIZE_OF(join),
+                                                 [REPORT_EVENT] = SIZE_OF(event),
+                                                 [REPORT_FACTS] = SIZE_OF(worker),
+                                                 [REPORT_TEXT] = SIZE_OF(text),
+                                                 [REPORT_SAMPLES] = SIZE_OF(sampling),
+                                                 [REPORT_PROGRESS] = SIZE_OF(progress),
+                                                 [COMMAND_ACCEPTED] = SIZE_OF(office),
+                                                 [COMMAND_FOLDER] = SIZE_OF(able),
+                                                 [COMMAND_START] = SIZE_OF(start),
+                                                 [COMMAND_ACTION] = SIZE_OF(action),
+                                                 [COMMAND_VERDICT] = SIZE_OF(verdict)};
 
 struct message message_with_text(enum message_kind kind, const char *text) {
     return (struct message){.kind = kind, .data = text, .size = strlen(text)};

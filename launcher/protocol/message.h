@@ -17,7 +17,8 @@ enum message_kind {
     /* Either way: */
     MESSAGE_PING,
     MESSAGE_FENCE,     /* data: one node's for PMIx or PMI, or that of all */
-    MESSAGE_BOOTSTRAP, /* able; data: as in LINK_BOOTSTRAP, for one node's workers or for all */
+    MESSAGE_BOOTSTRAP, /* bootstrap; data: as in LINK_BOOTSTRAP, for one node's workers or for all
+                        */
 
     REPORT_JOIN,        /* join; data: the settings that all must share */
     REPORT_CAN_SUCCEED, /* the launcher sees the lease */
@@ -38,7 +39,8 @@ enum message_kind {
     COMMAND_FOLDER,   /* able; data: the run folder's name, or else why there is none */
     COMMAND_START,    /* start; data: struct span after struct span */
     COMMAND_SPARE,    /* it has no part in the attempt */
-    COMMAND_ACTION,   /* action; data: for a diagnosis, a byte of blame for each of its ranks */
+    COMMAND_ACTION,   /* action; data: for a diagnosis, a byte of blame for each of its ranks, and
+ for ACTION_GROUP a struct group_news */
     COMMAND_SAMPLE,   /* answer with SAMPLED_ON_REQUEST */
     COMMAND_STACKS,
     COMMAND_SAVE,
@@ -73,6 +75,12 @@ struct span {
     int32_t places, workers;
 };
 
+/* The absent ranks follow it, as in LINK_GROUP. */
+struct group_news {
+    uint32_t number;
+    int32_t lost_in_batch, has_ready_rank;
+};
+
 enum text_kind {
     /* Of the rank: */
     TEXT_ERROR,
@@ -80,6 +88,8 @@ enum text_kind {
     TEXT_STACK,
     /* Of the attempt: */
     TEXT_WHY_NO_RESCUE,
+    TEXT_WHY_NO_CONSENT,  /* to recovery in place */
+    TEXT_WHY_NO_RECOVERY, /* with EVENT_CANNOT_RECOVER */
     TEXT_START_FAULT,
     TEXT_LOGS,    /* their folder, which may be "", whenever that is made or has moved */
     TEXT_NETWORK, /* which one MPI uses here, and why */
@@ -99,6 +109,9 @@ struct message {
     int attempt;
     union {
         bool able;
+        struct {
+            uint32_t able, group;
+        } bootstrap;
         struct join join;
         struct event event;
         struct {

@@ -23,6 +23,7 @@ struct rank_record {
     struct buffer tail;  /* of its stderr, once the attempt is swept */
     struct buffer stack; /* at its crash, or at the hang */
     int ticks_stopped;
+    struct start_watch start; /* of its latest replacement */
 };
 
 /* One attempt, on every machine. */
@@ -41,5 +42,14 @@ struct outcome {
     bool rescued;
     uint64_t step_left_aside; /* by a rescuer that is not on node 0; or 0 */
     char *why_no_rescue;
-    char *lost_node; /* the one that is the cause, in words */
+    char *why_no_consent, *why_no_recovery; /* in a worker's words; or NULL */
+    char *lost_node;                        /* the one that is the cause, in words */
 };
+
+/* The sample that stands for the whole job: rank 0's, or while that is absent the next one's. */
+static inline const struct sample *outcome_lead(const struct outcome *outcome) {
+    for (int rank = 0; rank < outcome->world; rank++)
+        if (outcome->supervisor->ranks[rank].history.absence == NOT_ABSENT)
+            return &outcome->samples[rank];
+    return outcome->samples;
+}

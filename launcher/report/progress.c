@@ -42,6 +42,8 @@ static void describe_stall(const struct outcome *outcome, const struct finding *
     buffer_printf(out, " %s been %s", several ? "have" : "has", sample->stopped ? "stopped " : "");
     if (sample->presence == RANK_LINKED)
         buffer_printf(out, "in \"%s\" ", phase_name(sample->phase));
+    else if (sample->presence == RANK_ABSENT && !sample->stopped)
+        buffer_puts(out, "starting as a replacement, without progress, ");
     else if (!sample->stopped)
         buffer_puts(out, outcome->supervisor->linked > 0 ? "starting, and has not joined the run, "
                                                          : "silent ");

@@ -23,6 +23,17 @@ void append_worker(const struct outcome *outcome, int rank, struct buffer *out);
 
 /* summary.c: when it has failed. Returns the fields of its event. */
 json_t *report_failure(const struct outcome *outcome, struct buffer *out);
+/* The same for a rank that is replaced in place, of which alone it speaks. */
+json_t *report_lost_worker(const struct outcome *outcome, int rank, int64_t now,
+                           struct buffer *out);
+
+/* absences.c: recovery in place. These two return the fields of their events. */
+json_t *report_replacement(const struct outcome *outcome, int rank, int64_t now,
+                           struct buffer *out);
+json_t *report_return(const struct outcome *outcome, int rank, int64_t now, struct buffer *out);
+/* Lines for the summary, and fields for its event: why the attempt had to end, and who was absent.
+ */
+void report_fallback(const struct outcome *outcome, json_t *event, struct buffer *out);
 
 /* sequel.c: what follows an attempt, and the job */
 const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out);

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "launcher/policy/recovery.h"
 #include "launcher/report/report.h"
 
 const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out) {
@@ -34,8 +35,17 @@ const char *report_decision(const struct outcome *outcome, struct buffer *out) {
             out, "giving up: %s is used up",
             settings_cite(&outcome->plan->request->settings, SUPERVISOR_MAX_RESTARTS).text);
         return "note";
-    case RESTART_FREE:
     case RESTART_NOT_WANTED:
+        if (outcome->supervisor->cause.kind == CAUSE_NONE ||
+            !recovery_blames_batch(outcome->supervisor))
+            break;
+        buffer_printf(out,
+                      "giving up: micro-batch %d of step %" PRIu64
+                      " has ended two workers, and would end the next too",
+                      outcome->supervisor->recovery.repeat.batch.number - 1,
+                      outcome->supervisor->recovery.repeat.batch.step + 1);
+        return "note";
+    case RESTART_FREE:
         break;
     }
     return NULL;

@@ -15,6 +15,9 @@ enum { MOST_GROUPS_SHOWN = 6 };
 
 struct summary {
     const struct outcome *outcome;
+    const struct cause *cause;
+    bool killed_culprit; /* we did */
+    bool is_of_one_rank; /* the attempt goes on */
     struct buffer text;
     json_t *event;
 };
@@ -30,10 +33,9 @@ static void append_indented(struct buffer *out, const char *lines) {
     }
 }
 
-static void describe_end(const struct outcome *outcome, int rank, struct buffer *out) {
-    const struct rank_record *worker = &outcome->workers[rank];
+static void describe_end(const struct rank_record *worker, bool killed_by_us, struct buffer *out) {
     int signal = WIFSIGNALED(worker->facts.status) ? WTERMSIG(worker->facts.status) : 0;
-    bool ours = (signal == SIGKILL && outcome->supervisor->ranks[rank].killed) ||
+    bool ours = (signal == SIGKILL && killed_by_us) ||
                 ((signal == SIGTERM || signal == SIGINT) && worker->facts.terminated);
     if (worker->facts.mpi_abort_status)
         buffer_printf(out, "called MPI_Abort with status %d", worker->facts.mpi_abort_status);
@@ -46,24 +48,24 @@ static void describe_end(const struct outcome *outcome, int rank, struct buffer 
 }
 
 /* Returns why that is a failure, where it does not look like one. */
-static const char *describe_death(const struct outcome *outcome, int rank, struct buffer *out) {
-    const struct rank_record *worker = &outcome->workers[rank];
-    bool killed_by_us = outcome->supervisor->ranks[rank].killed;
-    if (outcome->supervisor->cause.kind == CAUSE_LEFT &&
-        (worker->facts.status == 0 || killed_by_us)) {
+static const char *describe_death(const struct summary *summary, struct buffer *out) {
+    const struct outcome *outcome = summary->outcome;
+    const struct rank_record *worker = &outcome->workers[summary->cause->rank];
+    bool killed_by_us = summary->killed_culprit;
+    if (summary->cause->kind == CAUSE_LEFT && (worker->facts.status == 0 || killed_by_us)) {
         buffer_puts(out, killed_by_us ? " closed its run" : " exited with status 0");
-        return outcome->world > 1 ? ", while the others waited for it"
-                                  : ", in the middle of training";
+        return outcome->world > 1 && !summary->is_of_one_rank ? ", while the others waited for it"
+                                                              : ", in the middle of training";
     }
     buffer_puts(out, WIFSIGNALED(worker->facts.status) ? " was " : " ");
-    describe_end(outcome, rank, out);
+    describe_end(worker, killed_by_us, out);
     return "";
 }
 
 static void describe_place(struct summary *summary, int rank) {
     const struct rank_record *worker = &summary->outcome->workers[rank];
 
-    bool in_words = summary->outcome->supervisor->cause.kind != CAUSE_HUNG;
+    bool in_words = summary->cause->kind != CAUSE_HUNG;
     if (!worker->facts.runtime_pid)
         return;
     if (worker->facts.stage == STAGE_TRAINING) {
@@ -79,7 +81,7 @@ static void describe_place(struct summary *summary, int rank) {
 
 static void describe_root_cause(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
-    const struct cause *cause = &outcome->supervisor->cause;
+    const struct cause *cause = summary->cause;
     const struct rank_record *worker = &outcome->workers[cause->rank];
     struct buffer *text = &summary->text;
     const char *why = "";
@@ -91,7 +93,7 @@ static void describe_root_cause(struct summary *summary) {
         if (cause->kind == CAUSE_REPORTED)
             buffer_puts(text, " failed");
         else
-            why = describe_death(outcome, cause->rank, text);
+            why = describe_death(summary, text);
     }
     describe_place(summary, cause->rank);
     buffer_puts(text, why);
@@ -102,12 +104,11 @@ static void describe_root_cause(struct summary *summary) {
     else if (worker->facts.killed_for_memory)
         buffer_puts(text, "; the kernel killed it because it was out of memory");
     else if ((signal == SIGKILL || signal == SIGTERM) && cause->kind != CAUSE_HUNG &&
-             !outcome->supervisor->ranks[cause->rank].killed && !worker->facts.terminated)
+             !summary->killed_culprit && !worker->facts.terminated)
         buffer_puts(text, "; accel-launch did not send that signal");
 
     /* The usual sender is something that has found it too large. */
-    if (signal == SIGKILL && !outcome->supervisor->ranks[cause->rank].killed &&
-        worker->facts.peak_mib > 0) {
+    if (signal == SIGKILL && !summary->killed_culprit && worker->facts.peak_mib > 0) {
         buffer_printf(text, "\n  it had held up to %s of RAM",
                       number_format_bytes((uint64_t)worker->facts.peak_mib << 20).text);
         json_object_set_new(summary->event, "peak_mib", json_integer(worker->facts.peak_mib));
@@ -126,10 +127,10 @@ static void describe_root_cause(struct summary *summary) {
 static void explain_lost_store(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
     const struct rank_record *host = &outcome->workers[0];
-    int rank = outcome->supervisor->cause.rank;
+    int rank = summary->cause->rank;
     bool has_failed =
         host->facts.status != 0 && !host->facts.terminated && !outcome->supervisor->ranks[0].killed;
-    if (rank == 0 || has_failed || outcome->supervisor->cause.kind != CAUSE_EXITED ||
+    if (rank == 0 || has_failed || summary->cause->kind != CAUSE_EXITED ||
         !excerpt_lost_store(&outcome->workers[rank].tail))
         return;
     bool has_left = host->facts.exited && host->facts.status == 0 && !host->facts.terminated;
@@ -143,7 +144,7 @@ static void explain_lost_store(struct summary *summary) {
 
 static void suggest_sharding(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
-    int rank = outcome->supervisor->cause.rank;
+    int rank = summary->cause->rank;
     const struct rank_record *worker = &outcome->workers[rank];
     if (worker->facts.killed_for_memory && worker->facts.runtime_pid &&
         outcome->samples[rank].service == SERVICE_FULL && outcome->world > 1 &&
@@ -157,7 +158,7 @@ static void add_cards(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
     for (int rank = 0, shown = 0; rank < outcome->world && shown < MOST_GROUPS_SHOWN; rank++) {
         const struct card_reading *card = &outcome->samples[rank].card;
-        if (!card->known || (rank != outcome->supervisor->cause.rank && !reading_blames_card(card)))
+        if (!card->known || (rank != summary->cause->rank && !reading_blames_card(card)))
             continue;
         buffer_printf(&summary->text, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
         reading_describe(card, &summary->text);
@@ -186,7 +187,7 @@ static void show_grouped(struct summary *summary, struct buffer *texts,
     int count = summary->outcome->world, groups = 0;
     bool *same = allocate((size_t)count, sizeof *same);
     for (int i = -1; i < count; i++) {
-        int leader = i < 0 ? summary->outcome->supervisor->cause.rank : i;
+        int leader = i < 0 ? summary->cause->rank : i;
         struct buffer text = texts[leader], ranks = {0};
         texts[leader] = (struct buffer){0};
         for (int rank = 0; text.size > 0 && rank < count; rank++) {
@@ -223,6 +224,8 @@ static void add_stacks(struct summary *summary) {
     struct buffer *stacks = allocate((size_t)outcome->world, sizeof *stacks);
     for (int rank = 0; rank < outcome->world; rank++) {
         const struct rank_record *worker = &outcome->workers[rank];
+        if (summary->is_of_one_rank && rank != summary->cause->rank)
+            continue;
         struct excerpt excerpt = excerpt_make(&worker->tail);
         const char *native = buffer_text(&worker->stack);
         /* The interpreter's own frames add nothing to Python's. */
@@ -244,17 +247,17 @@ static void show_consequence(struct summary *summary, const char *ranks, const s
 
 static void add_consequences(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
-    const char *error = outcome->workers[outcome->supervisor->cause.rank].error;
+    const char *error = outcome->workers[summary->cause->rank].error;
     struct buffer *ends = allocate((size_t)outcome->world, sizeof *ends);
     for (int rank = 0; rank < outcome->world; rank++) {
         const struct rank_record *worker = &outcome->workers[rank];
-        if (rank == outcome->supervisor->cause.rank || outcome->supervisor->ranks[rank].hung ||
+        if (rank == summary->cause->rank || outcome->supervisor->ranks[rank].hung ||
             (error && worker->error && strcmp(error, worker->error) == 0))
             continue;
         if (worker->facts.released)
             buffer_puts(&ends[rank], "stopped training");
         else if (worker->facts.status != 0)
-            describe_end(outcome, rank, &ends[rank]);
+            describe_end(worker, outcome->supervisor->ranks[rank].killed, &ends[rank]);
     }
     show_grouped(summary, ends, show_consequence);
 }
@@ -308,7 +311,7 @@ static void add_what_is_saved(struct summary *summary) {
         (outcome->run->has_checkpoint &&
          outcome->run->saved_step >= outcome->supervisor->highest_step))
         return;
-    const char *otherwise = outcome->supervisor->cause.kind == CAUSE_REPORTED
+    const char *otherwise = summary->cause->kind == CAUSE_REPORTED
                                 ? "the state may be what caused this error"
                                 : "no worker was left to make one";
     buffer_printf(&summary->text, "\n  no rescue, because %s; ",
@@ -335,7 +338,7 @@ static void describe_no_start(const struct outcome *outcome, struct buffer *out)
         buffer_printf(out, "cannot run %s: %s", outcome->plan->program->path.text, reason);
 }
 
-json_t *report_failure(const struct outcome *outcome, struct buffer *out) {
+static struct summary begin_summary(const struct outcome *outcome, const struct cause *cause) {
     static const char *const kinds[] = {[CAUSE_CANNOT_START] = "cannot start",
                                         [CAUSE_EXITED] = "exit",
                                         [CAUSE_REPORTED] = "error",
@@ -343,35 +346,74 @@ json_t *report_failure(const struct outcome *outcome, struct buffer *out) {
                                         [CAUSE_HUNG] = "hang",
                                         [CAUSE_KEEPER_LOST] = "keeper",
                                         [CAUSE_NODE_LOST] = "node"};
+    return (struct summary){.outcome = outcome,
+                            .cause = cause,
+                            .event = json_pack("{ss si s[] s[]}", "cause", kinds[cause->kind],
+                                               "status", cause->status, "stacks", "consequences")};
+}
+
+static json_t *end_summary(struct summary *summary, struct buffer *out) {
+    json_object_set_new(summary->event, "text", json_from_buffer(&summary->text));
+    buffer_append(out, summary->text.data, summary->text.size);
+    buffer_free(&summary->text);
+    return summary->event;
+}
+
+static void describe_culprit(struct summary *summary) {
+    describe_root_cause(summary);
+    explain_lost_store(summary);
+    suggest_sharding(summary);
+    add_cards(summary);
+    add_last_lines(summary, summary->cause->rank);
+    add_stacks(summary);
+}
+
+static void add_logs(struct summary *summary) {
+    const struct outcome *outcome = summary->outcome;
+    if (outcome->log_folder.text[0] && !outcome->run->folder_removed)
+        buffer_printf(&summary->text, "\n  each rank's output is in %s", outcome->log_folder.text);
+}
+
+json_t *report_lost_worker(const struct outcome *outcome, int rank, int64_t now,
+                           struct buffer *out) {
+    (void)now;
+    const struct rank_history *history = &outcome->supervisor->ranks[rank].history;
+    struct summary summary = begin_summary(outcome, &history->loss);
+    summary.killed_culprit = history->loss_was_killed;
+    summary.is_of_one_rank = true;
+    json_object_set_new(summary.event, "in_place", json_true());
+    describe_culprit(&summary);
+    add_logs(&summary);
+    return end_summary(&summary, out);
+}
+
+json_t *report_failure(const struct outcome *outcome, struct buffer *out) {
     const struct cause *cause = &outcome->supervisor->cause;
-    struct summary summary = {.outcome = outcome,
-                              .event =
-                                  json_pack("{ss si s[] s[]}", "cause", kinds[cause->kind],
-                                            "status", cause->status, "stacks", "consequences")};
-    if (cause->kind == CAUSE_CANNOT_START) {
+    struct summary summary = begin_summary(outcome, cause);
+    if (outcome->supervisor->recovery.cause_is_reported) {
+        buffer_printf(&summary.text, "the attempt has ended after all: rank %d", cause->rank);
+        json_object_set_new(summary.event, "rank", json_integer(cause->rank));
+        report_fallback(outcome, summary.event, &summary.text);
+        add_what_is_saved(&summary);
+    } else if (cause->kind == CAUSE_CANNOT_START) {
         describe_no_start(outcome, &summary.text);
+        report_fallback(outcome, summary.event, &summary.text);
     } else if (cause->kind == CAUSE_KEEPER_LOST) {
         buffer_puts(&summary.text, "root cause: accel-keeper was killed, and the workers with it");
+        report_fallback(outcome, summary.event, &summary.text);
     } else if (cause->kind == CAUSE_NODE_LOST) {
         buffer_printf(&summary.text, "root cause: %s", outcome->lost_node);
+        report_fallback(outcome, summary.event, &summary.text);
         add_what_is_saved(&summary);
     } else if (outcome->workers[cause->rank].facts.error_code == ACCEL_ERROR_SETTINGS) {
         buffer_puts(&summary.text, outcome->workers[cause->rank].error);
     } else {
-        describe_root_cause(&summary);
-        explain_lost_store(&summary);
-        suggest_sharding(&summary);
-        add_cards(&summary);
-        add_last_lines(&summary, cause->rank);
-        add_stacks(&summary);
+        summary.killed_culprit = outcome->supervisor->ranks[cause->rank].killed;
+        describe_culprit(&summary);
         add_consequences(&summary);
+        report_fallback(outcome, summary.event, &summary.text);
         add_what_is_saved(&summary);
-        if (outcome->log_folder.text[0] && !outcome->run->folder_removed)
-            buffer_printf(&summary.text, "\n  each rank's output is in %s",
-                          outcome->log_folder.text);
+        add_logs(&summary);
     }
-    json_object_set_new(summary.event, "text", json_from_buffer(&summary.text));
-    buffer_append(out, summary.text.data, summary.text.size);
-    buffer_free(&summary.text);
-    return summary.event;
+    return end_summary(&summary, out);
 }

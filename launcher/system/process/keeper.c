@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -29,6 +30,7 @@ struct keeping {
     int64_t next_sweep_ns;
     struct pid_list asked; /* leftovers that have been sent TERM */
     int starting_rank, start_error;
+    bool stays;
 };
 
 static void tell(const struct keeping *keeping, struct news news) {
@@ -65,40 +67,58 @@ static int become_worker(void *argument) {
     return 1;
 }
 
-static void start_workers(struct keeping *keeping) {
+static void start_worker(struct keeping *keeping, int rank) {
     static _Alignas(16) char stack[64 * 1024];
-    for (int rank = 0; rank < keeping->task->count; rank++) {
-        keeping->starting_rank = rank;
-        pid_t pid = keeping->start_error ? -1
-                                         : clone(become_worker, stack + sizeof stack,
-                                                 CLONE_VM | CLONE_VFORK | SIGCHLD, keeping);
-        if (pid < 0 && !keeping->start_error)
-            keeping->start_error = errno;
-        if (keeping->start_error) {
-            tell(keeping, (struct news){NEWS_CANNOT_START, rank, keeping->start_error, 0});
-            continue;
-        }
-        keeping->task->workers[rank].pid = pid;
-        keeping->task->workers[rank].alive = true;
-        tell(keeping, (struct news){NEWS_STARTED, rank, pid, 0});
+    keeping->starting_rank = rank;
+    pid_t pid = keeping->start_error ? -1
+                                     : clone(become_worker, stack + sizeof stack,
+                                             CLONE_VM | CLONE_VFORK | SIGCHLD, keeping);
+    if (pid < 0 && !keeping->start_error)
+        keeping->start_error = errno;
+    if (keeping->start_error) {
+        tell(keeping, (struct news){NEWS_CANNOT_START, rank, keeping->start_error, 0});
+        return;
     }
+    keeping->task->workers[rank].pid = pid;
+    keeping->task->workers[rank].alive = true;
+    tell(keeping, (struct news){NEWS_STARTED, rank, pid, 0});
+}
+
+/* Returns the lowest of our descriptors from `from` on, or INT_MAX. */
+static int next_of_ours(const struct keeping *keeping, int from) {
+    const struct keeper_task *task = keeping->task;
+    const int own[] = {keeping->orders_fd, keeping->news_fd, keeping->null_fd, task->lock_fds[0],
+                       task->lock_fds[1]};
+    int next = INT_MAX;
+    for (size_t i = 0; i < COUNT_OF(own); i++)
+        next = own[i] >= from && own[i] < next ? own[i] : next;
+    for (int i = 0; task->may_replace && i < 2 * task->count; i++) {
+        int fd = task->workers[i / 2].output_fds[i % 2];
+        next = fd >= from && fd < next ? fd : next;
+    }
+    return next;
+}
+
+static void close_between(int first, int end) {
+#ifdef SYS_close_range
+    if (first >= end || syscall(SYS_close_range, first, end - 1, 0) == 0)
+        return;
+#endif
+    for (int fd = first, limit = getdtablesize(); fd < end && fd < limit; fd++)
+        close(fd);
 }
 
 /* A copy of a pipe or socket kept here would hide its closing from the other end. */
-static void close_all_but_ours(struct keeping *keeping) {
-    dup2(keeping->orders_fd, 0);
-    dup2(keeping->news_fd, 1);
-    const int *locks = keeping->task->lock_fds;
-    for (int i = 0; i < 2; i++)
-        dup2(locks[i] >= 0 ? locks[i] : keeping->null_fd, 2 + i);
-    keeping->orders_fd = 0;
-    keeping->news_fd = 1;
-#ifdef SYS_close_range
-    if (syscall(SYS_close_range, 4, ~0U, 0) == 0)
-        return;
-#endif
-    for (int fd = 4, end = getdtablesize(); fd < end; fd++)
-        close(fd);
+static void close_all_but_ours(const struct keeping *keeping) {
+    bool keeps_input = keeping->task->may_replace && keeping->task->has_input;
+    for (int fd = keeps_input ? STDOUT_FILENO : STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (next_of_ours(keeping, fd) != fd)
+            dup2(keeping->null_fd, fd);
+    for (int last = STDERR_FILENO; last < INT_MAX;) {
+        int next = next_of_ours(keeping, last + 1);
+        close_between(last + 1, next);
+        last = next;
+    }
 }
 
 static void signal_worker(struct keeper_task *task, int rank, int signal) {
@@ -163,6 +183,16 @@ static void ask_leftovers_to_end(struct keeping *keeping) {
     keeping->next_sweep_ns = clock_now_ns() + LINGER_MS * NS_PER_MS;
 }
 
+static void replace_worker(struct keeping *keeping, int rank) {
+    struct keeper_worker *worker = &keeping->task->workers[rank];
+    signal_worker(keeping->task, rank, SIGKILL);
+    worker->environment = worker->replacement_environment;
+    worker->inherited_fd = -1;
+    worker->terminated = false;
+    keeping->start_error = 0;
+    start_worker(keeping, rank);
+}
+
 /* False when it is time to kill what is left. */
 static bool obey(struct keeping *keeping) {
     struct order order;
@@ -170,6 +200,10 @@ static bool obey(struct keeping *keeping) {
         return false;
     if (order.kind == ORDER_SWEEP)
         keeping->next_sweep_ns = clock_now_ns() + LINGER_MS * NS_PER_MS;
+    else if (order.kind == ORDER_STAY)
+        keeping->stays = true;
+    else if (order.kind == ORDER_REPLACE)
+        replace_worker(keeping, order.rank);
     else
         signal_worker(keeping->task, order.rank, order.signal);
     return true;
@@ -179,9 +213,10 @@ static void keep(struct keeping *keeping) {
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
-    int signals_fd = signalfd(-1, &signals, SFD_NONBLOCK);
+    int signals_fd = signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
     struct pollfd watched[] = {{keeping->orders_fd, POLLIN, 0}, {signals_fd, POLLIN, 0}};
-    while (signals_fd >= 0 && reap_all(keeping, signals_fd)) {
+    while (signals_fd >= 0 &&
+           (reap_all(keeping, signals_fd) || (keeping->stays && keeping->next_sweep_ns == NEVER))) {
         if (clock_now_ns() >= keeping->next_sweep_ns)
             ask_leftovers_to_end(keeping);
         poll(watched, COUNT_OF(watched), keeping->next_sweep_ns == NEVER ? -1 : LINGER_MS);
@@ -221,7 +256,8 @@ static _Noreturn void run_keeper(struct keeper_task *task, pid_t launcher, int o
                               .next_sweep_ns = NEVER};
     struct order start;
     if (read(orders_fd, &start, sizeof start) == sizeof start)
-        start_workers(&keeping);
+        for (int rank = 0; rank < task->count; rank++)
+            start_worker(&keeping, rank);
     close_all_but_ours(&keeping);
     keep(&keeping);
     tidy_if_launcher_died(&keeping);

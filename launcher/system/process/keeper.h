@@ -1,10 +1,10 @@
 /* The keeper: a small process between the launcher and one attempt's workers.
  *
  * It starts them, is their only reaper, and as a subreaper inherits whatever they leave behind,
- * even after setsid. It exits once it has no descendant. If the launcher dies, however, it sees its
- * orders end and kills them all; if it dies itself, the launcher inherits them and does the same.
- * It has a process group and a name of its own, so a kill aimed at either of the launcher's spares
- * it. */
+ * even after setsid. It exits once it has no descendant, unless a replacement may follow. If the
+ * launcher dies, however, it sees its orders end and kills them all; if it dies itself, the
+ * launcher inherits them and does the same. It has a process group and a name of its own, so a kill
+ * aimed at either of the launcher's spares it. */
 #pragma once
 
 #include <sched.h>
@@ -22,7 +22,8 @@ struct inheritance {
 
 struct keeper_worker {
     char **environment;
-    const cpu_set_t *processors; /* NULL or empty to leave it unbound */
+    char **replacement_environment; /* NULL unless the task may replace workers */
+    const cpu_set_t *processors;    /* NULL or empty to leave it unbound */
     int output_fds[2];
     int inherited_fd; /* one more that it gets, under the same number; or -1 */
     pid_t pid;        /* this and the rest are the keeper's notes, in its own memory */
@@ -35,7 +36,8 @@ struct keeper_task {
     struct keeper_worker *workers;
     int count;
     const struct inheritance *inheritance;
-    bool has_input; /* for its first worker */
+    bool may_replace; /* so it holds on to the workers' output and input, for their replacements */
+    bool has_input;   /* for its first worker */
     /* Rank 0 joins this process group, to share the launcher's terminal; or 0. Other workers lead
      * groups of their own, which a Ctrl-C reaches only through the launcher. */
     pid_t terminal_group;
@@ -52,10 +54,12 @@ struct news {
 };
 
 enum order_kind {
-    ORDER_START,  /* start the workers; this order comes before any other, and once */
-    ORDER_SIGNAL, /* to a worker's group */
-    ORDER_SWEEP,  /* ask what is left to end, and exit when it has */
-    ORDER_KILL,   /* kill what is left, and exit */
+    ORDER_START,   /* start the workers; this order comes before any other, and once */
+    ORDER_SIGNAL,  /* to a worker's group */
+    ORDER_STAY,    /* do not exit before a sweep, even with no descendant */
+    ORDER_REPLACE, /* kill what is left of a reaped worker's group, and start its replacement */
+    ORDER_SWEEP,   /* ask what is left to end, and exit when it has */
+    ORDER_KILL,    /* kill what is left, and exit */
 };
 
 struct keeper {
