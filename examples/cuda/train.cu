@@ -170,8 +170,9 @@ int main(int argc, char **argv) {
     dataset test = load_onto_gpu(given.data, "t10k", 0);
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = training.count,
-                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
+    accel_open(&ACCEL_OPTIONS(.samples = training.count, .flags = ACCEL_OVERWRITES_GRADIENTS |
+                                                                  ACCEL_ALLOWS_SHARDING |
+                                                                  ACCEL_ALLOWS_RECOVERY),
                &run);
     choose_defaults(run);
     network host;

@@ -8,6 +8,10 @@ static struct order_slip *slip_for(struct loader *loader, uint64_t number) {
     return &loader->slips[number % (PREFETCHED + 1)];
 }
 
+static bool is_for(const struct order_slip *slip, const accel_batch *batch) {
+    return slip->step == batch->step && slip->number == batch->number;
+}
+
 static void wait_for(sem_t *semaphore) {
     while (sem_wait(semaphore) < 0) { /* a signal handler has run */
     }
@@ -31,6 +35,8 @@ static void ask(struct loader *loader, const accel_batch *batch) {
     free(slip->indices);
     slip->indices = NULL;
     if (batch) {
+        slip->step = batch->step;
+        slip->number = batch->number;
         slip->count = batch->count;
         slip->indices = allocate(batch->count, sizeof *slip->indices);
         memcpy(slip->indices, batch->indices, batch->count * sizeof *slip->indices);
@@ -47,6 +53,11 @@ void loader_start(struct loader *loader, const struct text *text) {
 }
 
 const struct tokens *loader_take(struct loader *loader, accel_run *run, const accel_batch *batch) {
+    /* When a worker is lost or replaced, the micro-batches are dealt otherwise than was foretold.
+     */
+    for (; loader->taken < loader->asked && !is_for(slip_for(loader, loader->taken), batch);
+         loader->taken++)
+        wait_for(&loader->ready);
     if (loader->asked == loader->taken)
         ask(loader, batch);
     const struct order_slip *slip = slip_for(loader, loader->taken++);

@@ -12,6 +12,7 @@ enum { PREFETCHED = 4 };
 struct loader {
     const struct text *text;
     struct order_slip {
+        uint64_t step, number;
         uint64_t *indices; /* NULL tells the thread to end */
         size_t count;
         struct tokens tokens;

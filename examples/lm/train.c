@@ -81,8 +81,9 @@ int main(int argc, char **argv) {
     openblas_set_num_threads(1);
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = text.count,
-                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
+    accel_open(&ACCEL_OPTIONS(.samples = text.count, .flags = ACCEL_OVERWRITES_GRADIENTS |
+                                                              ACCEL_ALLOWS_SHARDING |
+                                                              ACCEL_ALLOWS_RECOVERY),
                &run);
     choose_defaults(run);
     struct model model;

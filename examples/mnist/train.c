@@ -55,8 +55,9 @@ int main(int argc, char **argv) {
     openblas_set_num_threads(1); /* the bits of a product depend on the threads that share it */
 
     accel_run *run;
-    accel_open(&ACCEL_OPTIONS(.samples = training.count,
-                              .flags = ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_SHARDING),
+    accel_open(&ACCEL_OPTIONS(.samples = training.count, .flags = ACCEL_OVERWRITES_GRADIENTS |
+                                                                  ACCEL_ALLOWS_SHARDING |
+                                                                  ACCEL_ALLOWS_RECOVERY),
                &run);
     choose_defaults(run); /* calls of accel_default, in recipe.c */
     struct network network;

@@ -6,20 +6,25 @@
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
 
-/* Beside the program's own requests. */
+/* The bits of a struct pooled's news. */
 enum {
-    REQUEST_PAUSE = 1 << 16,
-    REQUEST_PREPARE = 1 << 17,  /* this rank has registered more state */
-    REQUEST_PATIENCE = 1 << 18, /* it is still writing its parts of a checkpoint */
+    NEWS_OF_PAUSE = 1,
+    NEWS_OF_STATE = 2,       /* a rank has registered more */
+    NEWS_OF_WRITING = 4,     /* it is still writing its parts of a checkpoint */
+    NEWS_OF_REPLACEMENT = 8, /* one is ready to join */
 };
 
 /* Followed by the rank's logged values. */
 struct boundary_message {
-    uint32_t requests;
+    uint32_t requests, news;
     int32_t stop_signal;
+    uint32_t ready;              /* as on the board */
     struct journal_mark durable; /* rank 0's counts */
     uint64_t agreement;
 };
+
+/* The members have changed, or a save was cut short, so they pool again. */
+enum { POOL_AGAIN = NOT_CONFIRMED };
 
 static int own_stop_signal(const accel_run *run) {
     int signal = atomic_load(&run->link.board->stop_signal);
@@ -27,14 +32,22 @@ static int own_stop_signal(const accel_run *run) {
 }
 
 static int settle_logbook(accel_run *run) {
+    buffer_truncate(&run->logbook.unsent, 0);
     return logbook_settle(&run->logbook, run->step.weights, run->step.window.micro_batches,
                           &run->fault);
 }
 
-/* Leaves everyone's requests in `run->requests`, and the lowest rank's signal in `stop_signal`. */
-static int pool_requests(accel_run *run, enum call_kind kind, int *stop_signal) {
+static unsigned own_news(accel_run *run) {
+    return (atomic_load(&run->link.board->pause) ? NEWS_OF_PAUSE : 0U) |
+           (run->saver.prepared_for != run->registry.count ? NEWS_OF_STATE : 0U) |
+           (saver_is_writing(&run->saver) ? NEWS_OF_WRITING : 0U);
+}
+
+int run_pool(accel_run *run, enum call_kind kind, struct pooled *pooled) {
     struct boundary_message own = {.requests = run->requests,
+                                   .news = own_news(run),
                                    .stop_signal = own_stop_signal(run),
+                                   .ready = atomic_load(&run->link.board->ready),
                                    .durable = journal_durable(&run->journal),
                                    .agreement = run_agreement_hash(run)};
     struct logbook *logbook = &run->logbook;
@@ -42,32 +55,36 @@ static int pool_requests(accel_run *run, enum call_kind kind, int *stop_signal) 
         collective_prepare(&run->group.collective, (struct call){kind, {run->cursor.step}});
     buffer_append(message, &own, sizeof own);
     buffer_append(message, logbook->unsent.data, logbook->unsent.size);
-    int result = collective_all_gather(&run->group.collective, &run->fault);
+    int result = run_gather(run);
     if (result < 0) {
         /* A rescue may still save this step, with what this rank knows of it. */
         buffer_append(&logbook->received, logbook->unsent.data, logbook->unsent.size);
         int settled = settle_logbook(run);
         return settled < 0 ? settled : result;
     }
+    const struct members *present = &run->recovery.present;
+    *pooled = (struct pooled){0};
     bool agreed = true;
-    for (int rank = 0; rank < run->link.workers; rank++) {
+    for (int member = 0; member < present->count; member++) {
         uint64_t size = 0;
-        const struct boundary_message *theirs =
-            collective_part(&run->group.collective, rank, &size);
+        const struct boundary_message *theirs = run_gathered(run, member, &size);
         run->requests |= theirs->requests;
-        if (*stop_signal == 0)
-            *stop_signal = theirs->stop_signal;
-        if (rank == 0)
+        pooled->news |= theirs->news;
+        if (theirs->ready == present->group + 1)
+            pooled->news |= NEWS_OF_REPLACEMENT;
+        if (pooled->stop_signal == 0)
+            pooled->stop_signal = theirs->stop_signal;
+        if (member == 0 && members_include(present, 0))
             journal_learn(&run->journal, theirs->durable);
         agreed &= theirs->agreement == own.agreement;
         buffer_append(&logbook->received, theirs + 1, size - sizeof *theirs);
     }
     result = settle_logbook(run);
-    return result < 0 || agreed ? result : run_check_agreement(run);
-}
-
-int run_pool(accel_run *run, enum call_kind kind) {
-    return pool_requests(run, kind, &(int){0});
+    if (result < 0 || agreed)
+        return result;
+    return run_is_shorthanded(run) || !run_group_is_intact(run)
+               ? run_give_up_because(run, "the ranks have drifted apart")
+               : run_check_agreement(run);
 }
 
 static int record_step(accel_run *run) {
@@ -109,8 +126,85 @@ static int end_loop(accel_run *run, bool finished, int stop_signal) {
     return 0;
 }
 
-static int cross_boundary(accel_run *run) {
+static int tend_saver(accel_run *run, unsigned news) {
+    int result = news & NEWS_OF_WRITING ? 0 : saver_collect(&run->saver, &run->fault);
+    return result == 0 && news & NEWS_OF_STATE ? saver_prepare(&run->saver, &run->fault) : result;
+}
+
+static int save_if_asked(accel_run *run, unsigned news) {
+    bool saves = run->requests & ACCEL_REQUEST_SAVE;
+    run->recovery.shared.may_be_saving =
+        saves || news & NEWS_OF_WRITING || run->saver.awaits_receipts;
+    if (!saves && !(news & NEWS_OF_STATE) &&
+        (news & NEWS_OF_WRITING || !run->saver.awaits_receipts))
+        return 0;
+    int result = run_group_is_intact(run) ? tend_saver(run, news) : fail_aborted(&run->fault);
+    if (result == 0 && saves)
+        result = run_save(run, KIND_REGULAR);
+    return run_confirm(run, result);
+}
+
+/* From a loss until all ranks are back and have reopened the saver. */
+static int save_after_loss(accel_run *run, unsigned news, bool ends) {
+    struct recovery *recovery = &run->recovery;
+    bool saves = run->requests & ACCEL_REQUEST_SAVE;
+    if (run_is_shorthanded(run)) {
+        int result = saves ? run_save_shorthanded(run, KIND_REGULAR, NULL) : 0;
+        return result == ACCEL_ERROR_CHECKPOINT ? 0 : result;
+    }
+    if (news & NEWS_OF_WRITING && !saves && !ends)
+        return 0;
+    uint32_t group = recovery->present.group;
+    int result = run_confirm(run, run_group_is_intact(run)
+                                      ? saver_reopen(&run->saver, run->cursor.step, &run->fault)
+                                      : fail_aborted(&run->fault));
+    if (result != 0)
+        return result;
+    recovery->saver_group = group;
+    if (recovery->shared.may_be_saving) /* The loss may have cost that checkpoint. */
+        run->requests |= ACCEL_REQUEST_SAVE;
+    return POOL_AGAIN;
+}
+
+static int end_with_everyone(accel_run *run, const struct pooled *pooled, bool finished) {
+    int result = run_forgo_recovery(run, "the loop had ended");
+    if (result == 0)
+        result = run_group_is_intact(run) ? tend_saver(run, pooled->news)
+                                          : run_give_up_because(run, "the loop had ended");
+    bool is_pause = !finished && !pooled->stop_signal && !(run->requests & ACCEL_REQUEST_STOP);
+    return result < 0 ? result
+                      : end_loop(run, finished, is_pause ? LINK_PAUSED : pooled->stop_signal);
+}
+
+static int act_on(accel_run *run, const struct pooled *pooled) {
+    run->finishing = run->requests & ACCEL_REQUEST_FINISH;
+    run->finished_early |= run->finishing;
+    bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);
+    bool ends = finished || pooled->stop_signal || run->requests & ACCEL_REQUEST_STOP ||
+                pooled->news & NEWS_OF_PAUSE;
+    const char *why = ends && run_is_shorthanded(run) ? "the loop ends there" : run_why_wait(run);
+    bool is_ready = pooled->news & NEWS_OF_REPLACEMENT;
+    if (why || is_ready) {
+        int result = run_await_replacement(run, JOIN_AT_BOUNDARY, is_ready ? NULL : why);
+        return result < 0 ? result : POOL_AGAIN;
+    }
+    if (run->recovery.saver_group != run->recovery.present.group)
+        return save_after_loss(run, pooled->news, ends);
+    return ends ? end_with_everyone(run, pooled, finished) : save_if_asked(run, pooled->news);
+}
+
+static void finish_step(accel_run *run) {
     struct status_page *page = run->link.page;
+    run->cursor = run->step.next;
+    page_set(page->step, run->cursor.step);
+    page_add(page->steps_here, 1);
+    page_add(page->samples_here, run->step.facts.samples);
+    page_set(page->loss, run->step.facts.loss);
+    page_set(page->learning_rate, run->step.facts.learning_rate);
+    run_offer_recovery(run);
+}
+
+static int cross_boundary(accel_run *run) {
     bool after_step = run->state == RUN_UPDATING || run->hooks_due,
          gives_up = run->state & (RUN_IN_STEP | RUN_IN_BATCH);
     bool has_computed = run->step.taken > 0;
@@ -121,53 +215,41 @@ static int cross_boundary(accel_run *run) {
                        run->step.facts.number, run->fault.text);
     run->state = RUN_BETWEEN_STEPS;
     run->step.place = PLACE_AFTER_BATCHES;
-    run->hooks_due = false;
-    if (gives_up)
+    run->hooks_due = run->recovery.is_alone = false;
+    page_set(run->link.page->open_batch, 0);
+    if (gives_up) {
         buffer_truncate(&run->logbook.unsent, 0);
-    if (after_step) {
-        run->cursor = run->step.next;
-        page_set(page->step, run->cursor.step);
-        page_add(page->steps_here, 1);
-        page_add(page->samples_here, run->step.facts.samples);
-        page_set(page->loss, run->step.facts.loss);
-        page_set(page->learning_rate, run->step.facts.learning_rate);
+        buffer_truncate(&run->logbook.received, 0);
     }
+    if (after_step)
+        finish_step(run);
     run_mark_state(run);
     if (run_take_save_signal(run) || (after_step && run_save_is_due(run)))
         run->requests |= ACCEL_REQUEST_SAVE;
     else
         run_forecast_save(run);
-    if (atomic_load(&run->link.board->pause))
-        run->requests |= REQUEST_PAUSE;
-    if (run->saver.prepared_for != run->registry.count)
-        run->requests |= REQUEST_PREPARE;
-    if (saver_is_writing(&run->saver))
-        run->requests |= REQUEST_PATIENCE;
-    int stop_signal = 0, met = pool_requests(run, CALL_NEXT_STEP, &stop_signal);
-    if (met == 0 && gives_up)
-        met = gradients_give_up(run->group.gradients, &run->fault);
-    unsigned requests = run->requests;
-    run->requests = 0;
-    run->finishing = requests & ACCEL_REQUEST_FINISH;
+    struct pooled pooled = {0};
+    int result = run_pool(run, CALL_NEXT_STEP, &pooled);
+    if (result == 0 && gives_up && !run->step.is_exchanged && run_can_exchange(run))
+        result = gradients_give_up(run->group.gradients, &run->fault);
+    run->finishing = run->requests & ACCEL_REQUEST_FINISH;
     run->finished_early |= run->finishing;
     int recorded = after_step ? record_step(run) : 0;
-    if (recorded < 0 || met < 0)
-        return recorded < 0 ? recorded : met;
-    if (run_service(run) != SERVICE_FULL)
-        return 0;
-    int result = requests & REQUEST_PATIENCE ? 0 : saver_collect(&run->saver, &run->fault);
-    if (result == 0 && requests & REQUEST_PREPARE)
-        result = saver_prepare(&run->saver, &run->fault);
-    if (result < 0)
-        return result;
-    page_set(page->long_work_until_ns, 0);
+    result = recorded < 0 ? recorded : result;
+    if (result == 0 && run_service(run) == SERVICE_FULL) {
+        page_set(run->link.page->long_work_until_ns, 0);
+        while ((result = act_on(run, &pooled)) == POOL_AGAIN &&
+               (result = run_pool(run, CALL_NEXT_STEP, &pooled)) == 0)
+            continue;
+    }
+    run->requests = 0;
+    return result;
+}
 
-    bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);
-    if (finished || stop_signal || (requests & ACCEL_REQUEST_STOP))
-        return end_loop(run, finished, stop_signal);
-    if (requests & REQUEST_PAUSE)
-        return end_loop(run, false, LINK_PAUSED);
-    return requests & ACCEL_REQUEST_SAVE ? run_save(run, KIND_REGULAR) : 0;
+/* The others have crossed that boundary already, and wait for this replacement in the step. */
+static bool joins_in_step(const accel_run *run) {
+    return run->recovery.is_alone && run->recovery.shared.join_point == JOIN_IN_STEP &&
+           run->state == RUN_BETWEEN_STEPS;
 }
 
 const accel_step *accel_next_step(accel_run *run) {
@@ -184,7 +266,8 @@ const accel_step *accel_next_step(accel_run *run) {
         run_refuse(run, "%s was called where accel_eval_end was expected", __func__);
         return NULL;
     }
-    if (run_settle(run, cross_boundary(run)) < 0 || run->state == RUN_ENDED)
+    if (!joins_in_step(run) &&
+        (run_settle(run, cross_boundary(run)) < 0 || run->state == RUN_ENDED))
         return NULL;
     run_begin_step(run);
     return run->result < 0 ? NULL : &run->step.facts;

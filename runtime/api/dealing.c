@@ -66,26 +66,22 @@ static bool needs_leaf(const accel_run *run) {
     return false;
 }
 
-int run_open_gradients(accel_run *run) {
+static struct device *gradient_device(const accel_run *run) {
+    return run->registry.gradient_device ? run->registry.gradient_device : &host_device;
+}
+
+static int open_gradients(accel_run *run, uint64_t lent_floats) {
     const struct order *order = &run->recipe.order;
-    struct device *device =
-        run->registry.gradient_device ? run->registry.gradient_device : &host_device;
-    run->group.timeout_s = settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT);
-    int result = group_connect(&run->group, device, &run->fault);
-    enum dealing dealing = DEALT_IN_RANGES;
-    if (result == 0)
-        result = choose_dealing(run, &dealing);
-    if (result < 0)
-        return result;
+    struct device *device = gradient_device(run);
     uint64_t rest = order->drop_last || order->samples == ACCEL_STREAM
                         ? 0
                         : order->samples % order->global_batch;
     struct plan_request request = {
         .topology = &run->group.topology,
-        .rank = run->link.rank,
+        .rank = run->link.members.index,
         .floats = run->registry.gradient_floats,
         .bucket_floats = settings_count(&run->settings, TRAINING_BUCKET_KIB) * 1024 / sizeof(float),
-        .dealing = dealing,
+        .dealing = run->dealing,
         .window = micro_batches_in_window(order),
         .last_window = rest ? divide_up(rest, order->micro_batch) : micro_batches_in_window(order),
         .any_window = run_service(run) == SERVICE_SUMS,
@@ -93,15 +89,40 @@ int run_open_gradients(accel_run *run) {
         .on_gpu = device != &host_device,
         .overwrites = run->options.flags & (ACCEL_OVERWRITES_GRADIENTS | ACCEL_HANDS_OVER),
         .lends_mean = run->options.flags & ACCEL_HANDS_OVER,
+        .lent_floats = lent_floats,
         .needs_leaf = needs_leaf(run),
         .copies = run->registry.copies,
         .owned_floats = run->registry.owned_floats};
     return gradients_open(&run->group, &run->registry, device, &request, &run->fault);
 }
 
-struct share run_share(const accel_run *run, uint64_t micro_batches, int rank) {
-    return dealt_to_rank(&run->group.topology, run->group.gradients->plan.of.dealing, micro_batches,
-                         rank);
+int run_begin_dealing(accel_run *run) {
+    run_deal(run, &run->link.members);
+    int result = group_connect(&run->group, gradient_device(run), &run->fault);
+    if (result == 0)
+        result = choose_dealing(run, &run->dealing);
+    return result < 0 ? result : open_gradients(run, 0);
+}
+
+int run_renew_gradients(accel_run *run) {
+    struct group *group = &run->group;
+    if (!group_close_retired(group))
+        return run_give_up_because(run, "NCCL did not let go of the lost worker");
+    gradients_retire(group->gradients);
+    group->gradients = NULL;
+    int result = group_connect(group, gradient_device(run), &run->fault);
+    return result < 0 ? result : open_gradients(run, run->lent_floats);
+}
+
+void run_deal(accel_run *run, const struct members *members) {
+    struct dealt *dealt = &run->step.dealt;
+    dealt->group = members->group;
+    dealt->index = members->index;
+    group_describe(&run->group, members, &dealt->topology);
+}
+
+struct share run_share(const accel_run *run, uint64_t micro_batches, int index) {
+    return dealt_to_rank(&run->step.dealt.topology, run->dealing, micro_batches, index);
 }
 
 /* Those next below and above `workers` that divide the micro-batches. */

@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "runtime/api/managed.h"
 #include "runtime/api/run.h"
 #include "runtime/math/shuffle.h"
 
@@ -11,6 +13,7 @@ enum { MOST_VALUES = 1 << 20, LARGEST_BATCH = 1 << 24 };
 
 void evaluation_free(struct evaluation *evaluation) {
     free(evaluation->indices);
+    free(evaluation->totals);
     free(evaluation->sum.partials);
     *evaluation = (struct evaluation){0};
 }
@@ -34,9 +37,57 @@ static int expect(accel_run *run, bool in_order, const char *call) {
                       expected_call(&run->evaluation));
 }
 
-static struct range share_of_rank(const accel_run *run, int rank) {
-    return share_of(divide_up(run->evaluation.samples, run->evaluation.batch_size), rank,
-                    run->link.workers);
+static struct range share_of_member(const accel_run *run, int index) {
+    return share_of(divide_up(run->evaluation.samples, run->evaluation.batch_size), index,
+                    run->recovery.present.count);
+}
+
+static void deal(accel_run *run) {
+    struct evaluation *evaluation = &run->evaluation;
+    evaluation->group = run->recovery.present.group;
+    evaluation->remaining = share_of_member(run, run->recovery.present.index);
+    evaluation->sum.stack.depth = 0;
+}
+
+/* Leaves the totals NULL if a rank has been lost since the dealing. */
+static int total_over_members(accel_run *run) {
+    struct evaluation *evaluation = &run->evaluation;
+    struct tree_sum *sum = &evaluation->sum;
+    struct call call = {CALL_EVAL, {evaluation->samples, evaluation->batch_size, sum->width}};
+    buffer_append(collective_prepare(&run->group.collective, call), sum->partials,
+                  sum->stack.depth * sum->width * sizeof(double));
+    int result = run_gather(run);
+    if (result < 0 || run->recovery.present.group != evaluation->group)
+        return result;
+    sum->stack.depth = 0;
+    for (int index = 0; index < run->recovery.present.count; index++) {
+        const double *partial = run_gathered(run, index, NULL);
+        for (struct range leaves = share_of_member(run, index); leaves.first < leaves.end;
+             partial += sum->width)
+            tree_sum_push(sum, tree_take_node(&leaves), partial);
+    }
+    evaluation->totals = calloc(sum->width, sizeof *evaluation->totals);
+    if (!evaluation->totals)
+        return fail_memory(&run->fault);
+    tree_sum_finish(sum, evaluation->totals);
+    return 0;
+}
+
+/* With recovery the sums are totalled at the end of a worker's share, where it can still be given
+ * another. */
+static bool has_batches_left(accel_run *run) {
+    struct evaluation *evaluation = &run->evaluation;
+    for (;;) {
+        if (!run->recovery.is_alone && !run_group_is_intact(run))
+            evaluation->remaining.first = evaluation->remaining.end;
+        if (evaluation->remaining.first < evaluation->remaining.end)
+            return true;
+        if (!run->recovery.is_on || run->options.flags & ACCEL_REPEATS_ITSELF ||
+            evaluation->totals || run_settle(run, total_over_members(run)) < 0 ||
+            evaluation->totals)
+            return false;
+        deal(run);
+    }
 }
 
 accel_result accel_eval_begin(accel_run *run, uint64_t samples, uint64_t batch, uint64_t values) {
@@ -51,7 +102,7 @@ accel_result accel_eval_begin(accel_run *run, uint64_t samples, uint64_t batch, 
     struct evaluation *evaluation = &run->evaluation;
     evaluation->samples = samples;
     evaluation->batch_size = batch > 0 ? batch : run->recipe.order.micro_batch;
-    evaluation->remaining = share_of_rank(run, run->link.rank);
+    deal(run);
     evaluation->indices = calloc(evaluation->batch_size, sizeof *evaluation->indices);
     evaluation->sum.width = values;
     evaluation->sum.partials = reallocarray(NULL, TREE_DEPTH * values, sizeof(double));
@@ -66,7 +117,7 @@ const accel_batch *accel_eval_next(accel_run *run) {
     if (expect(run, run && run->evaluation.active && !run->evaluation.batch_open, __func__) < 0)
         return NULL;
     struct evaluation *evaluation = &run->evaluation;
-    if (run_check_abort(run) < 0 || evaluation->remaining.first == evaluation->remaining.end)
+    if (run_check_abort(run) < 0 || !has_batches_left(run))
         return NULL;
     uint64_t number = evaluation->remaining.first++, first = number * evaluation->batch_size;
     evaluation->batch =
@@ -94,26 +145,6 @@ accel_result accel_eval_add(accel_run *run, const double *sums) {
     return ACCEL_OK;
 }
 
-static int total_over_ranks(accel_run *run, double *totals) {
-    struct evaluation *evaluation = &run->evaluation;
-    struct tree_sum *sum = &evaluation->sum;
-    struct call call = {CALL_EVAL, {evaluation->samples, evaluation->batch_size, sum->width}};
-    buffer_append(collective_prepare(&run->group.collective, call), sum->partials,
-                  sum->stack.depth * sum->width * sizeof(double));
-    int result = collective_all_gather(&run->group.collective, &run->fault);
-    if (result < 0)
-        return result;
-    sum->stack.depth = 0;
-    for (int rank = 0; rank < run->link.workers; rank++) {
-        const double *partial = collective_part(&run->group.collective, rank, NULL);
-        for (struct range leaves = share_of_rank(run, rank); leaves.first < leaves.end;
-             partial += sum->width)
-            tree_sum_push(sum, tree_take_node(&leaves), partial);
-    }
-    tree_sum_finish(sum, totals);
-    return 0;
-}
-
 accel_result accel_eval_end(accel_run *run, double *totals) {
     if (!run)
         return ACCEL_ERROR_USAGE;
@@ -128,7 +159,12 @@ accel_result accel_eval_end(accel_run *run, double *totals) {
         return result;
     if (!totals)
         return run_refuse(run, "%s needs a place for the totals", __func__);
-    result = total_over_ranks(run, totals);
+    result = evaluation->totals ? 0 : total_over_members(run);
+    if (evaluation->totals)
+        memcpy(totals, evaluation->totals, evaluation->sum.width * sizeof *totals);
+    else if (result == 0 && !(run->options.flags & ACCEL_REPEATS_ITSELF))
+        result =
+            run_give_up_because(run, "the loss came after the loop over an evaluation's batches");
     link_enter(&run->link, evaluation->interrupted);
     evaluation_free(evaluation);
     return run_settle(run, result);

@@ -96,5 +96,6 @@ accel_result accel_lend_mean(accel_run *run, float *memory) {
     if (gradients->rounds && rounds_have_begun(gradients->rounds))
         return run_refuse(run, "the mean cannot move while it is being summed");
     gradients->reducer.mean = memory;
+    run->lent_floats = gradients->plan.mean_floats;
     return ACCEL_OK;
 }

@@ -68,27 +68,41 @@ int run_reopen_step(accel_run *run, json_t *described) {
     return 0;
 }
 
+/* Hooks that need an absent rank wait for its replacement, which begins with them. */
+static int gather_for_hooks(accel_run *run) {
+    for (;;) {
+        int result = run_pool(run, CALL_HOOKS_BEGIN, &(struct pooled){0});
+        const char *why = result == 0 ? run_why_wait(run) : NULL;
+        if (!why || (result = run_await_replacement(run, JOIN_AT_HOOKS, why)) < 0)
+            return result;
+    }
+}
+
 const accel_step *accel_hooks_begin(accel_run *run) {
     if (run_expect(run, RUN_BETWEEN_STEPS | RUN_UPDATING, __func__) < 0 ||
-        run_expect_shared_update(run, __func__) < 0 ||
-        (run->state == RUN_BETWEEN_STEPS && !run->hooks_due))
+        run_expect_shared_update(run, __func__) < 0)
+        return NULL;
+    run->recovery.shared.uses_hooks = true;
+    if (run->state == RUN_BETWEEN_STEPS && !run->hooks_due)
         return NULL;
     run->cursor = run->step.next;
     run->state = RUN_IN_HOOKS;
+    run->recovery.is_alone = false;
     run_mark_state(run);
     link_enter(&run->link, PHASE_UPDATE);
-    int result = run_pool(run, CALL_HOOKS_BEGIN);
+    int result = gather_for_hooks(run);
     run->missed_hooks = result == ACCEL_ERROR_PEER;
+    run->recovery.needs_rank_0 = true;
     return run_settle(run, result) < 0 ? NULL : &run->step.facts;
 }
 
 accel_result accel_hooks_end(accel_run *run) {
     int result = run_expect(run, RUN_IN_HOOKS, __func__);
     if (result == 0)
-        result = run_settle(run, run_pool(run, CALL_HOOKS_END));
+        result = run_settle(run, run_pool(run, CALL_HOOKS_END, &(struct pooled){0}));
     if (result < 0)
         return result;
     run->state = RUN_UPDATING;
-    run->hooks_due = false;
+    run->hooks_due = run->recovery.needs_rank_0 = false;
     return ACCEL_OK;
 }

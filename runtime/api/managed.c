@@ -33,8 +33,9 @@ accel_result accel_tell(accel_run *run, struct cursor *cursor) {
 }
 
 static int expect_untouched_step(accel_run *run, unsigned states, const char *call) {
-    const struct rounds *rounds =
-        run && run->state == RUN_IN_STEP ? run->group.gradients->rounds : NULL;
+    const struct rounds *rounds = run && run->state == RUN_IN_STEP && run->step.is_prepared
+                                      ? run->group.gradients->rounds
+                                      : NULL;
     bool touched = (rounds && rounds_have_begun(rounds)) ||
                    (run && run->state == RUN_IN_STEP && run->step.taken > 0);
     return run_expect(run, touched ? 0 : states, call);
@@ -74,9 +75,30 @@ accel_result accel_shorten_step(accel_run *run, uint64_t micro_batches) {
     run->step.window.micro_batches = run->step.facts.micro_batches = micro_batches;
     run->step.window.samples = run->step.facts.samples =
         micro_batches * run->recipe.order.micro_batch;
-    run->step.share = run_share(run, micro_batches, run->link.rank);
+    run->step.share = run_share(run, micro_batches, run->step.dealt.index);
     gradients_begin_step(run->group.gradients, micro_batches);
     return ACCEL_OK;
+}
+
+accel_result accel_prepare_step(accel_run *run) {
+    int result = run_expect(run, RUN_IN_STEP, __func__);
+    return result < 0 ? result : run_settle(run, run_prepare_step(run));
+}
+
+int accel_exchange(accel_run *run, bool is_early) {
+    int result = run_expect(run, RUN_IN_STEP, __func__);
+    if (result < 0 || run->step.is_exchanged)
+        return result;
+    return is_early && !run->recovery.is_on ? EXCHANGE_PUT_OFF
+                                            : run_settle(run, run_exchange(run, is_early));
+}
+
+bool accel_deal_again(accel_run *run) {
+    if (run_expect(run, RUN_IN_STEP, __func__) < 0 ||
+        run->step.dealt.group == run->recovery.present.group)
+        return false;
+    run_deal_again(run);
+    return true;
 }
 
 accel_result accel_set_loss(accel_run *run, uint64_t index, double loss) {

@@ -17,6 +17,10 @@
 /* The program gives gradients by accel_hand_over alone, and lends the mean its memory. */
 #define ACCEL_HANDS_OVER (UINT64_C(1) << 34)
 
+/* With ACCEL_ALLOWS_RECOVERY: accel_next_batch and accel_eval_next only end this worker's share.
+ * The program exchanges, and begins again after a loss, by the calls at the end of this file. */
+#define ACCEL_REPEATS_ITSELF (UINT64_C(1) << 35)
+
 /* From now on this process's messages have `words` in place of the name of `call`. Both texts must
  * outlive every run. Calls beyond the table's room keep their names. */
 void accel_reword(const char *call, const char *words);
@@ -93,3 +97,35 @@ int accel_enter(accel_run *run, enum phase phase);
 void accel_watch_step(accel_run *run, double learning_rate);
 /* Likewise: it has begun so many collective calls in all. Any thread may call this. */
 void accel_watch_collectives(accel_run *run, uint64_t count);
+
+/* Recovery in place. A program that needs more of each micro-batch than its gradient does this:
+ *
+ *     do {
+ *         accel_prepare_step; the micro-batches; accel_exchange; its own gathers
+ *     } while (accel_deal_again);
+ */
+
+struct group_facts {
+    uint32_t number;  /* of the group in which the last collective call ended */
+    uint32_t dealing; /* of the one among whose members the micro-batches are dealt */
+    int32_t count, index;
+    bool uses_hooks; /* whether any call of accel_hooks_begin came before this worker's start */
+};
+
+void accel_describe_group(const accel_run *run, struct group_facts *facts);
+/* From now on a loss ends the attempt. The text must outlive the run. */
+accel_result accel_forgo_recovery(accel_run *run, const char *why);
+
+/* Like accel_gather, with a part for each member of the group. */
+accel_result accel_gather_present(accel_run *run, const void *data, uint64_t bytes,
+                                  const void **all, const uint64_t **sizes);
+/* Like accel_broadcast, from the group's first member. After a loss the bytes mean nothing. */
+accel_result accel_broadcast_present(accel_run *run, void *data, uint64_t bytes);
+
+/* What accel_next_batch does first. If the dealing is then another, so is the mean's layout. */
+accel_result accel_prepare_step(accel_run *run);
+/* What accel_sync does first. Returns 0 if the sum is there, 1 if an early exchange has been put
+ * off until the sync, 2 after a loss, or an error. Collective. */
+int accel_exchange(accel_run *run, bool is_early);
+/* If the members have changed since the dealing, forgets the step's micro-batches. */
+bool accel_deal_again(accel_run *run);

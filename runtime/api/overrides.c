@@ -40,3 +40,13 @@ int overrides_restore(struct settings *settings, const json_t *chosen, struct bu
     }
     return 0;
 }
+
+int overrides_recall(struct settings *settings, const json_t *chosen, const char *workers,
+                     struct buffer *kept, struct fault *fault) {
+    enum setting_id id = TRAINING_REFERENCE_WORKERS;
+    if (overrides_restore(settings, chosen, kept, fault) < 0)
+        return -1;
+    return workers && !settings_has_number(settings, id)
+               ? settings_set(settings, id, workers, LAYER_PINNED, "an earlier start", fault)
+               : 0;
+}

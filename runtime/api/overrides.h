@@ -14,3 +14,6 @@ json_t *overrides_record(const struct settings *settings);
 /* Sets those that the user has not set again, and appends their names and values to `kept`. */
 int overrides_restore(struct settings *settings, const json_t *chosen, struct buffer *kept,
                       struct fault *fault);
+/* Likewise, and takes on `workers` as training.reference_workers unless that is NULL or set. */
+int overrides_recall(struct settings *settings, const json_t *chosen, const char *workers,
+                     struct buffer *kept, struct fault *fault);

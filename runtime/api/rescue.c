@@ -35,7 +35,8 @@ bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct faul
 static bool can_rescue(const accel_run *run, struct fault *why_not) {
     why_not->text[0] = '\0';
     bool has_news =
-        run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0;
+        run->link.briefing ||
+        (run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0);
     if (run->state & (RUN_OPENED | RUN_ENDED) || !has_news)
         return false;
     if (registry_is_sharded(&run->registry) && !run->saver.snapshots.shares_storage) {
@@ -121,6 +122,12 @@ static void take_part_in_rescue(accel_run *run) {
 
 int run_settle(accel_run *run, int result) {
     run_record(run, result);
+    /* The launcher would otherwise go on waiting for this worker to regroup. */
+    if (result == ACCEL_ERROR_PEER && run->link.page && link_regroups(&run->link) &&
+        !run->recovery.has_given_up)
+        run_give_up_because(run, "%s",
+                            run->recovery.obstacle ? run->recovery.obstacle
+                                                   : "the loss cut short what cannot be repeated");
     /* These errors cast no doubt on the state of the last finished step. */
     if ((result == ACCEL_ERROR_PEER || result == ACCEL_ERROR_HARDWARE ||
          result == ACCEL_ERROR_NOT_FINITE) &&

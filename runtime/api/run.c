@@ -64,7 +64,8 @@ static int read_options(accel_run *run, const accel_options *options) {
                        samples);
     if (run->options.flags &
         ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_ROUNDS | ACCEL_ALLOWS_SHARDING |
-          ACCEL_HANDS_OVER | ACCEL_SUMS_ONLY | ACCEL_WATCH_ONLY))
+          ACCEL_ALLOWS_RECOVERY | ACCEL_REPEATS_ITSELF | ACCEL_HANDS_OVER | ACCEL_SUMS_ONLY |
+          ACCEL_WATCH_ONLY))
         return fail_as(ACCEL_ERROR_USAGE, fault, "accel_options has flags that this runtime lacks");
     return 0;
 }
@@ -104,13 +105,19 @@ static int join_job(accel_run *run) {
         result = term_read(&run->link, &run->fault);
     if (result < 0)
         return result;
+    run->recovery.present = run->link.members;
     declare_service(run);
     if (run_service(run) == SERVICE_WATCH)
         return 0;
     if (run->link.warning_signal && keeps_state)
         signals_catch_save(run->link.warning_signal);
-    return group_open(&run->group, &run->link,
-                      settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT), &run->fault);
+    result = group_init(&run->group, &run->link,
+                        settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT), &run->fault);
+    if (result == 0 && !gathered_init(&run->recovery.last, run->link.workers))
+        result = fail_memory(&run->fault);
+    if (result < 0)
+        return result;
+    return run->link.briefing ? run_read_briefing(run) : group_open(&run->group, &run->fault);
 }
 
 accel_result accel_open(const accel_options *options, accel_run **opened) {
@@ -145,7 +152,8 @@ accel_result accel_reopen(accel_run *run, const accel_options *options) {
 
 /* A rank that left MPI alone could cut off what it had sent to the others. */
 static bool close_together(accel_run *run) {
-    if (!spans_machines(run) || run->result < 0 || run->state != RUN_ENDED)
+    if (!spans_machines(run) || run->result < 0 || run->state != RUN_ENDED ||
+        run->recovery.is_alone)
         return false;
     int result =
         collective_barrier(&run->group.collective, (struct call){.kind = CALL_CLOSE}, &run->fault);
@@ -158,6 +166,7 @@ static void free_run(accel_run *run, bool together) {
     journal_free(&run->journal);
     logbook_free(&run->logbook);
     evaluation_free(&run->evaluation);
+    gathered_free(&run->recovery.last);
     gradients_stop(run->group.gradients);
     if (group_disconnect(&run->group, together)) {
         gradients_free(run->group.gradients);

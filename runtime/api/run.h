@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/api/recipe.h"
+#include "runtime/api/recovery.h"
 #include "runtime/api/step.h"
 #include "runtime/gradients/gradients.h"
 #include "runtime/metrics/journal.h"
@@ -25,6 +26,8 @@ enum run_state {
 
 struct evaluation {
     bool active, batch_open;
+    double *totals; /* NULL until the ranks' sums have been added up */
+    uint32_t group; /* among whose members the batches are shared */
     uint64_t samples, batch_size;
     struct range remaining;
     struct tree_sum sum;
@@ -58,7 +61,10 @@ struct accel_run {
     struct link link;
     struct device *gpu; /* NULL unless a tensor lies on one */
     struct group group;
-    struct start *start; /* from accel_recall until accel_start */
+    struct recovery recovery;
+    enum dealing dealing;
+    uint64_t lent_floats; /* of the program's memory, for the mean */
+    struct start *start;  /* from accel_recall until accel_start */
     struct saver saver;
     struct journal journal;
     struct logbook logbook;
@@ -83,6 +89,10 @@ struct accel_run {
 
 enum service run_service(const accel_run *run);
 void run_forget_start(accel_run *run);
+/* The parts of a start that need no peer. `saved` may be NULL. */
+void run_adopt(accel_run *run, const char *name, const struct layout *layout);
+int run_resolve_recipe(accel_run *run, const struct manifest *saved);
+int run_allocate(accel_run *run);
 
 /* 0 if the run is sound and in one of `states`; otherwise the error, which has been recorded. */
 int run_expect(accel_run *run, unsigned states, const char *call);
@@ -119,13 +129,37 @@ void run_announce_sharding(const accel_run *run);
 /* Refuses `call` while the ranks' weights differ, between the update and its sharing. */
 int run_expect_shared_update(accel_run *run, const char *call);
 
-/* Chooses the dealing, and makes the group's gradients. Collective. */
-int run_open_gradients(accel_run *run);
+/* Chooses the dealing, and makes the first group's gradients. Collective. */
+int run_begin_dealing(accel_run *run);
+/* Makes a later group's in place of those. Collective. */
+int run_renew_gradients(accel_run *run);
 void run_announce_dealing(const accel_run *run);
-struct share run_share(const accel_run *run, uint64_t micro_batches, int rank);
+/* From here on the micro-batches are dealt among these members. */
+void run_deal(accel_run *run, const struct members *members);
+struct share run_share(const accel_run *run, uint64_t micro_batches, int index);
+
+/* Before each try at a step's micro-batches: fits the dealing and the gradients to those who are
+ * present, or waits for the others. Collective, but only after a loss. */
+int run_prepare_step(accel_run *run);
+/* Whether the gradients can still be summed. If not, the rest of this try is of no use. */
+bool run_can_exchange(const accel_run *run);
+/* Forgets the step's micro-batches, for another try among those who are present. */
+void run_deal_again(accel_run *run);
+
+enum exchange { EXCHANGED, EXCHANGE_PUT_OFF, EXCHANGE_LOST };
+
+/* Sums the step's gradients and losses. `is_early`: at the end of the micro-batches, before the
+ * program has asked for that. Returns one of the above, or an error. Collective. */
+int run_exchange(accel_run *run, bool is_early);
+
+/* What the ranks tell each other besides the program's requests. */
+struct pooled {
+    unsigned news;
+    int stop_signal; /* the lowest rank's */
+};
 
 /* Gives every rank the others' requests and logged values. Collective. */
-int run_pool(accel_run *run, enum call_kind kind);
+int run_pool(accel_run *run, enum call_kind kind, struct pooled *pooled);
 
 /* What a manifest keeps of a step whose hooks have not ended, and the reverse. */
 json_t *run_describe_open_step(const accel_run *run);
@@ -138,7 +172,13 @@ void run_forecast_save(accel_run *run);
 bool run_take_save_signal(accel_run *run);
 /* Saves the last finished step. Collective. */
 int run_save(accel_run *run, enum checkpoint_kind kind);
-/* Likewise, with no help from the others. */
+/* Likewise from a loss until the saver is reopened: rank 0 writes, and training waits. `name` is
+ * that of a named checkpoint, or NULL. It may give NOT_CONFIRMED or, if only the writing has
+ * failed, ACCEL_ERROR_CHECKPOINT. */
+int run_save_shorthanded(accel_run *run, enum checkpoint_kind kind, const char *name);
+/* The manifest of the present state, without its files. */
+struct manifest run_describe_state(accel_run *run, enum checkpoint_kind kind);
+/* Saves with no help from the others. */
 int run_save_alone(accel_run *run, struct fault *fault);
 /* In a sharded run every survivor does this first. */
 int run_leave_shards(accel_run *run, struct fault *fault);

@@ -41,6 +41,19 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
     return manifest;
 }
 
+struct manifest run_describe_state(accel_run *run, enum checkpoint_kind kind) {
+    struct manifest manifest = make_manifest(run, kind, true);
+    if (kind == KIND_RESCUE)
+        manifest.seconds_unsaved =
+            divide_up((uint64_t)(clock_now_ns() - run->last_save_ns), NS_PER_S);
+    return manifest;
+}
+
+/* False from a loss until all ranks are back and have reopened it. */
+static bool has_saver(const accel_run *run) {
+    return run->recovery.saver_group == run->recovery.present.group && !run->recovery.is_alone;
+}
+
 static bool step_is_due(const accel_run *run) {
     return is_multiple_of(run, run->cursor.step, CHECKPOINT_EVERY_STEPS) ||
            is_multiple_of(run, run->cursor.step, CHECKPOINT_KEEP_EVERY);
@@ -51,7 +64,7 @@ bool run_save_is_due(accel_run *run) {
         return true;
     /* Rank 0's clock decides, and never makes training wait for the save before. */
     double seconds = settings_real(&run->settings, CHECKPOINT_EVERY_TIME);
-    return run->link.rank == 0 && seconds > 0 &&
+    return run->link.rank == 0 && seconds > 0 && has_saver(run) &&
            clock_now_ns() - run->last_save_ns >= ns_from_seconds(seconds) &&
            !saver_is_busy(&run->saver);
 }
@@ -67,7 +80,7 @@ void run_forecast_save(accel_run *run) {
     int64_t now = run->link.phase_since_ns, wait = NEVER;
     int64_t step_ns = run->last_boundary_ns ? now - run->last_boundary_ns : 0;
     run->last_boundary_ns = now;
-    if (step_ns <= 0)
+    if (step_ns <= 0 || !has_saver(run))
         return;
     uint64_t steps = min_u64(steps_until_due(run, CHECKPOINT_EVERY_STEPS),
                              steps_until_due(run, CHECKPOINT_KEEP_EVERY));
@@ -116,11 +129,59 @@ int run_leave_shards(accel_run *run, struct fault *fault) {
 
 int run_save_alone(accel_run *run, struct fault *fault) {
     link_enter(&run->link, PHASE_CHECKPOINT);
-    struct manifest manifest = make_manifest(run, kind_of_rescue(run), true);
-    if (manifest.kind == KIND_RESCUE)
-        manifest.seconds_unsaved =
-            divide_up((uint64_t)(clock_now_ns() - run->last_save_ns), NS_PER_S);
-    return rescuer_save(&run->saver, &manifest, fault);
+    struct manifest manifest = run_describe_state(run, kind_of_rescue(run));
+    return rescuer_save(&run->saver, &manifest, NULL, fault);
+}
+
+/* Collective, and gives NOT_CONFIRMED if the members are no longer those of `group`. */
+static int pass_barrier_in(accel_run *run, uint32_t group) {
+    int result = run_barrier(run, (struct call){.kind = CALL_SAVE});
+    return result == 0 && run->recovery.present.group != group ? NOT_CONFIRMED : result;
+}
+
+/* A shard that cannot be written shows when rank 0 looks for it. */
+static int leave_shards_for(accel_run *run, enum checkpoint_kind kind, uint32_t group) {
+    struct manifest manifest = make_manifest(run, kind, true);
+    struct fault ignored;
+    rescuer_leave_shards(&run->saver, &manifest, &ignored);
+    return pass_barrier_in(run, group);
+}
+
+static int write_on_rank_0(accel_run *run, enum checkpoint_kind kind, const char *name) {
+    struct fault fault = {""};
+    if (run->link.rank == 0) {
+        struct manifest manifest = run_describe_state(run, kind);
+        if (rescuer_save(&run->saver, &manifest, name, &fault) == 0)
+            fault.text[0] = '\0';
+        else if (!name)
+            link_say(&run->link, "%s; earlier checkpoints stay, and training goes on", fault.text);
+    }
+    buffer_append(collective_prepare(&run->group.collective, (struct call){.kind = CALL_SAVE}),
+                  fault.text, strlen(fault.text) + 1);
+    int result = run_gather(run);
+    if (result < 0 || !members_include(&run->recovery.present, 0))
+        return result < 0 ? result : NOT_CONFIRMED;
+    const char *failure = run_gathered(run, 0, NULL);
+    return *failure ? fail_as(ACCEL_ERROR_CHECKPOINT, &run->fault, "%s", failure) : 0;
+}
+
+int run_save_shorthanded(accel_run *run, enum checkpoint_kind kind, const char *name) {
+    uint32_t group = run->recovery.present.group;
+    if (kind == KIND_RESCUE && !run_state_is_unchanged(run, true, &run->fault))
+        return run_give_up(run);
+    enum phase interrupted = link_enter(&run->link, PHASE_CHECKPOINT);
+    saver_stop(&run->saver);
+    if (run->link.rank == 0)
+        rescuer_forget_shards(&run->saver);
+    int result = pass_barrier_in(run, group);
+    if (result == 0 && registry_is_sharded(&run->registry))
+        result = leave_shards_for(run, kind, group);
+    if (result == 0)
+        result = write_on_rank_0(run, kind, name);
+    link_enter(&run->link, interrupted);
+    if (kind == KIND_REGULAR)
+        run->last_save_ns = clock_now_ns();
+    return result;
 }
 
 static int check_ranks_have_one_name(accel_run *run, const char *name) {
@@ -129,14 +190,39 @@ static int check_ranks_have_one_name(accel_run *run, const char *name) {
             &run->group.collective,
             (struct call){CALL_SAVE_AS, {run->registry.count - run->registry.sharded_count}}),
         name, strlen(name) + 1);
-    int result = collective_all_gather(&run->group.collective, &run->fault);
-    for (int rank = 1; result == 0 && rank < run->link.workers; rank++) {
-        const char *first = collective_part(&run->group.collective, 0, NULL);
-        const char *other = collective_part(&run->group.collective, rank, NULL);
+    int result = run_gather(run);
+    for (int rank = 1; result == 0 && rank < run->recovery.present.count; rank++) {
+        const char *first = run_gathered(run, 0, NULL), *other = run_gathered(run, rank, NULL);
         if (strcmp(first, other) != 0)
             result = fail_as(ACCEL_ERROR_MISMATCH, &run->fault,
                              "rank 0 saves the checkpoint \"%s\", but rank %d saves \"%s\"", first,
                              rank, other);
+    }
+    return result;
+}
+
+/* Returns ACCEL_ERROR_CHECKPOINT only for what the run cannot outlive. `*is_written` otherwise
+ * tells, with the reason in the run's fault. */
+static int save_named(accel_run *run, const char *name, bool *is_written) {
+    int result = NOT_CONFIRMED;
+    if (has_saver(run)) {
+        enum phase interrupted = link_enter(&run->link, PHASE_CHECKPOINT);
+        struct manifest manifest = make_manifest(run, KIND_NAMED, run->link.rank == 0);
+        result = run_group_is_intact(run)
+                     ? saver_save_named(&run->saver, &manifest, name, &run->fault)
+                     : fail_aborted(&run->fault);
+        manifest_free(&manifest);
+        link_enter(&run->link, interrupted);
+        *is_written = result == 0;
+        result = run_confirm(run, result == SAVER_NOT_WRITTEN ? 0 : result);
+    }
+    while (result == NOT_CONFIRMED) {
+        if (!members_include(&run->recovery.present, 0) ||
+            (registry_is_sharded(&run->registry) && !run->saver.snapshots.shares_storage))
+            return run_give_up_because(run, "a lost rank was to write the checkpoint \"%s\"", name);
+        result = run_save_shorthanded(run, KIND_NAMED, name);
+        *is_written = result == 0;
+        result = result == ACCEL_ERROR_CHECKPOINT ? 0 : result;
     }
     return result;
 }
@@ -152,17 +238,16 @@ bool accel_save_as(accel_run *run, const char *name) {
                    name ? name : "", LONGEST_CHECKPOINT_NAME);
         return false;
     }
+    if (run->recovery.is_alone) /* The others have passed this point, and written it. */
+        return true;
+    bool is_written = false;
     int result = check_ranks_have_one_name(run, name);
-    enum phase interrupted = link_enter(&run->link, PHASE_CHECKPOINT);
-    struct manifest manifest = make_manifest(run, KIND_NAMED, run->link.rank == 0);
-    uint64_t step = manifest.cursor.step;
     if (result == 0)
-        result = saver_save_named(&run->saver, &manifest, name, &run->fault);
-    manifest_free(&manifest);
-    link_enter(&run->link, interrupted);
-    if (result == SAVER_NOT_WRITTEN)
+        result = save_named(run, name, &is_written);
+    if (result == 0 && !is_written)
         run_note_error(run);
-    if (result == 0 && run->link.rank == 0)
-        link_say(&run->link, "saved step %" PRIu64 " as " CHECKPOINTS_FOLDER "/%s", step, name);
-    return run_settle(run, result) == 0;
+    if (result == 0 && is_written && run->link.rank == 0)
+        link_say(&run->link, "saved step %" PRIu64 " as " CHECKPOINTS_FOLDER "/%s",
+                 (has_open_step(run) ? run->step.next : run->cursor).step, name);
+    return run_settle(run, result) == 0 && is_written;
 }

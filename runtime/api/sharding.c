@@ -4,6 +4,7 @@
 #include "config/base/number.h"
 #include "runtime/api/managed.h"
 #include "runtime/api/run.h"
+#include "runtime/recovery/donors.h"
 
 static bool wants_shards(const accel_run *run) {
     return settings_word(&run->settings, TRAINING_SHARD) == SHARD_OPTIMIZER;
@@ -51,7 +52,7 @@ int run_choose_owners(accel_run *run) {
         return result;
     int copies = wants_shards(run) ? (int)settings_count(&run->settings, TRAINING_SHARD_COPIES)
                                    : run->link.workers;
-    return registry_choose_owners(&run->registry, &run->group.topology, run->link.rank, copies,
+    return registry_choose_owners(&run->registry, &run->group.whole, run->link.rank, copies,
                                   &run->fault);
 }
 
@@ -97,15 +98,26 @@ int run_expect_shared_update(accel_run *run, const char *call) {
                : 0;
 }
 
+static int try_to_share(accel_run *run, float *const *floats) {
+    if (!run_group_is_intact(run))
+        return ACCEL_ERROR_PEER;
+    if (run_can_exchange(run) && !run_is_shorthanded(run))
+        return sharing_run(&run->group.gradients->sharing, floats, &run->fault);
+    struct donors donors = {.collective = &run->group.collective, .registry = &run->registry};
+    return donors_share(&donors, floats, &run->fault);
+}
+
+/* The owners' values stay as they are, so it can be done again after a loss. */
 static int share(accel_run *run, enum call_kind kind, float *const *floats) {
     /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */
     int result = run->gpu ? run->gpu->ops->wait(run->gpu, &run->fault) : 0;
     enum phase interrupted = link_enter(&run->link, PHASE_EXCHANGE);
     if (result == 0)
-        result = collective_barrier(&run->group.collective,
-                                    (struct call){kind, {run->step.facts.number}}, &run->fault);
+        result = run_barrier(run, (struct call){kind, {run->step.facts.number}});
     if (result == 0)
-        result = sharing_run(&run->group.gradients->sharing, floats, &run->fault);
+        do
+            result = run_confirm(run, try_to_share(run, floats));
+        while (result == NOT_CONFIRMED);
     link_enter(&run->link, interrupted);
     return result;
 }

@@ -85,25 +85,30 @@ static int read_saved_names(accel_run *run, struct start *start) {
                : 0;
 }
 
+void run_adopt(accel_run *run, const char *name, const struct layout *layout) {
+    accel_tensor_spec saved =
+        ACCEL_TENSOR(.name = name, .dimensions = layout->dimensions, .type = layout->type,
+                     .flags = layout->dimensions == 0 ? ACCEL_SCALAR : 0);
+    memcpy(saved.shape, layout->shape, sizeof saved.shape);
+    if (run->options.adopt && run->result >= 0)
+        run->options.adopt(run->options.adopt_context, &saved);
+}
+
 static int adopt_saved_state(accel_run *run, struct start *start) {
-    if (!run->options.adopt || !start->saved)
-        return 0;
-    void (*adopt)(void *, const accel_tensor_spec *) = run->options.adopt;
-    json_t *catalog = start->checkpoint.catalogs[PART_STATE], *entry = NULL;
+    json_t *catalog = start->saved ? start->checkpoint.catalogs[PART_STATE] : NULL, *entry = NULL;
     const char *name = NULL;
     json_object_foreach (catalog, name, entry) {
         struct stored_tensor stored;
-        if (run->result < 0 || registry_find(&run->registry, name) ||
-            !catalog_find(catalog, name, &stored))
-            continue;
-        const struct layout *layout = &stored.layout;
-        accel_tensor_spec saved =
-            ACCEL_TENSOR(.name = name, .dimensions = layout->dimensions, .type = layout->type,
-                         .flags = layout->dimensions == 0 ? ACCEL_SCALAR : 0);
-        memcpy(saved.shape, layout->shape, sizeof saved.shape);
-        adopt(run->options.adopt_context, &saved);
+        if (!registry_find(&run->registry, name) && catalog_find(catalog, name, &stored))
+            run_adopt(run, name, &stored.layout);
     }
     return run->result;
+}
+
+int run_resolve_recipe(accel_run *run, const struct manifest *saved) {
+    int result = recipe_resolve(&run->recipe, &run->settings, &run->options, run->link.workers,
+                                saved, &run->fault);
+    return result < 0 ? result : recipe_add_groups(&run->recipe, run->group_factors, &run->fault);
 }
 
 static int resolve_recipe(accel_run *run, struct start *start) {
@@ -112,10 +117,7 @@ static int resolve_recipe(accel_run *run, struct start *start) {
         overrides_restore(&run->settings, start->saved->chosen, &start->kept, &run->fault) < 0)
         result = ACCEL_ERROR_SETTINGS;
     if (result == 0)
-        result = recipe_resolve(&run->recipe, &run->settings, &run->options, run->link.workers,
-                                start->saved, &run->fault);
-    if (result == 0)
-        result = recipe_add_groups(&run->recipe, run->group_factors, &run->fault);
+        result = run_resolve_recipe(run, start->saved);
     if (result == 0 && start->saved) {
         result = recipe_compare(&run->recipe, &run->settings, start->saved, &start->changes,
                                 &run->fault);
@@ -148,25 +150,31 @@ static int check_ranks_agree(accel_run *run, struct start *start) {
     return run_check_agreement(run);
 }
 
-static int allocate(accel_run *run, struct start *start) {
-    const struct order *order = &run->recipe.order;
+int run_allocate(accel_run *run) {
     json_t *declared = run->environment;
     run->environment = environment_record();
     json_object_update(run->environment, declared);
     json_decref(declared);
     if (run->gpu)
         json_object_set_new(run->environment, "the GPU", json_string(run->gpu->model));
-    if (!step_init(&run->step, order) || !run->environment)
+    if (!step_init(&run->step, &run->recipe.order, run->group.whole.machines) || !run->environment)
         return fail_memory(&run->fault);
-
-    int result = run_open_gradients(run);
-    if (result < 0 || run_service(run) != SERVICE_FULL)
-        return result;
+    run->group.timeout_s = settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT);
     run->saver.snapshots = (struct snapshots){
         .group = &run->group, .registry = &run->registry, .config = run->model_config};
     run->saver.store.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
     run->saver.store.keep_every = settings_count(&run->settings, CHECKPOINT_KEEP_EVERY);
-    return saver_open(&run->saver, is_finished(run, start), &run->fault);
+    return 0;
+}
+
+static int allocate(accel_run *run, struct start *start) {
+    int result = run_allocate(run);
+    if (result == 0)
+        result = run_begin_dealing(run);
+    if (result < 0 || run_service(run) != SERVICE_FULL)
+        return result;
+    result = run_decide_recovery(run);
+    return result < 0 ? result : saver_open(&run->saver, is_finished(run, start), &run->fault);
 }
 
 /* Within a machine the workers are alike, so each machine's first speaks for it. */
@@ -317,20 +325,19 @@ void run_forget_start(accel_run *run) {
 }
 
 static int take_on_settings(accel_run *run, struct start *start) {
-    struct settings *settings = &run->settings;
-    enum setting_id id = TRAINING_REFERENCE_WORKERS;
-    const char *workers =
-        json_string_value(json_object_get(start->saved->settings, setting_table[id].name));
-    if (overrides_restore(settings, start->saved->chosen, &start->kept, &run->fault) < 0 ||
-        (workers && !settings_has_number(settings, id) &&
-         settings_set(settings, id, workers, LAYER_PINNED, "an earlier start", &run->fault) < 0))
-        return ACCEL_ERROR_SETTINGS;
-    return 0;
+    const json_t *workers =
+        json_object_get(start->saved->settings, setting_table[TRAINING_REFERENCE_WORKERS].name);
+    return overrides_recall(&run->settings, start->saved->chosen, json_string_value(workers),
+                            &start->kept, &run->fault) < 0
+               ? ACCEL_ERROR_SETTINGS
+               : 0;
 }
 
 bool accel_recall(accel_run *run) {
     if (run_expect(run, RUN_OPENED, __func__) < 0)
         return false;
+    if (run->link.briefing)
+        return run_settle(run, run_recall_briefing(run)) == 0;
     int result = open_start(run);
     if (result == 0)
         result = find_checkpoint(run, run->start);
@@ -339,15 +346,12 @@ bool accel_recall(accel_run *run) {
     return run_settle(run, result) == 0 && run->start->saved;
 }
 
-accel_result accel_start(accel_run *run) {
+static int start_together(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
         choose_owners,     find_checkpoint, read_saved_names, adopt_saved_state,
         check_ranks_agree, resolve_recipe,  check_tensors,    allocate,
         compare_machines,  load_tensors,    take_place,       take_over_folder};
-    int result = run_expect(run, RUN_OPENED, __func__);
-    if (result < 0)
-        return result;
-    result = open_start(run);
+    int result = open_start(run);
     for (size_t i = 0; result == 0 && i < COUNT_OF(stages); i++)
         result = stages[i](run, run->start);
     /* A rescue does not put the next regular save off, or frequent crashes would leave none. */
@@ -356,11 +360,19 @@ accel_result accel_start(accel_run *run) {
     run_forget_start(run);
     if (result < 0 && run->link.rank == 0)
         term_has_ended(&run->link, &run->fault);
+    run->last_save_ns = clock_now_ns() - (int64_t)seconds_unsaved * NS_PER_S;
+    return result;
+}
+
+accel_result accel_start(accel_run *run) {
+    int result = run_expect(run, RUN_OPENED, __func__);
+    if (result < 0)
+        return result;
+    result = run->link.briefing ? run_join(run) : start_together(run);
     if (result < 0)
         return run_settle(run, result);
 
     run->state = RUN_BETWEEN_STEPS;
-    run->last_save_ns = clock_now_ns() - (int64_t)seconds_unsaved * NS_PER_S;
     page_set(run->link.page->step, run->cursor.step - run->hooks_due);
     page_set(run->link.page->total_steps, cursor_total_steps(&run->recipe.order, &run->cursor));
     for (size_t i = 0; i < run->registry.count; i++)

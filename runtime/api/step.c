@@ -8,22 +8,25 @@
 
 enum { FARTHEST_PEEK = 65536 };
 
-bool step_init(struct step *step, const struct order *order) {
+bool step_init(struct step *step, const struct order *order, int machines) {
     uint64_t micro_batches = divide_up(order->global_batch, order->micro_batch);
     step->indices = calloc(order->micro_batch, sizeof *step->indices);
     step->peeked_indices = calloc(order->micro_batch, sizeof *step->peeked_indices);
     step->leaves = calloc(micro_batches, sizeof *step->leaves);
     step->losses = calloc(micro_batches, sizeof *step->losses);
     step->weights = calloc(micro_batches, sizeof *step->weights);
-    return step->indices && step->peeked_indices && step->leaves && step->losses && step->weights;
+    step->dealt.topology.firsts = calloc((size_t)machines + 1, sizeof(int));
+    return step->indices && step->peeked_indices && step->leaves && step->losses && step->weights &&
+           step->dealt.topology.firsts;
 }
 
 void step_free(struct step *step) {
-    void *arrays[] = {step->indices, step->peeked_indices, step->leaves, step->losses,
-                      step->weights};
+    void *arrays[] = {step->indices, step->peeked_indices, step->leaves,
+                      step->losses,  step->weights,        (void *)step->dealt.topology.firsts};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
     buffer_free(&step->own_rates);
+    buffer_free(&step->logged_before);
 }
 
 static double current_rate(accel_run *run) {
@@ -57,8 +60,8 @@ bool accel_skips(accel_run *run, uint64_t step) {
 void run_begin_step(accel_run *run) {
     const struct order *order = &run->recipe.order;
     run->step.window = cursor_window(order, &run->cursor);
-    run->step.share = run_share(run, run->step.window.micro_batches, run->link.rank);
-    run->step.taken = 0;
+    run->step.is_prepared = run->step.began_with_own_call = false;
+    run_deal_again(run);
     run->step.facts = (accel_step){.size = sizeof(accel_step),
                                    .number = run->cursor.step + 1,
                                    .update = run->cursor.updates + 1,
@@ -70,9 +73,9 @@ void run_begin_step(accel_run *run) {
                                    .loss_scale = run->cursor.loss_scale,
                                    .skipped = accel_skips(run, run->cursor.step + 1),
                                    .ends_epoch = run->step.window.ends_epoch};
-    run->step.place = PLACE_BEFORE_BATCHES;
     buffer_truncate(&run->step.own_rates, 0);
-    gradients_begin_step(run->group.gradients, run->step.window.micro_batches);
+    if (run->group.gradients) /* A replacement has none yet. */
+        gradients_begin_step(run->group.gradients, run->step.window.micro_batches);
     run->state = RUN_IN_STEP;
     link_enter(&run->link, PHASE_COMPUTE);
 }
@@ -81,28 +84,44 @@ static bool open_batch(accel_run *run) {
     run->step.place = PLACE_AFTER_BATCHES;
     if (!step_has_batches_left(&run->step) || run_check_abort(run) < 0)
         return false;
+    if (!run_can_exchange(run)) {
+        run->step.taken = run->step.share.count;
+        return false;
+    }
     uint64_t number = share_at(run->step.share, run->step.taken++);
     run->step.batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->step.indices);
     *step_open_leaf(&run->step) =
         (struct leaf){.items = run->step.batch.count, .samples = run->step.batch.count};
     run->step.place = number + 1;
+    page_set(run->link.page->open_batch, (uint32_t)number + 1);
     gradients_begin_batch(run->group.gradients);
     run->state = RUN_IN_BATCH;
     return true;
 }
 
+/* False at the end of this worker's share, and on an error. */
+static bool hand_out_batch(accel_run *run) {
+    if (run_settle(run, run_prepare_step(run)) < 0)
+        return false;
+    if (run_can_exchange(run))
+        gradients_engage(run->group.gradients);
+    if (steps_without_batches(run, &run->cursor) == 0)
+        return open_batch(run);
+    /* They are added empty, so that the exchange and the sync are those of any other step. */
+    while (open_batch(run) && accel_add(run, 0, 0) == ACCEL_OK)
+        continue;
+    return false;
+}
+
 const accel_batch *accel_next_batch(accel_run *run) {
-    if (run_expect(run, RUN_IN_STEP, __func__) < 0)
+    if (run_expect(run, RUN_IN_STEP, __func__) < 0 || run->step.is_exchanged)
         return NULL;
-    gradients_engage(run->group.gradients);
-    if (steps_without_batches(run, &run->cursor) > 0) {
-        /* They are added empty, so that the exchange and the sync are those of any other step. */
-        while (open_batch(run) && accel_add(run, 0, 0) == ACCEL_OK)
-            continue;
-        return NULL;
+    while (!hand_out_batch(run)) {
+        if (run->result < 0 || !run->recovery.is_on || run->options.flags & ACCEL_REPEATS_ITSELF ||
+            run_settle(run, run_exchange(run, true)) != EXCHANGE_LOST)
+            return NULL;
+        run_deal_again(run);
     }
-    if (!open_batch(run))
-        return NULL;
     if (run->marks_data)
         link_enter(&run->link, PHASE_DATA);
     return &run->step.batch;
@@ -163,9 +182,12 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
     /* With no samples there was no backward pass, so a buffer may hold an earlier gradient. */
     result = gradients_end_batch(run->group.gradients, run->step.batch.number,
                                  is_skipped || step_open_leaf(&run->step)->items == 0, &run->fault);
+    if (result == ACCEL_ERROR_PEER && link_regroups(&run->link))
+        result = 0; /* The micro-batches will be dealt again. */
     if (run_settle(run, result) < 0)
         return result;
     run->state = RUN_IN_STEP;
+    page_set(run->link.page->open_batch, 0);
     page_add(run->link.page->micro_batches, 1);
     link_progress(&run->link);
     return ACCEL_OK;
@@ -218,7 +240,7 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
             continue;
         }
         struct window window = cursor_window(order, &cursor);
-        struct share share = run_share(run, window.micro_batches, run->link.rank);
+        struct share share = run_share(run, window.micro_batches, run->step.dealt.index);
         if (ahead < share.count) {
             run->step.peeked =
                 cursor_batch(order, &cursor, share_at(share, ahead), run->step.peeked_indices);

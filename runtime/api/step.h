@@ -11,23 +11,46 @@ struct leaf {
     uint64_t samples; /* the same, unless the program has counted them */
 };
 
+/* Among whom the micro-batches are dealt. */
+struct dealt {
+    uint32_t group;
+    int index; /* this worker's */
+    struct topology topology;
+};
+
+/* What the exchange has found, until the sync shows it to the program. */
+struct sums {
+    double loss, weight, gradient_norm;
+    uint64_t items, samples;
+    bool has_mean;
+    /* Of a stream: */
+    bool ended;
+    uint64_t first_short, last_with_items; /* micro-batches */
+};
+
 struct step {
     accel_step facts; /* as the program sees them */
     struct window window;
-    struct cursor next;       /* the run's place after this step; set by the sync */
-    struct share share;       /* this worker's micro-batches */
-    uint64_t taken;           /* how many of them have been handed out */
-    struct leaf *leaves;      /* this worker's */
-    double *losses, *weights; /* everyone's */
-    uint64_t place;           /* for the logbook */
-    bool owes_update;         /* in a sharded run, from the sync until the new values are shared */
-    struct buffer own_rates;  /* of double, if the program has set them */
+    struct cursor next; /* the run's place after this step; set by the sync */
+    struct dealt dealt; /* which holds for the later steps too, until the members change */
+    bool is_prepared;   /* for this try at its micro-batches */
+    bool is_exchanged;
+    bool began_with_own_call; /* a collective one of the program's */
+    struct sums sums;
+    struct buffer logged_before; /* the micro-batches, for another try at those */
+    struct share share;          /* this worker's micro-batches */
+    uint64_t taken;              /* how many of them have been handed out */
+    struct leaf *leaves;         /* this worker's */
+    double *losses, *weights;    /* everyone's */
+    uint64_t place;              /* for the logbook */
+    bool owes_update;        /* in a sharded run, from the sync until the new values are shared */
+    struct buffer own_rates; /* of double, if the program has set them */
     accel_batch batch, peeked;
     uint64_t *indices, *peeked_indices;
 };
 
 /* Makes room for any step of the order. False if memory runs out; call step_free even then. */
-bool step_init(struct step *step, const struct order *order);
+bool step_init(struct step *step, const struct order *order, int machines);
 void step_free(struct step *step);
 
 static inline bool step_has_batches_left(const struct step *step) {

@@ -7,66 +7,17 @@
 
 enum { MOST_SKIPS_TOLD = 10 };
 
-/* Followed by the rank's leaves, its logged values, and a byte per parameter for "has
- * a gradient". */
-struct contribution {
-    uint64_t requests;
-    uint64_t logged_bytes;
-};
-
-struct stream_tally {
-    uint64_t items, samples;
-    bool ended;
-    uint64_t first_short, last_with_items; /* micro-batches */
-};
-
-static int contribute(accel_run *run) {
-    const struct buffer *logged = &run->logbook.unsent;
-    struct buffer *message = collective_prepare(&run->group.collective,
-                                                (struct call){CALL_SYNC, {run->step.facts.number}});
-    buffer_append(message, &(struct contribution){run->requests, logged->size},
-                  sizeof(struct contribution));
-    buffer_append(message, run->step.leaves, run->step.share.count * sizeof *run->step.leaves);
-    buffer_append(message, logged->data, logged->size);
-    buffer_append(message, run->group.gradients->given, run->registry.trainable_count);
-    return collective_all_gather(&run->group.collective, &run->fault);
-}
-
-static void take_contribution(accel_run *run, int rank, struct stream_tally *tally) {
-    uint64_t micro_batch = run->recipe.order.micro_batch;
-    const struct contribution *head = collective_part(&run->group.collective, rank, NULL);
-    const struct leaf *leaf = (const struct leaf *)(head + 1);
-    struct share share = run_share(run, run->step.window.micro_batches, rank);
-    for (uint64_t index = 0; index < share.count; index++, leaf++) {
-        uint64_t number = share_at(share, index);
-        run->step.losses[number] = leaf->loss;
-        run->step.weights[number] = leaf->weight;
-        tally->items += leaf->items;
-        tally->samples += leaf->samples;
-        if (leaf->items > 0)
-            tally->last_with_items = max_u64(tally->last_with_items, number);
-        if (leaf->items < min_u64(micro_batch, run->step.window.samples - number * micro_batch)) {
-            tally->first_short = tally->ended ? min_u64(tally->first_short, number) : number;
-            tally->ended = true;
-        }
-    }
-    run->requests |= (unsigned)head->requests;
-    buffer_append(&run->logbook.received, leaf, head->logged_bytes);
-    const uint8_t *given = (const uint8_t *)leaf + head->logged_bytes;
-    for (size_t i = 0; i < run->registry.trainable_count; i++)
-        run->group.gradients->given[i] |= given[i];
-}
-
-static int check_stream(accel_run *run, const struct stream_tally *tally) {
+static int check_stream(accel_run *run) {
+    const struct sums *sums = &run->step.sums;
     const struct order *order = &run->recipe.order;
-    if (tally->ended && tally->last_with_items > tally->first_short)
+    if (sums->ended && sums->last_with_items > sums->first_short)
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
                        "in step %" PRIu64 " the stream had items after its end; call "
                        "accel_end_of_stream for every micro-batch that comes up short",
                        run->step.facts.number);
-    if (tally->ended && run->cursor.position == 0 && (tally->items == 0 || order->drop_last))
+    if (sums->ended && run->cursor.position == 0 && (sums->items == 0 || order->drop_last))
         return fail_as(ACCEL_ERROR_USAGE, &run->fault,
-                       "the stream has %" PRIu64 " items, too few for a step", tally->items);
+                       "the stream has %" PRIu64 " items, too few for a step", sums->items);
     return 0;
 }
 
@@ -96,9 +47,9 @@ static int find_not_finite(accel_run *run, const char **name) {
     buffer_append(
         collective_prepare(collective, (struct call){CALL_SYNC, {run->step.facts.number}}), &first,
         sizeof first);
-    int result = collective_all_gather(collective, &run->fault);
-    for (int rank = 0; result == 0 && rank < run->link.workers; rank++)
-        first = min_u64(first, *(const size_t *)collective_part(collective, rank, NULL));
+    int result = run_gather(run);
+    for (int member = 0; result == 0 && member < run->recovery.present.count; member++)
+        first = min_u64(first, *(const size_t *)run_gathered(run, member, NULL));
     *name = first < run->registry.trainable_count ? run->registry.trainable[first]->name
                                                   : "a parameter";
     return result;
@@ -147,21 +98,11 @@ static int handle_non_finite(accel_run *run) {
     return skips ? 0 : ACCEL_ERROR_NOT_FINITE;
 }
 
-static int form_mean(accel_run *run) {
+static int judge_mean(accel_run *run) {
     accel_step *step = &run->step.facts;
-    int result = gradients_reduce(run->group.gradients, (float)(step->weight * step->loss_scale),
-                                  run->recipe.clip_norm, &step->gradient_norm, &run->fault);
-    if (result < 0)
-        return result;
+    step->gradient_norm = run->step.sums.gradient_norm;
     if (!isfinite(step->gradient_norm))
         return handle_non_finite(run);
-    /* Nobody begins an update until all have their means, or a failure in the exchange would leave
-     * the shards at different steps. In one machine's memory the reducer has seen to that. */
-    if (registry_is_sharded(&run->registry) && (run->group.within || run->group.across))
-        result = collective_barrier(&run->group.collective,
-                                    (struct call){CALL_SYNC, {step->number}}, &run->fault);
-    if (result < 0)
-        return result;
     run->step.owes_update = registry_is_sharded(&run->registry);
     step->skipped = false;
     run->step.next.updates++;
@@ -171,50 +112,33 @@ static int form_mean(accel_run *run) {
 }
 
 static int sync_step(accel_run *run) {
-    int result = gradients_await_machine(run->group.gradients, &run->fault);
-    if (result == 0)
-        result = contribute(run);
+    int result = run->step.is_exchanged ? 0 : run_exchange(run, false);
     if (result < 0)
         return result;
-    struct stream_tally tally = {0};
-    for (int rank = 0; rank < run->link.workers; rank++)
-        take_contribution(run, rank, &tally);
-
+    const struct sums *sums = &run->step.sums;
     accel_step *step = &run->step.facts;
-    uint64_t micro_batches = run->step.window.micro_batches;
-    step->samples = tally.samples;
-    run->step.window.samples = tally.items;
-    step->ends_epoch = run->step.window.ends_epoch = run->step.window.ends_epoch || tally.ended;
-    step->weight = tree_total(run->step.weights, micro_batches);
-    step->loss =
-        step->weight > 0 ? tree_total(run->step.losses, micro_batches) / step->weight : NAN;
+    step->samples = sums->samples;
+    run->step.window.samples = sums->items;
+    step->ends_epoch = run->step.window.ends_epoch = run->step.window.ends_epoch || sums->ended;
+    step->weight = sums->weight;
+    step->loss = sums->loss;
     step->skipped = true;
     run->step.next = run->cursor;
     cursor_consume(&run->step.next, &run->step.window);
 
-    result = check_stream(run, &tally);
+    result = check_stream(run);
     if (result == 0)
-        result = logbook_settle(&run->logbook, run->step.weights, micro_batches, &run->fault);
-    if (result < 0)
-        return result;
-    bool dropped = tally.ended && run->recipe.order.drop_last;
-    if (step->weight > 0 && !dropped)
-        return form_mean(run);
-    return gradients_discard(run->group.gradients, &run->fault);
+        result = logbook_settle(&run->logbook, run->step.weights, run->step.window.micro_batches,
+                                &run->fault);
+    return result < 0 || !sums->has_mean ? result : judge_mean(run);
 }
 
 bool accel_sync(accel_run *run) {
     if (!run)
         return false;
     bool batches_left = step_has_batches_left(&run->step);
-    if (run_expect(run, batches_left ? 0 : RUN_IN_STEP, __func__) < 0)
-        return false;
-    /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */
-    if (run->gpu && run_settle(run, run->gpu->ops->wait(run->gpu, &run->fault)) < 0)
-        return false;
-    run->step.place = PLACE_AFTER_BATCHES;
-    link_enter(&run->link, PHASE_EXCHANGE);
-    if (run_settle(run, sync_step(run)) < 0)
+    if (run_expect(run, batches_left ? 0 : RUN_IN_STEP, __func__) < 0 ||
+        run_settle(run, sync_step(run)) < 0)
         return false;
     run->state = RUN_UPDATING;
     link_enter(&run->link, PHASE_UPDATE);

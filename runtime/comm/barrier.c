@@ -13,7 +13,7 @@ enum { SPIN_NS = 200000, SPINS_PER_LOOK = 64 };
 #endif
 
 static uint64_t target(const struct barrier *barrier) {
-    return barrier->entered * (uint64_t)barrier->link->local_workers;
+    return barrier->entered * (uint64_t)barrier->link->members.local_count;
 }
 
 static bool is_open(const struct barrier *barrier) {
@@ -50,7 +50,7 @@ static bool sleep_until_open(struct barrier *barrier) {
     atomic_fetch_add(&barrier->counts->sleepers, 1);
     for (;;) {
         uint32_t heard = atomic_load(&board->bell);
-        if (is_open(barrier) || link_aborted(barrier->link) || barrier->cancelled)
+        if (is_open(barrier) || link_interrupted(barrier->link) || barrier->cancelled)
             break;
         board_sleep(board, heard);
     }
@@ -59,7 +59,7 @@ static bool sleep_until_open(struct barrier *barrier) {
 }
 
 int barrier_await(struct barrier *barrier, bool may_spin, struct fault *fault) {
-    bool spins = may_spin && barrier->link->local_workers <= barrier->link->cores;
+    bool spins = may_spin && barrier->link->members.local_count <= barrier->link->cores;
     return (spins && spin_until_open(barrier)) || sleep_until_open(barrier) ? 0
                                                                             : fail_aborted(fault);
 }

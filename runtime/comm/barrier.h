@@ -19,7 +19,7 @@ struct barrier {
 /* True if this worker was the last to come. Otherwise call barrier_await. */
 bool barrier_arrive(struct barrier *barrier);
 /* `may_spin` is for a thread that has a processor to itself, unless the workers outnumber those.
- * ACCEL_ERROR_PEER if the launcher aborts the attempt, or the barrier is cancelled. */
+ * ACCEL_ERROR_PEER if the launcher ends the group, or the barrier is cancelled. */
 int barrier_await(struct barrier *barrier, bool may_spin, struct fault *fault);
 
 static inline int barrier_pass(struct barrier *barrier, bool may_spin, struct fault *fault) {

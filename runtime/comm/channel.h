@@ -1,5 +1,6 @@
 /* How the training threads exchange bytes in the host's memory. Every operation is collective, and
- * ends with ACCEL_ERROR_PEER when the attempt is aborted. */
+ * ends with ACCEL_ERROR_PEER when the launcher ends the group. A "rank" here is an index among the
+ * group's members. */
 #pragma once
 
 #include "config/base/buffer.h"

@@ -11,9 +11,9 @@ struct header {
     int64_t busy_ns; /* since the last collective, so that it needs no common clock */
 };
 
-bool collective_init(struct collective *collective, struct channel *channel) {
-    *collective = (struct collective){.channel = channel};
-    return gathered_init(&collective->all, channel->link->workers);
+bool collective_init(struct collective *collective, int workers) {
+    *collective = (struct collective){0};
+    return gathered_init(&collective->all, workers);
 }
 
 void collective_free(struct collective *collective) {
@@ -47,6 +47,8 @@ static void describe(struct buffer *out, const struct gathered *all, int rank) {
         [CALL_HOOKS_END] = {"accel_hooks_end", {"step"}},
         [CALL_SAVE_AS] = {"accel_save_as", {"tensors"}},
         [CALL_SHARE_UPDATE] = {"accel_share_update", {"step"}},
+        [CALL_EXCHANGE] = {"accel_next_batch", {"step"}},
+        [CALL_RECOVERY] = {"a recovery", {0}},
         [CALL_SHARE_MEANS] = {"a request for the whole mean gradient", {"step"}},
     };
     const struct call *call = gathered_part(all, rank);
@@ -68,17 +70,24 @@ static int report_mismatch(const struct gathered *all, int other, struct fault *
     return ACCEL_ERROR_MISMATCH;
 }
 
+int gathered_compare_calls(const struct gathered *all, int count, struct fault *fault) {
+    for (int rank = 1; rank < count; rank++)
+        if (memcmp(gathered_part(all, 0), gathered_part(all, rank), sizeof(struct call)) != 0)
+            return report_mismatch(all, rank, fault);
+    return 0;
+}
+
 /* The last to arrive takes the others' waiting on itself. */
 static void charge_waiting(const struct collective *collective, int64_t own_ns) {
     const struct link *link = collective->channel->link;
     int64_t waited = 0;
-    for (int rank = 0; rank < link->workers; rank++) {
+    for (int rank = 0; rank < link->members.count; rank++) {
         int64_t theirs = ((const struct header *)gathered_part(&collective->all, rank))->busy_ns;
         if (theirs > own_ns)
             return;
         waited += own_ns - theirs;
     }
-    page_add(link->page->caused_ns, waited / link->workers);
+    page_add(link->page->caused_ns, waited / link->members.count);
 }
 
 /* This clock stands still while the worker waits for its peers, as it does between rounds. */
@@ -99,19 +108,18 @@ int collective_all_gather(struct collective *collective, struct fault *fault) {
     atomic_store_explicit(&page->calls, page_get(page->calls) + 1, memory_order_release);
     int result = channel->ops->gather(channel, collective->message.data, collective->message.size,
                                       all, fault);
-    for (int rank = 1; result == 0 && rank < channel->link->workers; rank++)
-        if (memcmp(gathered_part(all, 0), gathered_part(all, rank), sizeof(struct call)) != 0)
-            result = report_mismatch(all, rank, fault);
+    if (result == 0)
+        result = gathered_compare_calls(all, channel->link->members.count, fault);
     if (result == 0)
         charge_waiting(collective, own->busy_ns);
     collective->left_at_ns = busy_clock_ns(page);
     return result;
 }
 
-const void *collective_part(const struct collective *collective, int rank, uint64_t *size) {
+const void *gathered_contribution(const struct gathered *all, int rank, uint64_t *size) {
     if (size)
-        *size = collective->all.sizes[rank] - sizeof(struct header);
-    return (const char *)gathered_part(&collective->all, rank) + sizeof(struct header);
+        *size = all->sizes[rank] - sizeof(struct header);
+    return (const char *)gathered_part(all, rank) + sizeof(struct header);
 }
 
 int collective_barrier(struct collective *collective, struct call call, struct fault *fault) {
@@ -129,7 +137,7 @@ int collective_agree(struct collective *collective, enum call_kind kind, int res
         buffer_append(message, fault->text, strlen(fault->text) + 1);
     }
     result = collective_all_gather(collective, fault);
-    for (int rank = 0; result == 0 && rank < collective->channel->link->workers; rank++) {
+    for (int rank = 0; result == 0 && rank < collective->channel->link->members.count; rank++) {
         uint64_t size = 0;
         const int *verdict = collective_part(collective, rank, &size);
         if (size > 0)
@@ -145,7 +153,7 @@ int collective_broadcast(struct collective *collective, struct buffer *bytes, in
     int result = channel->ops->broadcast(channel, &size, sizeof size, root, fault);
     if (result < 0)
         return result;
-    if (channel->link->rank != root) {
+    if (channel->link->members.index != root) {
         buffer_truncate(bytes, 0);
         buffer_extend(bytes, size);
     }

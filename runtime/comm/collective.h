@@ -21,6 +21,8 @@ enum call_kind {
     CALL_SAVE_AS,
     CALL_SHARE_UPDATE,
     CALL_SHARE_MEANS,
+    CALL_EXCHANGE,
+    CALL_RECOVERY,
 };
 
 struct call {
@@ -35,14 +37,27 @@ struct collective {
     int64_t left_at_ns; /* the last collective */
 };
 
-bool collective_init(struct collective *collective, struct channel *channel);
+/* The caller sets the channel, which may have up to `workers` members. */
+bool collective_init(struct collective *collective, int workers);
 void collective_free(struct collective *collective);
 
 /* Returns the buffer to which this rank appends its contribution. */
 struct buffer *collective_prepare(struct collective *collective, struct call call);
 int collective_all_gather(struct collective *collective, struct fault *fault);
-/* A rank's contribution, aligned to 8 and valid until the next collective. `size` may be NULL. */
-const void *collective_part(const struct collective *collective, int rank, uint64_t *size);
+/* ACCEL_ERROR_MISMATCH, as from that, unless all `count` members were in the same call. */
+int gathered_compare_calls(const struct gathered *all, int count, struct fault *fault);
+/* A rank's contribution, aligned to 8. `size` may be NULL. */
+const void *gathered_contribution(const struct gathered *all, int rank, uint64_t *size);
+
+static inline const struct call *gathered_call(const struct gathered *all, int rank) {
+    return gathered_part(all, rank);
+}
+
+/* Valid until the next collective. */
+static inline const void *collective_part(const struct collective *collective, int rank,
+                                          uint64_t *size) {
+    return gathered_contribution(&collective->all, rank, size);
+}
 
 /* A collective with nothing to contribute. */
 int collective_barrier(struct collective *collective, struct call call, struct fault *fault);

@@ -18,8 +18,8 @@ int machine_enter_arena(struct machine *machine, struct link *link, struct fault
         .link = link, .counts = machine_allocate(machine, sizeof(struct barrier_counts), fault)};
     return machine->barrier.counts
                ? 0
-               : fail_as(ACCEL_ERROR_MEMORY, fault, "the workers need a few bytes in common, but %s",
-                         fault->text);
+               : fail_as(ACCEL_ERROR_MEMORY, fault,
+                         "the workers need a few bytes in common, but %s", fault->text);
 }
 
 void machine_free(struct machine *machine) {

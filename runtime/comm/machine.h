@@ -2,7 +2,8 @@
  *
  * The arena is a memfd, so it is not bound by /dev/shm and leaves nothing behind. Every worker
  * makes the same allocations in the same order, and so gets the same places without a word. Each
- * group has an arena of its own. What was allocated in an earlier one stays until it is unmapped. */
+ * group has an arena of its own. What was allocated in an earlier one stays until it is unmapped.
+ */
 #pragma once
 
 #include "runtime/comm/barrier.h"

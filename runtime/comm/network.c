@@ -50,7 +50,7 @@ static void unpack(struct gathered *all, int rank, uint64_t offset, const char *
 static int gather_rest(struct network *network, const char *data, uint64_t size, uint64_t largest,
                        struct gathered *all, struct fault *fault) {
     const struct link *link = network->base.link;
-    uint64_t workers = (uint64_t)link->workers;
+    uint64_t workers = (uint64_t)link->members.count;
     uint64_t most = max_u64(LARGEST_ALL_GATHER_BYTES / TRANSPORT_UNIT_BYTES / workers, 1) *
                     TRANSPORT_UNIT_BYTES;
     for (uint64_t offset = sizeof network->envelopes->bytes; offset < largest; offset += most) {
@@ -60,12 +60,12 @@ static int gather_rest(struct network *network, const char *data, uint64_t size,
         if (!pieces)
             return fail_memory(fault);
         if (offset < size)
-            memcpy(pieces + (uint64_t)link->rank * each, data + offset,
+            memcpy(pieces + (uint64_t)link->members.index * each, data + offset,
                    size_from(size, offset, each));
         int result = network->transport->ops->all_gather(network->transport, pieces, each, fault);
         if (result < 0)
             return result;
-        for (int rank = 0; rank < link->workers; rank++)
+        for (int rank = 0; rank < link->members.count; rank++)
             unpack(all, rank, offset, pieces + (uint64_t)rank * each, each);
         link_progress(link);
     }
@@ -74,8 +74,9 @@ static int gather_rest(struct network *network, const char *data, uint64_t size,
 
 static int gather_all(struct network *network, const void *data, uint64_t size,
                       struct gathered *all, struct fault *fault) {
-    int workers = network->base.link->workers;
-    struct envelope *envelopes = network->envelopes, *own = &envelopes[network->base.link->rank];
+    int workers = network->base.link->members.count;
+    struct envelope *envelopes = network->envelopes,
+                    *own = &envelopes[network->base.link->members.index];
     own->size = size;
     if (size > 0)
         memcpy(own->bytes, data, min_u64(size, sizeof own->bytes));
@@ -125,7 +126,7 @@ int network_channel_open(struct machine *machine, struct transport *transport,
                          struct channel **channel, struct fault *fault) {
     static const struct channel_ops ops = {gather, broadcast, close_channel};
     struct network *network =
-        calloc(1, sizeof *network + (size_t)machine->link->workers * sizeof(struct envelope));
+        calloc(1, sizeof *network + (size_t)machine->link->members.count * sizeof(struct envelope));
     if (!network)
         return fail_memory(fault);
     network->base = (struct channel){&ops, machine->link};

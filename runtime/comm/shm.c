@@ -25,7 +25,7 @@ struct shm {
 
 /* `round` is the count of barriers once the one for this round has been passed. */
 static size_t place_of(const struct shm *shm, int rank, uint64_t round) {
-    return round % 2 * (size_t)shm->base.link->workers + (size_t)rank;
+    return round % 2 * (size_t)shm->base.link->members.count + (size_t)rank;
 }
 
 static char *mailbox(const struct shm *shm, int rank, uint64_t round, uint64_t total) {
@@ -39,7 +39,7 @@ static uint64_t piece_size(uint64_t total, uint64_t offset) {
 
 static int post_and_wait(struct shm *shm, const char *data, uint64_t size, uint64_t offset,
                          struct fault *fault) {
-    int rank = shm->base.link->rank;
+    int rank = shm->base.link->members.index;
     uint64_t round = shm->machine->barrier.entered + 1;
     shm->notes[place_of(shm, rank, round)].total = size;
     if (offset < size)
@@ -50,7 +50,7 @@ static int post_and_wait(struct shm *shm, const char *data, uint64_t size, uint6
 static int gather(struct channel *channel, const void *data, uint64_t size, struct gathered *all,
                   struct fault *fault) {
     struct shm *shm = (struct shm *)channel;
-    int workers = channel->link->workers;
+    int workers = channel->link->members.count;
     for (uint64_t offset = 0, largest = 0; offset == 0 || offset < largest;
          offset += MAILBOX_BYTES) {
         int result = post_and_wait(shm, data, size, offset, fault);
@@ -76,8 +76,8 @@ static int gather(struct channel *channel, const void *data, uint64_t size, stru
 static int broadcast(struct channel *channel, void *data, uint64_t size, int root,
                      struct fault *fault) {
     struct shm *shm = (struct shm *)channel;
-    bool sending = channel->link->rank == root;
-    for (uint64_t offset = 0; channel->link->workers > 1 && offset < size;
+    bool sending = channel->link->members.index == root;
+    for (uint64_t offset = 0; channel->link->members.count > 1 && offset < size;
          offset += MAILBOX_BYTES) {
         int result = post_and_wait(shm, data, sending ? size : 0, offset, fault);
         if (result < 0)
@@ -90,12 +90,14 @@ static int broadcast(struct channel *channel, void *data, uint64_t size, int roo
 }
 
 static void close_channel(struct channel *channel) {
-    free(channel);
+    struct shm *shm = (struct shm *)channel;
+    machine_unmap(shm->machine, shm->notes);
+    free(shm);
 }
 
 int shm_channel_open(struct machine *machine, struct channel **channel, struct fault *fault) {
     static const struct channel_ops ops = {gather, broadcast, close_channel};
-    uint64_t places = 2 * (uint64_t)machine->link->workers;
+    uint64_t places = 2 * (uint64_t)machine->link->members.count;
     uint64_t bytes = places * (sizeof(struct note) + MAILBOX_BYTES);
     struct note *notes = machine_allocate(machine, bytes, fault);
     if (!notes)

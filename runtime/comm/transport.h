@@ -3,7 +3,8 @@
  * machine need none, since they read each other's buffers where those lie.
  *
  * A transport serves one thread at a time, and several may be busy at once. Every operation returns
- * once it is done, and ends with ACCEL_ERROR_PEER when the attempt is aborted. */
+ * once it is done, and ends with ACCEL_ERROR_PEER when the launcher ends the group. A "rank" here
+ * is an index among the group's members. */
 #pragma once
 
 #include "runtime/device/device.h"

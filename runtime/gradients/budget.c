@@ -9,15 +9,17 @@ int budget_count(struct budget *budget, const struct exchange_plan *plan, struct
                  struct fault *fault) {
     const struct link *link = group->link;
     struct collective *collective = &group->collective;
-    uint64_t own = plan_bytes(plan);
+    uint64_t own =
+        plan_bytes(plan) - sizeof(float) * min_u64(plan->of.lent_floats, plan->mean_floats);
     buffer_append(collective_prepare(collective, (struct call){.kind = CALL_START}), &own,
                   sizeof own);
     *budget = (struct budget){plan, link, 0};
     int result = collective_all_gather(collective, fault);
-    for (int rank = 0; result == 0 && rank < link->workers; rank++) {
+    for (int rank = 0; result == 0 && rank < link->members.count; rank++) {
         const uint64_t *theirs = collective_part(collective, rank, NULL);
-        bool is_here = rank >= link->first_local && rank - link->first_local < link->local_workers;
-        if (plan->of.on_gpu ? rank == link->rank : is_here)
+        bool is_here = rank >= link->members.first_local &&
+                       rank - link->members.first_local < link->members.local_count;
+        if (plan->of.on_gpu ? rank == link->members.index : is_here)
             budget->bytes = min_u64(budget->bytes + *theirs, INT64_MAX);
     }
     return result;
@@ -33,7 +35,8 @@ int budget_check(const struct budget *budget, struct device *device, struct faul
      * cannot hand the parts over early, or as a copy of the mean in another type. */
     uint64_t leaves =
         sizeof(float) * plan->of.floats * (uint64_t)(plan->of.on_gpu ? 1 : plan->workers_here);
-    if (plan->of.lends_mean && leaves > available - budget->bytes && plan->worker == 0)
+    if (plan->of.lends_mean && leaves > available - budget->bytes && plan->worker == 0 &&
+        budget->link->members.group == 0)
         link_say(budget->link,
                  "the gradient's buffers leave %s free, and PyTorch's own gradients may need up to "
                  "%s; see accel-gradients(7)",

@@ -11,7 +11,9 @@ static int allocate(struct gradients *gradients, struct fault *fault) {
     size_t count = gradients->registry->trainable_count;
     uint64_t leaf_floats = plan_footprint(&gradients->plan).leaf;
     int result = reducer_allocate(&gradients->reducer, fault);
-    if (result == 0 && registry_is_sharded(gradients->registry))
+    /* Its routes need every owner. */
+    if (result == 0 && registry_is_sharded(gradients->registry) &&
+        gradients->reducer.group->link->members.absent_count == 0)
         result = sharing_open(&gradients->sharing, &gradients->reducer, fault);
     if (result < 0)
         return result;
@@ -72,6 +74,18 @@ void gradients_free(struct gradients *gradients) {
     free(gradients->given);
     free(gradients->parts);
     free(gradients);
+}
+
+void gradients_retire(struct gradients *gradients) {
+    if (!gradients)
+        return;
+    struct reducer *reducer = &gradients->reducer;
+    struct machine *machine = &reducer->group->machine;
+    machine_release(machine, reducer->barrier.counts);
+    machine_release(machine, reducer->shared_slots);
+    machine_release(machine, reducer->squares);
+    machine_release(machine, gradients->sharing.chunks);
+    gradients_free(gradients);
 }
 
 void gradients_begin_step(struct gradients *gradients, uint64_t micro_batches) {

@@ -25,9 +25,11 @@ struct gradients {
  * Collective. Sets the group's `gradients`, which is to be freed even if it fails. */
 int gradients_open(struct group *group, const struct registry *registry, struct device *device,
                    const struct plan_request *request, struct fault *fault);
-/* Ends the exchange in the middle of a step. These two accept NULL. */
+/* Ends the exchange in the middle of a step. These three accept NULL. */
 void gradients_stop(struct gradients *gradients);
 void gradients_free(struct gradients *gradients);
+/* Likewise, once no worker uses them any more, and gives the memory that they share back too. */
+void gradients_retire(struct gradients *gradients);
 
 /* It may be called again, with another number, until gradients_engage. */
 void gradients_begin_step(struct gradients *gradients, uint64_t micro_batches);

@@ -21,6 +21,7 @@ struct plan_request {
     bool exact, on_gpu;
     bool overwrites;       /* the program sets its buffers, rather than adding to them */
     bool lends_mean;       /* the program provides the mean's memory */
+    uint64_t lent_floats;  /* that it has provided already, for an earlier group */
     bool needs_leaf;       /* the program asks the runtime for somewhere to write a gradient */
     int copies;            /* of each shard; 0 unless the run is sharded */
     uint64_t owned_floats; /* of the gradient, in a sharded run */

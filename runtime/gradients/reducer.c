@@ -15,7 +15,7 @@ static int allocate_shared(struct reducer *reducer, struct fault *fault) {
     if (!reducer->barrier.counts || !plan->reads_in_place)
         return reducer->barrier.counts ? 0 : ACCEL_ERROR_MEMORY;
     uint64_t each = plan->most_slots * plan->slot_stride;
-    float *all =
+    float *all = reducer->shared_slots =
         machine_allocate(machine, (uint64_t)plan->workers_here * each * sizeof *all, fault);
     if (!all)
         return ACCEL_ERROR_MEMORY;
@@ -50,7 +50,7 @@ static int open_stages(struct reducer *reducer, float *within, float *across, st
         !stage_init(&reducer->across, plan->most_terms, across))
         return fail_memory(fault);
     for (int worker = 0; worker < plan->workers_here; worker++)
-        reducer->within.ranks[worker] = group->link->first_local + worker;
+        reducer->within.ranks[worker] = group->link->members.first_local + worker;
     return result;
 }
 
@@ -111,7 +111,7 @@ int reducer_connect(struct reducer *reducer, struct fault *fault) {
     struct device *device = reducer->device;
     if (!plan->of.on_gpu || !plan->of.exact || plan->buckets == 0)
         return device->ops->wait(device, fault);
-    float *scratch = device->ops->allocate(device, (uint64_t)reducer->group->link->workers *
+    float *scratch = device->ops->allocate(device, (uint64_t)reducer->group->link->members.count *
                                                        TRANSPORT_UNIT_BYTES);
     int result = scratch ? device->ops->wait(device, fault) : fail_memory(fault);
     if (result == 0)
@@ -358,7 +358,7 @@ static int all_reduce(struct reducer *reducer, uint64_t micro_batches, struct fa
     struct transport *transport = group->across ? group->across : group->within;
     struct device *device = reducer->device;
     uint64_t floats = reducer->plan->slot_floats;
-    if ((uint64_t)group->link->rank >= micro_batches) /* It had none. */
+    if ((uint64_t)group->link->members.index >= micro_batches) /* It had none. */
         device->ops->zero(device, reducer->slots, floats * sizeof(float));
     int result = device->ops->wait(device, fault);
     return result < 0 || !transport

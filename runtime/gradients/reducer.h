@@ -23,7 +23,8 @@ struct reducer {
     struct barrier barrier;
     uint64_t planned_for; /* micro-batches */
     float *mean;
-    float *slots; /* this worker's; in shared memory the others' lie before and after them */
+    float *slots;        /* this worker's; in shared memory the others' lie before and after them */
+    float *shared_slots; /* all of those, or NULL */
     float *levels;
     double *squares;      /* of each block of the mean, on the device */
     double *host_squares; /* for a GPU */

@@ -145,6 +145,7 @@ static int scatter_step(struct rounds *rounds, struct fault *fault) {
     uint64_t count = plan_rounds(reducer->plan, rounds->micro_batches);
     /* The stack lies in the mean, which the last update may still be reading. */
     device->ops->follow(device, rounds->start_mark);
+    rounds->start_mark = NULL;
     int result = device->ops->wait(device, fault);
     /* A machine with no micro-batch has no round, but still sums its pieces for the others. */
     for (uint64_t round = 0; result == 0 && round < max_u64(count, 1); round++) {
@@ -227,9 +228,15 @@ static void free_offers(struct device *device, struct offer *offer) {
 void rounds_free(struct rounds *rounds) {
     if (!rounds)
         return;
-    free_offers(rounds->reducer->device, rounds->first);
-    free_offers(rounds->reducer->device, rounds->claimed);
-    free_offers(rounds->reducer->device, rounds->spent);
+    struct device *device = rounds->reducer->device;
+    /* Only following a mark frees it. */
+    if (rounds->start_mark)
+        device->ops->follow(device, rounds->start_mark);
+    for (const struct offer *offer = rounds->first; offer; offer = offer->next)
+        device->ops->follow(device, offer->mark);
+    free_offers(device, rounds->first);
+    free_offers(device, rounds->claimed);
+    free_offers(device, rounds->spent);
     free(rounds);
 }
 
@@ -298,7 +305,7 @@ static int await(struct rounds *rounds, bool (*has_come)(const struct rounds *),
     while (result == 0 && (rounds->result < 0 || !has_come(rounds))) {
         if (rounds->result < 0) {
             result = fail_as(rounds->result, fault, "%s", rounds->fault.text);
-        } else if (link_aborted(link)) {
+        } else if (link_interrupted(link)) {
             result = fail_aborted(fault);
         } else if (holder && (*holder = find_holder(rounds)) >= 0) {
             result = HELD_UP;

@@ -62,7 +62,7 @@ typedef struct accel_options {
      * scheduler.kind. */
     double (*schedule)(void *context, uint64_t tick, uint64_t total);
     void *schedule_context;
-    /* Any of ACCEL_OVERWRITES_GRADIENTS, ACCEL_ALLOWS_ROUNDS and ACCEL_ALLOWS_SHARDING */
+    /* Any of ACCEL_OVERWRITES_GRADIENTS and the ACCEL_ALLOWS_ flags below */
     uint64_t flags;
     /* The cudaStream_t on which the program uses its ACCEL_CUDA tensors; NULL for the default one.
      * Not cudaStreamPerThread.
@@ -85,6 +85,12 @@ typedef struct accel_options {
 /* The optimizer treats each parameter apart, and the program uses accel_owns, accel_optimizer_state
  * and accel_share_update. `training.shard = optimizer` is refused without this. */
 #define ACCEL_ALLOWS_SHARDING UINT64_C(64)
+
+/* The other workers may go on when one is lost, and its replacement gets the state from them. The
+ * program then only sees more micro-batches, some of them repeats and not those that accel_peek
+ * foretold. So it calls accel_next_batch and accel_eval_next until they give NULL, which makes them
+ * collective, and keeps no sums of its own over those loops. See accel-recovery(7). */
+#define ACCEL_ALLOWS_RECOVERY UINT64_C(128)
 
 #define ACCEL_OPTIONS(...) ACCEL_SIZED(accel_options, __VA_ARGS__)
 

@@ -420,3 +420,17 @@ void journal_fill_manifest(struct journal *journal, struct manifest *manifest) {
     format_records(&journal->pending, &manifest->metrics_lines);
     pthread_mutex_unlock(&journal->lock);
 }
+
+void journal_pack(struct journal *journal, struct buffer *out) {
+    pthread_mutex_lock(&journal->lock);
+    buffer_append(out, &journal->durable, sizeof journal->durable);
+    buffer_append(out, journal->pending.data, journal->pending.size);
+    pthread_mutex_unlock(&journal->lock);
+}
+
+int journal_unpack(struct journal *journal, const struct buffer *packed, struct fault *fault) {
+    memcpy(&journal->durable, packed->data, sizeof journal->durable);
+    buffer_append(&journal->pending, packed->data + sizeof journal->durable,
+                  packed->size - sizeof journal->durable);
+    return journal->pending.failed ? fail_memory(fault) : 0;
+}

@@ -62,3 +62,6 @@ struct journal_mark journal_durable(struct journal *journal);
 /* How the other ranks hear of rank 0's progress. */
 void journal_learn(struct journal *journal, struct journal_mark durable);
 void journal_fill_manifest(struct journal *journal, struct manifest *manifest);
+/* How a replacement that is not rank 0 learns what a peer keeps. */
+void journal_pack(struct journal *journal, struct buffer *out);
+int journal_unpack(struct journal *journal, const struct buffer *packed, struct fault *fault);

@@ -118,7 +118,6 @@ int logbook_settle(struct logbook *logbook, const double *weights, uint64_t micr
                    struct fault *fault) {
     struct buffer *received = &logbook->received;
     size_t count = count_of(received);
-    buffer_truncate(&logbook->unsent, 0);
     if (count == 0 && !received->failed)
         return 0;
     double *room = received->failed ? NULL : calloc(2 * micro_batches + 1, sizeof *room);

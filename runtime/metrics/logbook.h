@@ -33,8 +33,7 @@ int logbook_add(struct logbook *logbook, const char *name, enum logged_kind kind
                 double value, struct fault *fault);
 /* Sets one of the step's values on this rank alone. */
 int logbook_set(struct logbook *logbook, const char *name, double value, struct fault *fault);
-/* Moves what was received into the step's values, and empties `unsent`. `weights` has one entry for
- * each micro-batch. */
+/* Moves what was received into the step's values. `weights` has one entry for each micro-batch. */
 int logbook_settle(struct logbook *logbook, const double *weights, uint64_t micro_batches,
                    struct fault *fault);
 /* Appends the values as JSON members, by name. */

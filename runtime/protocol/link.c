@@ -13,6 +13,14 @@
 #include "config/sources.h"
 #include "runtime/protocol/result.h"
 
+static int read_briefing(struct link *link, struct fault *fault) {
+    struct link_message message;
+    if (link_receive(link->fd, &message, NULL) <= 0 || message.header.kind != LINK_BRIEFING)
+        return fail_as(ACCEL_ERROR_PEER, fault, "the job ended before this worker joined it");
+    link->briefing = strdup(message.text);
+    return link->briefing ? 0 : fail_memory(fault);
+}
+
 static int greet_launcher(struct link *link, const char *address, struct settings *settings,
                           int *fds, struct fault *fault) {
     link->fd = link_connect(address, &link->rank);
@@ -43,7 +51,16 @@ static int greet_launcher(struct link *link, const char *address, struct setting
         return ACCEL_ERROR_SYSTEM;
     if (settings_unpack(settings, reply.text + used, reply.text_size - used, fault))
         return ACCEL_ERROR_SETTINGS;
-    return 0;
+    return welcome.is_replacement ? read_briefing(link, fault) : 0;
+}
+
+static void count_members(struct link *link) {
+    struct members *members = &link->members;
+    members->count = link->workers - members->absent_count;
+    members->index = members_below(members, link->rank);
+    members->first_local = members_below(members, link->first_local);
+    members->local_count =
+        members_below(members, link->first_local + link->local_workers) - members->first_local;
 }
 
 /* Under another launcher every copy would train the whole run, and none would notice. */
@@ -92,6 +109,7 @@ int link_open(struct link *link, struct settings *settings, struct fault *fault)
     int result = address && *address ? greet_launcher(link, address, settings, fds, fault)
                                      : stand_alone(link, settings, fds, fault);
     link->arena_fd = fds[1];
+    count_members(link);
     if (result == 0) {
         link->board = board_map(fds[0], link->local_workers);
         if (link->board && link->arena_fd >= 0)
@@ -108,6 +126,7 @@ void link_close(struct link *link) {
     board_unmap(link->board, link->local_workers);
     close_fd(&link->arena_fd);
     close_fd(&link->fd);
+    free(link->briefing);
     run_folder_close(&link->folder);
 }
 
@@ -136,32 +155,74 @@ enum link_kind link_await_command(const struct link *link) {
     do /* An answer may be left over from a wait that was aborted. */
         if (link_receive(link->fd, &command, NULL) <= 0)
             return LINK_RELEASE;
-    while (command.header.kind == LINK_BOOTSTRAP);
+    while (command.header.kind == LINK_BOOTSTRAP || command.header.kind == LINK_GROUP);
     return command.header.kind;
+}
+
+/* No command comes before this worker has offered a rescue, so what arrives is an answer, though
+ * perhaps to a wait that has been given up. */
+static int await_answer(const struct link *link, bool (*gives_up)(const struct link *),
+                        struct link_message *answer, int *fds, struct fault *fault) {
+    enum { LOOK_EVERY_MS = 20 };
+    while (poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, LOOK_EVERY_MS) <= 0)
+        if (gives_up(link))
+            return fail_aborted(fault);
+    return link_receive(link->fd, answer, fds) > 0 ? 0 : fail_aborted(fault);
+}
+
+int link_enter_group(struct link *link, struct fault *fault) {
+    link_report(link, LINK_WANTS_GROUP, 0, 0, NULL);
+    struct link_message answer;
+    int fds[LINK_FD_COUNT] = {-1, -1};
+    do
+        if (await_answer(link, link_aborted, &answer, fds, fault) < 0)
+            return ACCEL_ERROR_PEER;
+    while (answer.header.kind != LINK_GROUP);
+    close_fd(&fds[0]);
+    close_fd(&link->arena_fd);
+    link->arena_fd = fds[1];
+    struct members *members = &link->members;
+    members->group = (uint32_t)answer.header.number;
+    members->follows_loss_in_batch = answer.header.code;
+    members->absent_count = (int)min_u64(answer.text_size / sizeof *members->absent, MOST_ABSENT);
+    memcpy(members->absent, answer.text, (size_t)members->absent_count * sizeof *members->absent);
+    count_members(link);
+    /* The members have got unequally far in the last group, and the counts must be comparable. */
+    page_set(link->page->collectives, (uint64_t)members->group << 40);
+    page_set(link->page->calls, (uint64_t)members->group << 40);
+    page_set(link->page->buckets_offered, 0);
+    return 0;
+}
+
+int link_await_group(struct link *link, struct fault *fault) {
+    enum phase interrupted = link_begin_wait(link);
+    link_report(link, LINK_AWAITS, 0, link->members.group, NULL);
+    for (uint32_t heard; heard = atomic_load(&link->board->bell), !link_interrupted(link);)
+        board_sleep(link->board, heard);
+    link_enter(link, interrupted);
+    return link_aborted(link) ? fail_aborted(fault) : 0;
 }
 
 int link_bootstrap(const struct link *link, bool *able, void *id, size_t size,
                    struct fault *fault) {
-    enum { LOOK_EVERY_MS = 20 };
-    struct link_header header = {.kind = LINK_BOOTSTRAP, .rank = link->rank, .code = *able};
-    link_send(link->fd, header, id, link->rank == 0 ? size : 0, NULL);
-    /* No command comes before this worker has offered a rescue, so what arrives is the answer. */
-    while (poll(&(struct pollfd){.fd = link->fd, .events = POLLIN}, 1, LOOK_EVERY_MS) <= 0)
-        if (link_aborted(link))
-            return fail_aborted(fault);
+    struct link_header header = {
+        .kind = LINK_BOOTSTRAP, .rank = link->rank, .code = *able, .number = link->members.group};
+    link_send(link->fd, header, id, link->members.index == 0 ? size : 0, NULL);
     struct link_message answer;
-    if (link_receive(link->fd, &answer, NULL) <= 0 || answer.header.kind != LINK_BOOTSTRAP)
-        return fail_aborted(fault);
+    do
+        if (await_answer(link, link_interrupted, &answer, NULL, fault) < 0)
+            return ACCEL_ERROR_PEER;
+    while (answer.header.kind != LINK_BOOTSTRAP || answer.header.number != header.number);
     *able = answer.header.code && answer.text_size == size;
     if (*able)
         memcpy(id, answer.text, size);
     return 0;
 }
 
-bool link_await_abort(const struct link *link) {
-    for (int looks = 0; looks < 500 && !link_aborted(link); looks++)
+bool link_await_interruption(const struct link *link) {
+    for (int looks = 0; looks < 500 && !link_interrupted(link); looks++)
         usleep(10000);
-    return link_aborted(link);
+    return link_interrupted(link);
 }
 
 enum phase link_enter(struct link *link, enum phase phase) {

@@ -4,7 +4,7 @@
 
 #include "config/settings.h"
 #include "runtime/protocol/board.h"
-#include "runtime/protocol/protocol.h"
+#include "runtime/protocol/members.h"
 #include "runtime/protocol/run_folder.h"
 
 struct link {
@@ -20,7 +20,9 @@ struct link {
     struct run_folder folder;
     struct board *board;
     struct status_page *page;
-    int arena_fd;
+    struct members members; /* of the group that this worker is in */
+    int arena_fd;           /* that group's, on this machine */
+    char *briefing;         /* NULL unless this worker replaces a lost one */
     int64_t phase_since_ns;
 };
 
@@ -36,12 +38,18 @@ void link_say(const struct link *link, const char *format, ...) PRINTF_LIKE(2, 3
 /* Waits for the launcher's next command; LINK_RELEASE if it has gone. */
 enum link_kind link_await_command(const struct link *link);
 
-/* Through the launchers, since the workers have no network yet: leaves `*able` set only if it was
- * on every rank, and then gives all of them rank 0's `id`. */
+/* Moves on to the newest group. A replacement waits here until it is a member. */
+int link_enter_group(struct link *link, struct fault *fault);
+/* Waits until there is a newer group. The launcher makes one with the replacements that are ready,
+ * once all members wait here. */
+int link_await_group(struct link *link, struct fault *fault);
+
+/* Through the launchers, since the members have no network yet: leaves `*able` set only if it was
+ * on all of them, and then gives them the first one's `id`. */
 int link_bootstrap(const struct link *link, bool *able, void *id, size_t size, struct fault *fault);
 
 /* A network's error usually means that a peer has died. Gives the launcher 5 s to confirm it. */
-bool link_await_abort(const struct link *link);
+bool link_await_interruption(const struct link *link);
 
 /* Returns the phase that it leaves. */
 enum phase link_enter(struct link *link, enum phase phase);
@@ -65,4 +73,18 @@ static inline bool link_is_on_first_node(const struct link *link) {
 
 static inline bool link_aborted(const struct link *link) {
     return atomic_load(&link->board->aborted) != 0;
+}
+
+static inline bool link_is_outdated(const struct link *link) {
+    return atomic_load(&link->board->group) != link->members.group;
+}
+
+/* Whether every wait for the group's members is to end. */
+static inline bool link_interrupted(const struct link *link) {
+    return link_aborted(link) || link_is_outdated(link);
+}
+
+/* Likewise, but the attempt goes on. */
+static inline bool link_regroups(const struct link *link) {
+    return link_is_outdated(link) && !link_aborted(link);
 }

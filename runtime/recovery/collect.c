@@ -46,23 +46,6 @@ int collect_per_worker(struct collective *collective, const struct registry *reg
     return result;
 }
 
-struct announced {
-    struct layout layout;
-    uint64_t bytes;
-    char name[LONGEST_TENSOR_NAME + 1];
-};
-
-static void announce_shard(const struct registry *registry, int shard, struct buffer *list) {
-    for (size_t i = 0; i < registry->count; i++) {
-        const accel_tensor *tensor = registry->tensors[i];
-        if (!tensor->is_sharded || tensor->shard != shard)
-            continue;
-        struct announced announced = {tensor->layout, tensor->bytes, ""};
-        snprintf(announced.name, sizeof announced.name, "%s", tensor->name);
-        buffer_append(list, &announced, sizeof announced);
-    }
-}
-
 static int make_room(struct snapshot *snapshot, struct part *part, const struct announced *tensor,
                      struct place *place, struct fault *fault) {
     place->data = malloc(tensor->bytes + 1);
@@ -79,7 +62,7 @@ int collect_shard(struct collective *collective, const struct registry *registry
     struct part *part = rank == writer ? snapshot_add(snapshot, part_name_of_shard(shard)) : NULL;
     struct buffer list = {0};
     if (rank == shard)
-        announce_shard(registry, shard, &list);
+        transfer_announce(registry, shard, &list);
     int result = snapshot->parts.failed ? fail_memory(fault)
                                         : collective_broadcast(collective, &list, shard, fault);
     const struct announced *tensors = (const struct announced *)list.data;

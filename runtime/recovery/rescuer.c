@@ -20,6 +20,16 @@ static bool owns(const struct saver *saver, int shard) {
     return registry_owns_shard(saver->snapshots.registry, shard);
 }
 
+static bool is_saved_already(const struct saver *saver, struct manifest *manifest) {
+    return manifest->kind != KIND_NAMED && store_has(&saver->store, manifest);
+}
+
+void rescuer_forget_shards(struct saver *saver) {
+    struct fault ignored;
+    if (locate(saver, &ignored) == 0)
+        store_forget_shards(&saver->store);
+}
+
 static int leave_shard(struct saver *saver, const char *folder, int shard, struct fault *fault) {
     struct snapshot snapshot = {0};
     int result = snapshots_take_shard(&saver->snapshots, &snapshot, shard, fault);
@@ -36,7 +46,7 @@ int rescuer_leave_shards(struct saver *saver, struct manifest *manifest, struct 
     const struct link *link = saver->store.link;
     int result = locate(saver, fault);
     struct path folder = left_shards_folder(&saver->store, saver->token, manifest);
-    bool is_needed = result == 0 && !store_has(&saver->store, manifest);
+    bool is_needed = result == 0 && !is_saved_already(saver, manifest);
     for (int i = 0; is_needed && result == 0 && i < link->workers; i++)
         if (owns(saver, (link->rank + i) % link->workers))
             result = leave_shard(saver, folder.text, (link->rank + i) % link->workers, fault);
@@ -63,7 +73,8 @@ static int take_shards(struct saver *saver, struct manifest *manifest, struct sn
     return result;
 }
 
-static int write_rest(struct saver *saver, struct manifest *manifest, struct fault *fault) {
+static int write_rest(struct saver *saver, struct manifest *manifest, const char *name,
+                      struct fault *fault) {
     struct store *store = &saver->store;
     struct snapshot snapshot = {0};
     int result = snapshots_take_replicated(&saver->snapshots, &snapshot, fault);
@@ -72,7 +83,9 @@ static int write_rest(struct saver *saver, struct manifest *manifest, struct fau
         result = take_shards(saver, manifest, &snapshot, fault);
     if (result == 0)
         result = store_write(store, &snapshot, manifest->kind, manifest->files, fault);
-    if (result == 0)
+    if (result == 0 && name)
+        result = store_commit_named(store, manifest, name, fault);
+    else if (result == 0)
         result = link_is_on_first_node(store->link) ? store_commit(store, manifest, fault)
                                                     : aside_commit(store, manifest, fault);
     if (result < 0)
@@ -82,7 +95,8 @@ static int write_rest(struct saver *saver, struct manifest *manifest, struct fau
     return result;
 }
 
-int rescuer_save(struct saver *saver, struct manifest *manifest, struct fault *fault) {
+int rescuer_save(struct saver *saver, struct manifest *manifest, const char *name,
+                 struct fault *fault) {
     struct store *store = &saver->store;
     manifest->commit = ++saver->last_commit;
     manifest->files = json_object();
@@ -93,15 +107,18 @@ int rescuer_save(struct saver *saver, struct manifest *manifest, struct fault *f
         receipts_salvage(store);
         store_recover(store);
     }
-    if (result == 0 && store_has(store, manifest))
+    if (result == 0 && is_saved_already(saver, manifest))
         result = commits ? store_confirm(store, manifest, fault) : 0;
     else if (result == 0)
-        result = write_rest(saver, manifest, fault);
+        result = write_rest(saver, manifest, name, fault);
     if (commits)
         store_forget_shards(store);
     if (result < 0 && commits)
         term_has_ended(store->link, fault);
-    if (result < 0)
+    if (result < 0 && name)
+        result = fail_as(ACCEL_ERROR_CHECKPOINT, fault, "the checkpoint \"%s\" was not written: %s",
+                         name, fault->text);
+    else if (result < 0)
         result = fail_as(ACCEL_ERROR_CHECKPOINT, fault, "step %" PRIu64 " was not saved: %s",
                          manifest->cursor.step, fault->text);
     manifest_free(manifest);

@@ -222,6 +222,39 @@ int saver_start(struct saver *saver, const struct manifest *resumed, bool is_fin
     return collective_agree(collective_of(saver), CALL_START, result, fault);
 }
 
+void saver_inherit(struct saver *saver, const struct saver_legacy *legacy) {
+    saver->token = legacy->token;
+    saver->last_commit = legacy->last_commit;
+    saver->snapshots.shares_storage = legacy->shares_storage;
+    saver->store.has_saved = saver->last_commit > 0 && sees_checkpoints(saver);
+    replicas_note_start(saver->snapshots.registry);
+}
+
+int saver_reopen(struct saver *saver, uint64_t step, struct fault *fault) {
+    struct collective *collective = collective_of(saver);
+    saver_stop(saver);
+    saver->awaits_receipts = false;
+    buffer_append(collective_prepare(collective, (struct call){.kind = CALL_SAVE}),
+                  &saver->last_commit, sizeof saver->last_commit);
+    int result = collective_all_gather(collective, fault);
+    if (result < 0)
+        return result;
+    for (int rank = 0; rank < saver->store.link->workers; rank++)
+        saver->last_commit =
+            max_u64(saver->last_commit, *(const uint64_t *)collective_part(collective, rank, NULL));
+    /* No save has this hidden folder, so that all which the loss has cut short are cleared away. */
+    struct fault ignored; /* The next save reports a folder that cannot be reached. */
+    if (is_committer(saver) && store_locate(&saver->store, 0, &ignored) == 0) {
+        receipts_salvage(&saver->store);
+        store_recover(&saver->store);
+        store_forget_shards(&saver->store);
+    }
+    replicas_note_start(saver->snapshots.registry);
+    saver->last_step = step;
+    saver->prepared_for = saver->snapshots.registry->count;
+    return snapshots_prepare(&saver->snapshots, fault);
+}
+
 /* An optimizer's state is often made only in the first step, and most of a checkpoint. */
 int saver_prepare(struct saver *saver, struct fault *fault) {
     int result = settle(saver, fault);

@@ -38,6 +38,19 @@ int saver_open(struct saver *saver, bool is_finished, struct fault *fault);
  */
 int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
                 struct fault *fault);
+/* What a replacement takes over from a peer, in place of those two calls. */
+struct saver_legacy {
+    uint64_t token, last_commit, shares_storage;
+};
+
+static inline struct saver_legacy saver_legacy_of(const struct saver *saver) {
+    return (struct saver_legacy){saver->token, saver->last_commit, saver->snapshots.shares_storage};
+}
+
+void saver_inherit(struct saver *saver, const struct saver_legacy *legacy);
+/* Collective, after `step`, once all ranks are present again. From a loss until then only the calls
+ * of rescuer.h can save. */
+int saver_reopen(struct saver *saver, uint64_t step, struct fault *fault);
 /* Collective, whenever any rank has registered more. */
 int saver_prepare(struct saver *saver, struct fault *fault);
 void saver_free(struct saver *saver);

@@ -23,7 +23,7 @@ static bool is_staged_here(const struct snapshots *snapshots, size_t index) {
 
 /* Without shared storage that is a worker of node 0's, and an owner if there is one. */
 static int writer_of_shard(const struct snapshots *snapshots, int shard) {
-    const struct topology *topology = &snapshots->group->topology;
+    const struct topology *topology = &snapshots->group->whole;
     int owners[MOST_SHARD_COPIES], copies = snapshots->registry->copies;
     shard_owners(topology, copies, shard, owners);
     for (int copy = 0; copy < copies; copy++)
@@ -46,7 +46,7 @@ static uint64_t bytes_of_own_shards(const struct snapshots *snapshots) {
 /* Where the replicas differ, only rank 0's may be saved, so it copies and writes them all. */
 static int make_plan(struct snapshots *snapshots, bool by_rank_0, struct fault *fault) {
     const struct link *link = snapshots->group->link;
-    const struct topology *topology = &snapshots->group->topology;
+    const struct topology *topology = &snapshots->group->whole;
     save_plan_free(&snapshots->plan);
     int machines = snapshots->shares_storage ? topology->machines : 1;
     if (!save_plan_make(&snapshots->plan, snapshots->registry, topology, by_rank_0 ? 0 : machines))
@@ -112,11 +112,13 @@ int snapshots_prepare(struct snapshots *snapshots, struct fault *fault) {
     if (result < 0)
         return result;
     result = collective_agree(&group->collective, CALL_START, map_staging(snapshots, fault), fault);
-    if (result != ACCEL_ERROR_PEER) /* every rank has finished with it */
+    if (result == ACCEL_ERROR_PEER) /* Another rank may not have finished with it. */
+        machine_unmap(&group->machine, outgrown);
+    else
         machine_release(&group->machine, outgrown);
     if (result != ACCEL_ERROR_MEMORY)
         return result;
-    if (group->link->rank == 0 && group->link->attempt == 0)
+    if (group->link->rank == 0 && group->link->attempt == 0 && group->link->members.group == 0)
         link_say(group->link,
                  "saving in the background needs %s, but %s; training will wait for saves",
                  number_format_bytes(bytes_on_machine(snapshots)).text, fault->text);
@@ -229,7 +231,7 @@ static int add_shards(struct snapshots *snapshots, struct snapshot *snapshot, bo
     int result = 0;
     for (int shard = 0; result == 0 && shard < group->link->workers; shard++) {
         int writer = writer_of_shard(snapshots, shard);
-        if (!shard_is_owned_by(&group->topology, snapshots->registry->copies, shard, writer))
+        if (!shard_is_owned_by(&group->whole, snapshots->registry->copies, shard, writer))
             result = collect_shard(&group->collective, snapshots->registry, snapshot, shard, writer,
                                    fault);
         else if (writer == group->link->rank)

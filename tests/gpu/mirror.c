@@ -2,7 +2,7 @@
  * stream of its own, so that both must give the same bits. It never waits for what it writes.
  *
  *   kill=STEP   the last rank dies in that step, once      inf=STEP   a gradient overflows
- *   misplace=1  registers host memory as the GPU's         overwrites=1 */
+ *   misplace=1  registers host memory as the GPU's         overwrites=1   recovers=1 */
 #include <cuda.h>
 #include <fcntl.h>
 #include <math.h>
@@ -155,6 +155,7 @@ int main(int argc, char **argv) {
     accel_open(
         &ACCEL_OPTIONS(.samples = 45, .stream = stream,
                        .flags = ACCEL_ALLOWS_ROUNDS | ACCEL_ALLOWS_SHARDING |
+                                (argument(argv, "recovers", 0) ? ACCEL_ALLOWS_RECOVERY : 0) |
                                 (argument(argv, "overwrites", 0) ? ACCEL_OVERWRITES_GRADIENTS : 0)),
         &run);
     accel_default(run, "training.micro_batch", "1");

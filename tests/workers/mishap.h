@@ -3,13 +3,12 @@
  *   at=POINT:RANK:STEP:ACTION  repeatable; RANK and STEP may be *. Each acts once on a rank,
  *                              whatever restarts follow, and leaves the file ACTION-RANK-STEP.
  *     POINT   open (before it), compute, sync (before it), update (half applied),
- *             boundary (after the update), hook, or save (in the callback of a state of bytes)
- *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file go-STEP
- *             exists), or crawl (from then on, a micro-batch takes 10 ms)
- *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
- *                 optional
- *   give_up=STEP  leaves that step before its sync
- *   barrier=STEP  calls accel_barrier in the middle of that step's update
+ *             boundary (after the update), hook, evaluation, or save (in the callback of a state
+ *             of bytes); in a replacement also start (before accel_start) and adopt (its bytes
+ * arrive) ACTION  kill, crash, exit, meddle (changes a weight), stop, finish, hold (until the file
+ * go-STEP exists), or crawl (from then on, a micro-batch takes 10 ms) state=KIND    also registers
+ * "extra": bytes, worker_bytes, worker, forward, misshapen or optional give_up=STEP  leaves that
+ * step before its sync barrier=STEP  calls accel_barrier in the middle of that step's update
  *   load=MS       a micro-batch takes so long to load: on rank slow=RANK, or on all
  *   compute=MS    and so long to compute
  *   hooks=1       has hooks, which log a value and leave the file "hooked-RANK-STEP"
@@ -17,6 +16,10 @@
  *   handlers=1    has its own handler for INT, TERM and USR1
  *   log=1         logs a value in each micro-batch, and one after each update
  *   rounds=1      allows dealing in rounds
+ *   recovers=1    allows recovery in place; a replacement's STEP is 0 until its first
+ *   evaluate=K    evaluates after every K-th update, and logs the result
+ *   sum=STEP      calls accel_sum after that step's update and every later one's; 0: before the
+ * loop poison=STEP   crashes whichever worker computes that step's last micro-batch, every time
  *   pieces=N      and the other arguments of pieces.h; it allows sharding
  *   trace=1       appends "KEEPER_PID STEP" to the file "trace" for each step that it finishes */
 #pragma once
@@ -60,6 +63,8 @@ static inline void mishap_act(struct mishap *mishap, const char *action) {
         accel_request(mishap->run, ACCEL_REQUEST_STOP);
     if (strcmp(action, "finish") == 0)
         accel_request(mishap->run, ACCEL_REQUEST_FINISH);
+    if (strcmp(action, "exit") == 0)
+        _exit(3);
     mishap->crawling |= strcmp(action, "crawl") == 0;
     snprintf(name, sizeof name, "go-%" PRIu64, mishap->step);
     while (strcmp(action, "hold") == 0 && access(name, F_OK) < 0)
@@ -85,6 +90,8 @@ static inline bool mishap_save(void *context, const void **data, uint64_t *bytes
 
 static inline bool mishap_load(void *context, const void *data, uint64_t bytes) {
     struct mishap *mishap = context;
+    if (getenv("ACCEL_REPLACEMENT"))
+        mishap_reach(mishap, "adopt");
     if (bytes > 0)
         memcpy(mishap->extra, data, bytes);
     mishap->extra_bytes = bytes;
@@ -139,6 +146,25 @@ static inline void mishap_take(const struct mishap *mishap, const char *name) {
         usleep(1000 * (useconds_t)argument(mishap->argv, name, 0));
 }
 
+static inline void mishap_evaluate(struct mishap *mishap) {
+    accel_run *run = mishap->run;
+    double total = 0;
+    accel_eval_begin(run, 23, 2, 1);
+    for (const accel_batch *batch; (batch = accel_eval_next(run));) {
+        mishap_reach(mishap, "evaluation");
+        accel_eval_add(run, &(double){mishap->toy.weights[batch->number] / (double)batch->count});
+    }
+    if (accel_eval_end(run, &total) == ACCEL_OK)
+        accel_log(run, "evaluation", total);
+}
+
+/* Its result does not depend on the workers, unless one of them is left out. */
+static inline void mishap_sum(struct mishap *mishap) {
+    double ranks = 1;
+    if (accel_sum(mishap->run, &ranks, 1) == ACCEL_OK && ranks != accel_workers(mishap->run))
+        mishap->toy.weights[0] += 1;
+}
+
 static inline void mishap_step(struct mishap *mishap, const accel_step *step, const char *kind) {
     accel_run *run = mishap->run;
     bool logging = argument(mishap->argv, "log", 0);
@@ -149,6 +175,9 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
         accel_data_ready(run);
         mishap_take(mishap, "compute");
         mishap_reach(mishap, "compute");
+        if (argument(mishap->argv, "poison", 0) == (int64_t)step->number &&
+            batch->number + 1 == step->micro_batches)
+            raise(SIGSEGV);
         if (mishap->crawling)
             usleep(10000);
         if (logging)
@@ -163,6 +192,11 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
         mishap_advance_extra(mishap, kind);
     if (logging)
         accel_log(run, "weight", mishap->toy.weights[0]);
+    uint64_t every = (uint64_t)argument(mishap->argv, "evaluate", 0);
+    if (every > 0 && step->number % every == 0)
+        mishap_evaluate(mishap);
+    if ((int64_t)step->number >= argument(mishap->argv, "sum", INT64_MAX))
+        mishap_sum(mishap);
     mishap_reach(mishap, "boundary");
 }
 
@@ -202,6 +236,7 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
     mishap_reach(&mishap, "open");
     accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 100),
                               .flags = (argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0) |
+                                       (argument(argv, "recovers", 0) ? ACCEL_ALLOWS_RECOVERY : 0) |
                                        (argument(argv, "pieces", 0) ? ACCEL_ALLOWS_SHARDING : 0)),
                &mishap.run);
     accel_run *run = mishap.run;
@@ -211,6 +246,10 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         mishap_register(&mishap, kind);
     int trace =
         argument(argv, "trace", 0) ? open("trace", O_WRONLY | O_CREAT | O_APPEND, 0666) : -1;
+    if (argument(argv, "sum", 1) == 0)
+        mishap_sum(&mishap);
+    if (getenv("ACCEL_REPLACEMENT"))
+        mishap_reach(&mishap, "start");
     if (accel_start(run) == ACCEL_OK && on_start)
         on_start(run);
 

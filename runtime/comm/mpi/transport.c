@@ -72,7 +72,7 @@ static int carry_out(struct transport *transport, struct mpi_request request, st
     proxy->request.aborted = &transport->link->board->aborted;
     if (proxy->threaded ? ask_thread(proxy) : proxy->plugin->carry_out(&proxy->request))
         return 0;
-    if (transport->cancelled || link_await_abort(transport->link))
+    if (transport->cancelled || link_await_interruption(transport->link))
         return fail_aborted(fault);
     return fail_as(ACCEL_ERROR_HARDWARE, fault, "MPI failed: %s", proxy->request.error);
 }

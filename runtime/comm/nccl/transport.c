@@ -1,5 +1,5 @@
 /* An NCCL communicator that never blocks, on a stream of its own. Every wait ends at a deadline, or
- * when the launcher aborts the attempt, and a failure aborts the communicator, which frees the GPU
+ * when the launcher ends the group, and a failure aborts the communicator, which frees the GPU
  * for a rescue. */
 #include "runtime/comm/transport.h"
 
@@ -50,6 +50,11 @@ static void *abort_communicator(void *argument) {
     return NULL;
 }
 
+static void set_abort_deadline(struct communicator *communicator) {
+    clock_gettime(CLOCK_REALTIME, &communicator->abort_deadline);
+    communicator->abort_deadline.tv_sec += PARTING_SECONDS;
+}
+
 /* Not ncclCommDestroy, which waits for peers; whatever mattered has been waited for. Abort may wait
  * for them too, but ends the kernels first, so it gets a thread that can be left behind. */
 static void abort_transport(struct transport *transport) {
@@ -57,8 +62,7 @@ static void abort_transport(struct transport *transport) {
     if (communicator->aborted || !communicator->handle)
         return;
     communicator->aborted = true;
-    clock_gettime(CLOCK_REALTIME, &communicator->abort_deadline);
-    communicator->abort_deadline.tv_sec += PARTING_SECONDS;
+    set_abort_deadline(communicator);
     communicator->has_aborter =
         thread_start(&communicator->aborter, abort_communicator, communicator) == 0;
 }
@@ -83,7 +87,8 @@ static int look(struct communicator *communicator, ncclResult_t state, struct fa
     int result =
         state == ncclSuccess ? gpu_poll(communicator->base.device, fault) : describe(state, fault);
     /* A peer's death may show as an error of CUDA's too, since its memory was mapped here. */
-    return result < 0 && link_await_abort(communicator->base.link) ? fail_aborted(fault) : result;
+    return result < 0 && link_await_interruption(communicator->base.link) ? fail_aborted(fault)
+                                                                          : result;
 }
 
 /* `state` is what the call that is waited for has returned. */
@@ -97,7 +102,7 @@ static int await(struct communicator *communicator, ncclResult_t state, struct f
         int64_t now = clock_now_ns();
         waited += now - last < NS_PER_S && !transport->patient ? now - last : 0;
         last = now;
-        if (link_aborted(transport->link) || transport->cancelled)
+        if (link_interrupted(transport->link) || transport->cancelled)
             result = fail_aborted(fault);
         else if (waited > communicator->timeout_ns)
             result = fail_as(ACCEL_ERROR_HARDWARE, fault,
@@ -125,7 +130,7 @@ static int all_gather(struct transport *transport, void *all, uint64_t bytes_eac
                       struct fault *fault) {
     struct communicator *communicator = (struct communicator *)transport;
     struct device *device = transport->device;
-    uint64_t own = (uint64_t)transport->link->rank * bytes_each;
+    uint64_t own = (uint64_t)transport->link->members.index * bytes_each;
     int result = make_staging(communicator, fault);
     char *staging = communicator->staging;
     if (result == 0)
@@ -135,16 +140,17 @@ static int all_gather(struct transport *transport, void *all, uint64_t bytes_eac
                        nccl.ncclAllGather(staging + own, staging, bytes_each, ncclUint8,
                                           communicator->handle, gpu_stream(device)),
                        fault);
-    return result < 0 ? result
-                      : device->ops->read(device, all, staging,
-                                          (uint64_t)transport->link->workers * bytes_each, fault);
+    return result < 0
+               ? result
+               : device->ops->read(device, all, staging,
+                                   (uint64_t)transport->link->members.count * bytes_each, fault);
 }
 
 static int broadcast(struct transport *transport, void *data, uint64_t bytes, int root,
                      struct fault *fault) {
     struct communicator *communicator = (struct communicator *)transport;
     struct device *device = transport->device;
-    bool sending = transport->link->rank == root;
+    bool sending = transport->link->members.index == root;
     int result = make_staging(communicator, fault);
     char *staging = communicator->staging;
     for (uint64_t at = 0; result == 0 && at < bytes; at += communicator->staging_bytes) {
@@ -187,7 +193,6 @@ static int all_reduce(struct transport *transport, float *values, uint64_t count
 }
 
 static bool close_transport(struct transport *transport, bool together) {
-    (void)together;
     struct communicator *communicator = (struct communicator *)transport;
     /* What this rank has sent may still be on its way to a peer, and an abort would cut it off. */
     if (communicator->handle && !communicator->aborted) {
@@ -198,6 +203,9 @@ static bool close_transport(struct transport *transport, bool together) {
         await(communicator, nccl.ncclCommFinalize(communicator->handle), &ignored);
     }
     abort_transport(transport);
+    /* An abort may wait for the peers' aborts, and the last of those has only just begun. */
+    if (together)
+        set_abort_deadline(communicator);
     if (communicator->handle &&
         (!communicator->has_aborter ||
          pthread_timedjoin_np(communicator->aborter, NULL, &communicator->abort_deadline) != 0)) {
@@ -237,7 +245,8 @@ int nccl_prepare(const struct link *link, struct device *gpu, struct nccl_id *id
         return fail_as(ACCEL_ERROR_SETTINGS, fault,
                        "with NCCL_COMM_BLOCKING=1 a peer's death would hang this worker; unset it");
     gpu_enter_context(gpu_context(gpu));
-    ncclResult_t state = link->rank == 0 ? nccl.ncclGetUniqueId((ncclUniqueId *)id) : ncclSuccess;
+    ncclResult_t state =
+        link->members.index == 0 ? nccl.ncclGetUniqueId((ncclUniqueId *)id) : ncclSuccess;
     return state == ncclSuccess ? 0 : describe(state, fault);
 }
 
@@ -248,12 +257,12 @@ int nccl_transport_open(struct link *link, struct device *gpu, const struct nccl
     struct communicator *communicator = calloc(1, sizeof *communicator);
     if (!communicator)
         return fail_memory(fault);
-    *communicator =
-        (struct communicator){.base = {.ops = &ops, .link = link},
-                              .timeout_ns = ns_from_seconds(timeout_s),
-                              .staging_bytes = max_u64(LARGEST_ALL_GATHER_BYTES,
-                                                       (uint64_t)link->workers * SMALL_PART_BYTES),
-                              .context = gpu_context(gpu)};
+    *communicator = (struct communicator){
+        .base = {.ops = &ops, .link = link},
+        .timeout_ns = ns_from_seconds(timeout_s),
+        .staging_bytes =
+            max_u64(LARGEST_ALL_GATHER_BYTES, (uint64_t)link->members.count * SMALL_PART_BYTES),
+        .context = gpu_context(gpu)};
     *transport = &communicator->base;
     int result = gpu->ops->open_stream(gpu, &communicator->base.device, fault);
     if (result < 0)
@@ -261,7 +270,8 @@ int nccl_transport_open(struct link *link, struct device *gpu, const struct nccl
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
     return await(communicator,
-                 nccl.ncclCommInitRankConfig(&communicator->handle, link->workers,
-                                             *(const ncclUniqueId *)id, link->rank, &config),
+                 nccl.ncclCommInitRankConfig(&communicator->handle, link->members.count,
+                                             *(const ncclUniqueId *)id, link->members.index,
+                                             &config),
                  fault);
 }

@@ -7,6 +7,7 @@ from typing import Any
 import torch.distributed
 
 SUPPLIED_BACKEND = "accel"  # of the group that a managed script is given
+HAS_OWN_GROUP = b"the program has a process group of its own"
 
 
 def may_wait_elsewhere() -> bool:

@@ -5,8 +5,10 @@ It does not load data, and does not decide when to evaluate, save or stop. A cli
 
     open, register, start
     while begin_step():
-        while begin_micro_batch():
-            begin_forward, backward or take_gradients, end_micro_batch
+        repeat, for as long as exchange() says so:
+            prepare
+            while begin_micro_batch():
+                begin_forward, backward or take_gradients, end_micro_batch
         if sync():
             apply
         run_hooks       (optional, and then also once before the first step)
@@ -24,7 +26,7 @@ from collections.abc import Callable, Mapping
 
 import torch
 
-from accel._collectives import may_wait_elsewhere
+from accel._collectives import HAS_OWN_GROUP, may_wait_elsewhere
 from accel._data import randomness
 from accel._errors import UsageError
 from accel._native import library as raw
@@ -46,7 +48,6 @@ class Stage(enum.Enum):
 
 
 _COMPUTING = Stage.IN_MICRO_BATCH, Stage.BETWEEN_MICRO_BATCHES, Stage.MICRO_BATCHES_DONE
-_HAS_OWN_GROUP = b"the program has a process group of its own"
 
 
 class Engine:
@@ -57,6 +58,9 @@ class Engine:
         self.step = raw.StepFacts()  # the runtime's own struct, from the first step on
         self.steps_done = 0
         self._finishing = self._lent_interrupt = self._has_run_forward = self._has_mean = False
+        self.is_prepared = False  # for this try at the step's micro-batches
+        self._exchange: int | None = None  # its outcome
+        self._has_own_group = False
         self._number, self._weight = 0, 0.0  # of the open micro-batch
         # This worker's in the step, each with its factor. Reading one would wait for a GPU.
         self._losses: list[tuple[torch.Tensor, float] | None] = []
@@ -69,6 +73,7 @@ class Engine:
     ) -> None:
         session, device = self.session, self.state.device
         flags = raw.HANDS_OVER | raw.ALLOWS_ROUNDS | raw.ALLOWS_SHARDING
+        flags |= raw.ALLOWS_RECOVERY | raw.REPEATS_ITSELF
         options = raw.Options(c.sizeof(raw.Options), samples, flags=flags)
         options.adopt = session.callback(raw.Adopt, self.state.adopt, None)
         if schedule:
@@ -114,7 +119,8 @@ class Engine:
             signal.signal(signal.SIGINT, signal.SIG_DFL)
             self._lent_interrupt = True
         if may_wait_elsewhere():
-            session.lib.accel_keep_ranges(session.handle, _HAS_OWN_GROUP)
+            session.lib.accel_keep_ranges(session.handle, HAS_OWN_GROUP)
+        self._look_for_own_group()
         # A state_dict that a client has loaded since `register` replaces the state's tensors.
         for optimizer in state.optimizers:
             optimizer.refresh()
@@ -124,6 +130,12 @@ class Engine:
         self._watch = Watch(state.module, state.objects.getters)
         self.steps_done = session.lib.accel_steps_done(session.handle)
         self.stage = Stage.BEFORE_LOOP
+
+    def _look_for_own_group(self) -> None:
+        """Gloo, NCCL and MPI have no way to do without a rank, or to take a new one in."""
+        if not self._has_own_group and may_wait_elsewhere():
+            self._has_own_group = True
+            self.session.call("forgo_recovery", HAS_OWN_GROUP)
 
     def _take_interrupt_back(self) -> None:
         if self._lent_interrupt:
@@ -191,6 +203,7 @@ class Engine:
         if self.stage is Stage.ENDED:
             return False
         self._leave_step()
+        self._look_for_own_group()
         facts = session.lib.accel_next_step(session.handle)
         status = session.check()
         self.steps_done = session.lib.accel_steps_done(session.handle)
@@ -202,7 +215,7 @@ class Engine:
             self._seed(randomness.END, self.steps_done)
             return False
         self.stage, self.step, self._has_run_forward = Stage.STEP_BEGUN, facts.contents, False
-        self._losses = []
+        self._losses, self.is_prepared, self._exchange = [], False, None
         self.state.model.gradients.mean.reclaim()
         self._report_rates()
         self.seed_step()
@@ -218,6 +231,43 @@ class Engine:
                 "a backward pass outside a micro-batch would count once for each worker; "
                 "add its term to the loss of step.backward()"
             )
+
+    def prepare(self) -> None:
+        """Before each try at the micro-batches. After a loss it is collective, and may change the
+        dealing, so that what the client has loaded ahead is of no use."""
+        self.state.model.gradients.prepare()
+        self.is_prepared = True
+
+    def deal_again(self) -> bool:
+        """True if a worker has been lost since the dealing, so that the micro-batches start over."""
+        if not self.session.lib.accel_deal_again(self.session.handle):
+            self.session.check()
+            return False
+        self._losses, self.is_prepared, self._exchange = [], False, None
+        if self.stage is not Stage.STEP_BEGUN:
+            self.stage = Stage.BETWEEN_MICRO_BATCHES
+            self.state.model.buffers.forget_outcomes()
+        return True
+
+    def exchange(self, collect: Callable[[], object], *, is_early: bool) -> bool:
+        """After the micro-batches: sums their gradients, and has `collect` gather whatever else
+        they have left with each worker. True if they must be computed again instead. Collective.
+
+        A client calls it with `is_early` while it can still hand more micro-batches out. That may
+        do nothing, so it calls it again before `sync`.
+        """
+        session = self.session
+        if self._exchange == raw.EXCHANGED or (is_early and self._exchange is not None):
+            return False
+        losses, self._losses = self._losses, []
+        for index, loss in enumerate(losses):
+            if loss:
+                session.call("set_loss", index, loss[0].item() * loss[1])
+        self._exchange = session.check(session.lib.accel_exchange(session.handle, is_early))
+        if self._exchange == raw.EXCHANGED:
+            collect()
+            self.state.model.buffers.share_outcome()
+        return self._exchange != raw.EXCHANGE_PUT_OFF and self.deal_again()
 
     def begin_micro_batch(self) -> raw.BatchFacts | None:
         """This worker's next one, for the client to load; or None when it has had them all."""
@@ -299,10 +349,6 @@ class Engine:
         """
         session, model = self.session, self.state.model
         self._refuse_stray_gradients()
-        for index, loss in enumerate(self._losses):
-            if loss:
-                session.call("set_loss", index, loss[0].item() * loss[1])
-        model.buffers.share_outcome()
         readers = session.gather(reader.encode()) if self.state.is_sharded else []
         applies = bool(session.lib.accel_sync(session.handle))
         session.check()

@@ -148,7 +148,11 @@ def evaluate(
             pass
         session.call("eval_end", unused)
 
-    session.call("eval_begin", len(batches.samples), size, 1)
-    everyones = _shared(session, compute, finish)
+    dealt_in = None
+    while dealt_in != session.group().number:  # a lost worker takes its results with it
+        dealt_in = session.group().number
+        handed_out.clear()
+        session.call("eval_begin", len(batches.samples), size, 1)
+        everyones = _shared(session, compute, finish)
     counts, parts = zip(*(each for part in everyones for each in decode(part, device)), strict=True)
     return joined(list(parts), list(counts))

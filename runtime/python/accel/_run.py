@@ -34,6 +34,7 @@ def _check_choice(name: str, value: object, *choices: str) -> None:
         raise UsageError(f"`{name}` is {' or '.join(map(repr, choices))}, not {value!r}")
 
 
+_HAS_OWN_HOOKS = b"a rank has hooks that rank 0 lacks, which nobody would run in its absence"
 _NO_GRADIENT = (
     b"in a sharded run, .grad is None after step.update() unless step.sync() was called first, "
     b"and optimizer.state has only the worker's own parameters"
@@ -280,13 +281,21 @@ class Run:
         for hook in self._hooks:
             hook(step)
 
+    def _compare_hooks(self) -> bool:
+        """Whether any rank has hooks. A replacement is still alone here, but has been told."""
+        session = self._engine.session
+        counts = session.gather_objects(len(self._hooks))
+        if max(counts) > counts[0]:
+            session.call("forgo_recovery", _HAS_OWN_HOOKS)
+        return any(counts) or session.group().uses_hooks
+
     def _advance(self, runs_hooks: bool = True) -> Step | None:
         engine = self._engine
         if engine.stage is Stage.ENDED:
             return None
         is_first = self._any_rank_has_hooks is None
         if is_first:
-            self._any_rank_has_hooks = any(engine.session.gather(b"x" * bool(self._hooks)))
+            self._any_rank_has_hooks = self._compare_hooks()
         if self._any_rank_has_hooks and runs_hooks:
             engine.run_hooks(self._call_hooks)
         if is_first:

@@ -21,7 +21,8 @@ class Step:
     """One update of the model, from one global batch. Iterating over a `Run` gives these.
 
     Iterating over a step gives this worker's micro-batches, on the model's device. A worker may get
-    none, so make no collective call in that loop.
+    none, so make no collective call in that loop. When another worker is lost, the loop goes on
+    with more micro-batches, some of them repeats, so sum values over it with `log`.
 
         for batch in step:
             step.backward(loss_of(batch))
@@ -80,15 +81,20 @@ class Step:
         if not self.begun:
             self.begun = True
             self._source.begin_step(engine.step)
-        while facts := engine.begin_micro_batch():
-            batch = self._source.take(facts)
-            batch.report(engine.session, facts)
-            if batch.items > 0 and not self.skipped:
-                self._samples = batch.samples
-                engine.begin_forward(facts.seed)
-                return batch.data
-            engine.end_micro_batch()
-        raise StopIteration
+        while True:
+            if not engine.is_prepared:
+                engine.prepare()
+                self._source.follow_dealing()
+            if facts := engine.begin_micro_batch():
+                batch = self._source.take(facts)
+                batch.report(engine.session, facts)
+                if batch.items > 0 and not self.skipped:
+                    self._samples = batch.samples
+                    engine.begin_forward(facts.seed)
+                    return batch.data
+                engine.end_micro_batch()
+            elif not engine.exchange(self._source.collect, is_early=True):
+                raise StopIteration
 
     def backward(self, loss: torch.Tensor, weight: float | torch.Tensor | None = None) -> None:
         """Runs the micro-batch's backward pass. Call it once for each, in place of `loss.backward`.
@@ -127,6 +133,7 @@ class Step:
                 raise UsageError(
                     "step.update() needs every micro-batch read, and step.backward() for each"
                 )
+            engine.exchange(self._source.collect, is_early=False)
             self._source.end_step(engine.step)
             engine.sync(reader)
             self._synced = True

@@ -8,7 +8,7 @@
 
 #include "tests/gpu/standins/standin.h"
 
-enum { MOST_COMMUNICATORS = 3, MOST_RANKS = 16, MOST_PARTS = 2 * MOST_RANKS, POLLS = 3 };
+enum { MOST_RANKS = 16, MOST_PARTS = 2 * MOST_RANKS, POLLS = 3 };
 
 /* NOLINTBEGIN(misc-unused-parameters) */
 
@@ -144,11 +144,10 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId *id) {
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t *handle, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t *config) {
-    static struct ncclComm all[MOST_COMMUNICATORS];
-    static int count;
-    DEMAND(count < MOST_COMMUNICATORS && size <= MOST_RANKS && config->size == sizeof *config &&
-           config->blocking == 0);
-    ncclComm_t comm = *handle = &all[count++];
+    DEMAND(size <= MOST_RANKS && config->size == sizeof *config && config->blocking == 0);
+    /* It is never freed, since work that is still queued may refer to it. */
+    ncclComm_t comm = *handle = malloc(sizeof *comm);
+    DEMAND(comm);
     *comm = (struct ncclComm){id, rank, size, standin_current_gpu(), .open = true, .joining = true};
     ncclResult_t result = submit(comm, NULL, __func__);
     comm->error = comm->batch.mischief == FAIL ? ncclSystemError : ncclSuccess;
@@ -180,6 +179,8 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
     demand_usable(comm);
     comm->open = false;
+    if (getenv("STANDIN_ABORT_RETURNS"))
+        return ncclSuccess;
     /* As in NCCL before 2.26, it waits until all have called it; here, even those that have died.
      */
     close(open(file(comm, "aborted", comm->rank, 0, 0).text, O_CREAT, 0666));

@@ -32,7 +32,7 @@ class Source:
         self._session, self._batches = session, batches
         self._loaders, self._device = loaders, device
         self._feed: Feed | None = None
-        self._epoch = self._taken = 0
+        self._epoch = self._taken = self._dealing = 0
         self._lead = 0  # how many of those taken the runtime has yet to hand out
         self._current = raw.BatchFacts()
 
@@ -57,13 +57,23 @@ class Source:
         return any(session.parents(name) != int(session.setting(name)) for name in settings)
 
     def begin_loop(self) -> None:
-        """Before the first step of this process."""
+        """Before the first step of this process, and whenever the loading starts over."""
 
     def begin_step(self, step: raw.StepFacts) -> None:
         """Collective; before the step's first micro-batch."""
 
+    def follow_dealing(self) -> None:
+        """Before each try at the step's micro-batches. A loss or a replacement changes which are
+        this worker's, and so spoils what has been loaded ahead."""
+        if self._feed and self._dealing != self._session.group().dealing:
+            self.close()
+            self.begin_loop()
+
+    def collect(self) -> None:
+        """Collective; after each try."""
+
     def end_step(self, step: raw.StepFacts) -> None:
-        """Collective; after its last."""
+        """After the last."""
 
     def _loader(self, epoch: int) -> Callable[[Any], Any]:
         return self._batches.of_order
@@ -88,7 +98,7 @@ class Source:
 
     def _feed_of(self, epoch: int) -> Feed:
         if not self._feed:
-            self._epoch = epoch
+            self._epoch, self._dealing = epoch, self._session.group().dealing
             self._feed = Feed(self._loader(epoch), self._orders(), self._loaders, self._device)
         return self._feed
 

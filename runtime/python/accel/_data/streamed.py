@@ -39,6 +39,7 @@ class Streamed(Source):
         self._collate = _Collating(batches, indexed=sampler is not None, grouped=grouped)
         self._bookmark: Bookmark | None = None
         self._found: dict[int, Found] = {}  # this step's, by number and without their data
+        self._everyones: list[dict[int, Found]] = []
         self._catching_up_to = 0
 
     def length(self) -> int:
@@ -151,7 +152,8 @@ class Streamed(Source):
         feed = self._feed_of(epoch)
         while arrived < max(self._loaders, 1):
             if session.lib.accel_stop_is_pending(session.handle):
-                return  # no step will follow
+                self._catching_up_to = 0
+                return  # at most the open step will follow
             progress: Progress = next(feed)
             arrived = arrived + 1 if progress.position == position else 0
             session.call("long_work", 0)
@@ -166,7 +168,8 @@ class Streamed(Source):
         seconds = time.monotonic() - began
         tell(f"found it by {way} of {progress.items_read:,} items, in {seconds:.1f} s")
 
-    def begin_step(self, step: raw.StepFacts) -> None:
+    def follow_dealing(self) -> None:
+        super().follow_dealing()
         self._found = {}
 
     def take(self, batch: raw.BatchFacts) -> MicroBatch:
@@ -176,8 +179,11 @@ class Streamed(Source):
         self._found[batch.number] = found._replace(data=None)
         return MicroBatch(moved(found.data, self._device), found.items, found.samples)
 
+    def collect(self) -> None:
+        self._everyones = self._session.gather_objects(self._found)
+
     def end_step(self, step: raw.StepFacts) -> None:
-        parts = self._session.gather_objects(self._found)
+        parts = self._everyones
         found = {number: each for part in parts for number, each in part.items()}
         first = found[0]
         for rank, part in enumerate(parts):

@@ -1,7 +1,7 @@
 """torch.distributed's default group, over the runtime's collectives.
 
-A rank that waits here for a peer that has died takes part in the rescue, where Gloo or NCCL would
-raise an error of their own. Everything goes through the host's memory, which suits the few and
+A rank that waits here for a peer that has died goes on without it or takes part in the rescue, where
+Gloo or NCCL would raise an error of their own. Everything goes through the host's memory, which suits the few and
 small messages of a Trainer script.
 """
 
@@ -17,11 +17,16 @@ import torch
 import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
+from accel._collectives import HAS_OWN_GROUP
 from accel._collectives import SUPPLIED_BACKEND as _NAME
-from accel._errors import UsageError
+from accel._errors import Error, UsageError
 from accel._managed.job import is_launched, job
+from accel._managed.patching import wrap
+from accel._native.session import Session
 
 _c10d: Any = torch._C._distributed_c10d  # whose stubs lack much
+
+_PLACE = "RANK", "WORLD_SIZE"
 
 _refusal: str | None = None
 _stock_timeout = datetime.timedelta()
@@ -48,7 +53,9 @@ def _gather(call: str, tensor: torch.Tensor | None) -> list[Any]:
         )
     # A copy, since pickling a view would send all of its storage.
     own = None if tensor is None else tensor.detach().to("cpu", copy=True)
-    calls, parts = zip(*job.session().gather_objects((call, own)), strict=True)
+    # A barrier can do without an absent rank, and a replacement passes those of the start alone.
+    everyones = job.session().gather_objects((call, own), from_all=call != "barrier")
+    calls, parts = zip(*everyones, strict=True)
     for rank, other in enumerate(calls):
         if other != calls[0]:
             raise UsageError(
@@ -109,7 +116,9 @@ class _Group(_c10d.ProcessGroup):  # type: ignore[misc]
         return dist.distributed_c10d._world.pg_names[self]
 
     def barrier(self, opts: Any = None) -> Any:
-        return _done(_gather("barrier", None)[:0])
+        _gather("barrier", None)
+        job.session().call("barrier")  # which knows what to do if rank 0 is missing
+        return _done([])
 
     def broadcast(self, tensors: Any, opts: Any) -> Any:
         for tensor in tensors:
@@ -169,6 +178,18 @@ def is_scripts_own() -> bool:
     return bool(dist.is_available() and dist.is_initialized() and not is_supplied())
 
 
+def _add_group(add: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    session = Session.current
+    if session and session.is_open:
+        session.call("forgo_recovery", HAS_OWN_GROUP)
+        if session.group().number > 0:
+            raise Error(
+                "the script makes a process group, which the replacement of a lost worker cannot "
+                "join, so all workers have to start again; make it before the training"
+            )
+    return add(*arguments, **keywords)
+
+
 def supply(stock_timeout_s: float) -> None:
     """Unless the script has made a group already."""
     global _stock_timeout, _store
@@ -177,11 +198,14 @@ def supply(stock_timeout_s: float) -> None:
     _stock_timeout = datetime.timedelta(seconds=stock_timeout_s)
     dist.Backend.register_backend(_NAME, _make, devices=["cpu", "cuda"])
     # Ours needs no store, but a Gloo or NCCL group that the script adds meets through this one.
-    store, rank, size = next(rendezvous("env://", timeout=_stock_timeout))
-    _store = store
+    if os.environ.get("ACCEL_REPLACEMENT"):  # the others are long past their rendezvous
+        _store, rank, size = _c10d.HashStore(), *(int(os.environ[each]) for each in _PLACE)
+    else:
+        _store, rank, size = next(rendezvous("env://", timeout=_stock_timeout))
     dist.init_process_group(
-        _NAME, store=_c10d.PrefixStore(_NAME, store), rank=rank, world_size=size
+        _NAME, store=_c10d.PrefixStore(_NAME, _store), rank=rank, world_size=size
     )
+    wrap(dist.distributed_c10d, "_new_process_group_helper", _add_group)
 
 
 def give_back() -> None:

@@ -12,7 +12,9 @@ from accel._native.wording import WORDS
 
 STOPPED, ERROR_USAGE, ERROR_SETTINGS, ERROR_CHECKPOINT, ERROR_PEER = 1, -1, -2, -5, -8
 FROZEN, SCALAR, OPTIONAL, ALLOWS_ROUNDS, ALLOWS_SHARDING = 2, 8, 16, 32, 64
-SUMS_ONLY, WATCH_ONLY, HANDS_OVER = 1 << 32, 1 << 33, 1 << 34
+ALLOWS_RECOVERY = 128
+SUMS_ONLY, WATCH_ONLY, HANDS_OVER, REPEATS_ITSELF = 1 << 32, 1 << 33, 1 << 34, 1 << 35
+EXCHANGED, EXCHANGE_PUT_OFF = 0, 1
 STREAM = NOT_IN_MEAN = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
@@ -83,6 +85,13 @@ class Cursor(c.Structure):
     )  # fmt: skip
 
 
+class GroupFacts(c.Structure):
+    _fields_ = (
+        ("number", c.c_uint32), ("dealing", c.c_uint32), ("count", c.c_int32),
+        ("index", c.c_int32), ("uses_hooks", c.c_bool),
+    )  # fmt: skip
+
+
 # What each returns, then what it takes.
 _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "open": (c.c_int, pointer, pointer),
@@ -136,6 +145,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "eval_next": (c.POINTER(BatchFacts), pointer),
     "eval_add": (c.c_int, pointer, pointer),
     "eval_end": (c.c_int, pointer, pointer),
+    "barrier": (c.c_int, pointer),
     "broadcast": (c.c_int, pointer, pointer, u64, c.c_int),
     "gather": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
     # These are from runtime/api/managed.h.
@@ -161,6 +171,13 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "enter": (c.c_int, pointer, c.c_int),
     "watch_step": (None, pointer, c.c_double),
     "watch_collectives": (None, pointer, u64),
+    "describe_group": (None, pointer, pointer),
+    "forgo_recovery": (c.c_int, pointer, c.c_char_p),
+    "gather_present": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
+    "broadcast_present": (c.c_int, pointer, pointer, u64),
+    "prepare_step": (c.c_int, pointer),
+    "exchange": (c.c_int, pointer, c.c_bool),
+    "deal_again": (c.c_bool, pointer),
 }
 
 

@@ -156,14 +156,23 @@ class Session:
         self._callbacks.append(kind(guarded))
         return self._callbacks[-1]
 
-    def gather(self, data: bytes) -> list[bytes]:
+    def group(self) -> raw.GroupFacts:
+        """Who took part in the last collective call. A lost rank is absent until it is replaced."""
+        facts = raw.GroupFacts()
+        self.lib.accel_describe_group(self.handle, c.byref(facts))
+        return facts
+
+    def gather(self, data: bytes, *, from_all: bool = False) -> list[bytes]:
+        """Has a part for each worker that is present. `from_all` ends the attempt if one is not,
+        and has the survivors of a later loss wait for the replacement."""
         start, sizes = c.c_void_p(), c.POINTER(c.c_uint64)()
-        self.call("gather", data, len(data), c.byref(start), c.byref(sizes))
+        name = "gather" if from_all else "gather_present"
+        self.call(name, data, len(data), c.byref(start), c.byref(sizes))
         parts, address = [], start.value or 0
-        for size in sizes[: self.workers]:
+        for size in sizes[: self.group().count]:
             parts.append(bytes((c.c_char * size).from_address(address)))
             address += size
         return parts
 
-    def gather_objects(self, value: Any) -> list[Any]:
-        return [pickle.loads(part) for part in self.gather(pickle.dumps(value))]
+    def gather_objects(self, value: Any, *, from_all: bool = False) -> list[Any]:
+        return [pickle.loads(part) for part in self.gather(pickle.dumps(value), from_all=from_all)]

@@ -56,6 +56,9 @@ class RunningStatistics:
     def begin_step(self) -> None:
         self._start, self._own = self._read(), {}
 
+    def forget(self) -> None:
+        self._own = {}
+
     def note(self, micro_batch: int) -> None:
         self._own[micro_batch] = self._read()
 

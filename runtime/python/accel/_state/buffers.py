@@ -126,11 +126,16 @@ class Buffers:
             self._statistics.note(micro_batch)
         self._mark_all()
 
+    def forget_outcomes(self) -> None:
+        """For micro-batches that are dealt again."""
+        if self._statistics:
+            self._statistics.forget()
+
     def share_outcome(self) -> None:
-        """Collective."""
+        """Collective. The first worker that is present has had the first micro-batch."""
         if self.saved:
             flat = self._first_outcome
-            self._session.call("broadcast", flat.data_ptr(), flat.nbytes, 0)
+            self._session.call("broadcast_present", flat.data_ptr(), flat.nbytes)
         if self._statistics:
             self._statistics.share()
 

@@ -63,6 +63,18 @@ class Gradients:
         self._stream = torch.cuda.current_stream(self._trained[0].device) if on_gpu else None
         self._session.start()
         self.mean = Mean(self._session, self._trained)
+        if self._session.group().number == 0:  # a replacement has no gradients yet
+            self.mean.lay_out()
+
+    def prepare(self) -> None:
+        """Before each try at a step's micro-batches. After a loss the runtime takes its memory anew."""
+        session = self._session
+        if self._stream and session.group().number != self.mean.group:
+            torch.cuda.empty_cache()
+        session.call("prepare_step")
+        self._lent.clear()  # a loss may have left some unread
+        if session.group().number != self.mean.group:
+            self.mean.lay_out()
 
     def exist(self) -> bool:
         return any(map(operator.is_not, map(_grad, self._trained), repeat(None)))

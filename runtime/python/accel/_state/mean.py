@@ -31,7 +31,15 @@ class Mean:
     def __init__(self, session: Session, parameters: Sequence[nn.Parameter]) -> None:
         """Once the run has started."""
         self._session, self._parameters = session, parameters
-        offsets, given = (raw.u64 * (len(parameters) + 1))(), c.c_void_p()
+        self.group: int | None = None  # for whose gradients it is laid out
+        self._is_whole = self._has_told_of_sharing = False
+        self._device = parameters[0].device if parameters else torch.device("cpu")
+        self._can_view = [each.dtype == torch.float32 for each in parameters]
+
+    def lay_out(self) -> None:
+        """Whenever the runtime has made its gradients, with `.grad` cleared."""
+        session = self._session
+        offsets, given = (raw.u64 * (len(self._parameters) + 1))(), c.c_void_p()
         self.is_summed_in_rounds = bool(
             session.lib.accel_describe_gradient(session.handle, offsets, c.byref(given))
         )
@@ -39,10 +47,9 @@ class Mean:
         *self._offsets, self.floats = offsets
         self._given = given.value or 0
         self._foreign = [index for index, at in enumerate(self._offsets) if at == raw.NOT_IN_MEAN]
-        self._is_whole = self._has_told_of_sharing = False
-        self._device = parameters[0].device if parameters else torch.device("cpu")
-        self._can_view = [each.dtype == torch.float32 for each in parameters]
+        self.release()
         self._allocate()
+        self.group = session.group().number
         self.reclaim()
 
     def _allocate(self) -> None:
@@ -62,6 +69,8 @@ class Mean:
 
     def reclaim(self) -> None:
         """Before the runtime next writes to it, with `.grad` cleared."""
+        if self.group is None:
+            return
         if self._uses() > self._own_uses:
             if self.is_summed_in_rounds and any(self._can_view):
                 self._session.lib.accel_say(self._session.handle, _KEPT % self._session.rank)
@@ -71,7 +80,9 @@ class Mean:
 
     def release(self) -> None:
         """Once the runtime is sure not to write to it again."""
-        del self._memory, self._storage, self._views
+        if self.group is not None:
+            del self._memory, self._storage, self._views
+        self.group = None
 
     def _give(self, means: dict[int, torch.Tensor]) -> None:
         """Parameters that no rank has used get none, so the optimizer passes over them."""

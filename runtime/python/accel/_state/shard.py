@@ -95,17 +95,26 @@ class Shard:
             if (state := self._state(name))
         }
 
-    def _broadcast(self, layout: _Layout, root: int) -> Iterator[tuple[str, str, torch.Tensor]]:
-        """Gives the root's tensors one at a time, in the host's memory. Collective."""
+    def _broadcast(
+        self, layout: _Layout, root: int | None
+    ) -> Iterator[tuple[str, str, torch.Tensor]]:
+        """Gives the root's tensors one at a time, in the host's memory. Collective.
+
+        None stands for rank 0 before the start, when a replacement is alone and keeps its own.
+        """
+        session = self._session
         for name, entries in layout.items():
             for key, form in entries.items():
                 if not form:
                     continue
-                if self._session.rank == root:
+                if session.group().index == (root or 0):
                     tensor = self._state(name)[key].detach().cpu().contiguous()
                 else:
                     tensor = torch.empty(form[0], dtype=form[1], device="cpu")
-                self._session.call("broadcast", tensor.data_ptr(), tensor.nbytes, root)
+                if root is None:
+                    session.call("broadcast_present", tensor.data_ptr(), tensor.nbytes)
+                else:
+                    session.call("broadcast", tensor.data_ptr(), tensor.nbytes, root)
                 yield name, key, tensor
 
     def _take_rank_zeros(self) -> None:
@@ -117,7 +126,7 @@ class Shard:
                     f"the optimizer's state has other tensors on rank {rank} than on rank 0; load "
                     "it on all ranks before the run"
                 )
-        for name, key, tensor in self._broadcast(layouts[0], 0):
+        for name, key, tensor in self._broadcast(layouts[0], None):
             if name not in self._foreign and self._session.rank != 0:
                 self._state(name)[key].detach().copy_(tensor)
 
@@ -147,11 +156,10 @@ class Shard:
         return {name: plain for name in self._owned if (plain := plain_part(self._state(name)))}
 
     def share_plain(self) -> None:
-        """After the optimizer's step. Collective."""
-        owned, rank = self._owned_plain(), self._session.rank
+        """After the optimizer's step. Every owner sends, since any may be absent. Collective."""
+        owned = self._owned_plain()
         self._shared = Snapshot(owned, "the optimizer").fingerprint()
-        own = {name: plain for name, plain in owned.items() if self._first[name] == rank}
-        parts = self._session.gather(encode(own, "the optimizer") if own else b"")
+        parts = self._session.gather(encode(owned, "the optimizer") if owned else b"")
         self.foreign_plain = {
             name: plain
             for part in filter(None, parts)
@@ -170,7 +178,7 @@ class Shard:
     def _gather(self, keeps: bool) -> dict[torch.Tensor, State]:
         rank, gathered = self._session.rank, {}
         own = self._layout(name for name in self._owned if self._first[name] == rank)
-        for root, layout in enumerate(self._session.gather_objects(own)):
+        for root, layout in enumerate(self._session.gather_objects(own, from_all=True)):
             for name in layout.keys() & self._foreign.keys() if keeps else ():
                 gathered[name] = {**layout[name], **self.foreign_plain.get(name, {})}
             for name, key, tensor in self._broadcast(layout, root):

@@ -83,14 +83,14 @@ class Evaluation:
             setattr(prepared, _PLAIN_LOADER, loader)
         return prepared
 
-    def _own_batches(self, parts: LoaderParts, rank: int, workers: int) -> Iterator[Any]:
+    def _own_batches(self, parts: LoaderParts, first: int, stride: int) -> Iterator[Any]:
         """With their sizes. Each has a seed, for a collator that masks and for generation."""
         args = self._trainer.args
         ordered: list[tuple[int, int]] = []
 
         def orders() -> Iterator[tuple[list[Any], int]]:
             numbered = enumerate(parts.draw(args.seed, 0))
-            for number, entries in itertools.islice(numbered, rank, None, workers):
+            for number, entries in itertools.islice(numbered, first, None, stride):
                 ordered.append((len(entries), seed_of_epoch(args.seed, 0, number)))
                 yield entries, ordered[-1][1]
 
@@ -102,8 +102,11 @@ class Evaluation:
 
     def _outcomes(self, parts: LoaderParts, predict: Callable[[Any], Any]) -> Iterator[_Outcome]:
         session, args = job.session(), self._trainer.args
-        own = self._own_batches(parts, session.rank, session.workers)
+        dealt_in, done = None, 0
         while True:
+            if (present := session.group()).number != dealt_in:
+                dealt_in = present.number
+                own = self._own_batches(parts, done + present.index, present.count)
             outcome = None
             for batch, samples in itertools.islice(own, 1):
                 # Trainer takes the size of the inputs, and seldom needs more of them.
@@ -114,6 +117,9 @@ class Evaluation:
                     predicted = predict(send_to_device(batch, args.device))
                 outcome = _Outcome(inputs, samples, _for_sending(predicted), noted)
             everyones = session.gather_objects(outcome)
+            if session.group().number != dealt_in:  # a worker is lost, and the round with it
+                continue
+            done += len(everyones)
             yield from filter(None, everyones)
             if None in everyones:
                 return

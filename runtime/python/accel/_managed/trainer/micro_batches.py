@@ -35,6 +35,7 @@ class MicroBatches:
     def __init__(self, trainer: Any, world: World, engine: Engine, recipe: Recipe) -> None:
         self._trainer, self._world, self._engine, self._recipe = trainer, world, engine, recipe
         self._share: list[MicroBatch] = []
+        self._dealing = 0  # that the share belongs to
         self._count = 0  # of all workers
         self._tokens: Any = None  # Trainer's num_items_in_batch
         self._is_empty = self._scaled = False
@@ -51,7 +52,7 @@ class MicroBatches:
         self._share.append(batch._replace(data=data))
         return (count.item(), count.dtype) if isinstance(count, torch.Tensor) else (count, None)
 
-    def _pass_over(self, share: list[MicroBatch]) -> int:
+    def _pass_over(self, share: list[MicroBatch]) -> None:
         """For a step in training.skip_steps, of which only a stream has read anything."""
         engine = self._engine
         self._share, self._is_empty = share, True
@@ -60,19 +61,17 @@ class MicroBatches:
             self._count = engine.step.micro_batches
         else:
             self._count = sum(engine.session.gather_objects(sum(map(self._is_trained_on, share))))
-        # Trainer logs the mean loss of the steps since this one, and a skipped step has no loss.
-        self._trainer._globalstep_last_logged += self._count > 0
-        return self._count
 
-    def load(self) -> int:
-        """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
+    def _load_share(self) -> None:
+        """Collective."""
         trainer, session, source = self._trainer, self._engine.session, self._recipe.source
-        self._share, own = [], []
+        self._share, self._dealing, own = [], session.group().dealing, []
         with session.timing(raw.Phase.DATA):
-            source.begin_step(self._engine.step)
+            source.follow_dealing()
             loaded = source.take_share(self._engine.step)
         if self._engine.step.skipped:
-            return self._pass_over([batch for batch, _ in loaded])
+            self._pass_over([batch for batch, _ in loaded])
+            return
         with self._world.hidden():
             for batch, seed in loaded:
                 if self._is_trained_on(batch):
@@ -88,6 +87,17 @@ class MicroBatches:
             self._tokens = (
                 torch.tensor(total, dtype=dtype, device=trainer.args.device) if dtype else total
             )
+
+    def load(self) -> int:
+        """Loads this worker's share. Returns how many micro-batches all have found. Collective."""
+        engine = self._engine
+        with engine.session.timing(raw.Phase.DATA):
+            self._recipe.source.begin_step(engine.step)
+        self._load_share()
+        while engine.deal_again():
+            self._load_share()
+        # Trainer logs the mean loss of the steps since this one, and a skipped step has no loss.
+        self._trainer._globalstep_last_logged += engine.step.skipped and self._count > 0
         return self._count
 
     def _backward(self, loss: torch.Tensor, **options: Any) -> None:
@@ -154,9 +164,12 @@ class MicroBatches:
             trainer.state.num_input_tokens_seen += result.input_tokens
             side.add(result.noted)
 
-    def run(self, side: SideMetrics) -> None:
-        """Collective. Leaves the engine ready for its sync."""
+    def _try(self, side: SideMetrics) -> list[_Result]:
+        """Computes this worker's share. It leaves no trace in the Trainer."""
         trainer, engine, session = self._trainer, self._engine, self._engine.session
+        engine.prepare()
+        if session.group().dealing != self._dealing:
+            self._load_share()
         trainer.current_gradient_accumulation_steps = self._count
         accumulation, results = trainer.accelerator.gradient_state, []
         with group.refusing("a micro-batch"):
@@ -175,8 +188,21 @@ class MicroBatches:
                         trainer.args, trainer.state, trainer.control
                     )
         accumulation._set_sync_gradients(True)
-        self._recipe.source.end_step(engine.step)
-        parts = session.gather_objects([each._replace(loss=float(each.loss)) for each in results])
-        self._tally(
-            sorted((each for part in parts for each in part), key=lambda each: each.number), side
-        )
+        return [each._replace(loss=float(each.loss)) for each in results]
+
+    def run(self, side: SideMetrics) -> None:
+        """Collective. Leaves the engine ready for its sync."""
+        engine, source = self._engine, self._recipe.source
+        own: list[_Result] = []
+        everyones: list[_Result] = []
+
+        def collect() -> None:
+            source.collect()
+            everyones[:] = (each for part in engine.session.gather_objects(own) for each in part)
+
+        own[:] = self._try(side)
+        while engine.exchange(collect, is_early=True):
+            own[:] = self._try(side)
+        engine.exchange(collect, is_early=False)
+        source.end_step(engine.step)
+        self._tally(sorted(everyones, key=lambda each: each.number), side)
