@@ -269,8 +269,9 @@ static void see_off(struct supervisor *s, int rank, int64_t now) {
         depart(s, rank);
     if (state->history.absence != ABSENT_UNREAPED || s->recovery.obstacle != NO_OBSTACLE)
         return;
-    if (state->alive) {
-        if (now >= state->history.exit_due_ns)
+    /* A replacement that was lost while it started may have opened its link since. */
+    if (state->alive || has_open_link(state)) {
+        if (!state->alive || now >= state->history.exit_due_ns)
             end_process(s, rank);
         return;
     }
@@ -351,7 +352,7 @@ int64_t recovery_next_timer(const struct supervisor *s) {
         return due;
     for (int rank = 0; rank < s->policy.workers; rank++) {
         const struct rank_state *state = &s->ranks[rank];
-        if (state->history.absence == ABSENT_UNREAPED && !state->killed &&
+        if (state->history.absence == ABSENT_UNREAPED && state->alive && !state->killed &&
             state->history.exit_due_ns < due)
             due = state->history.exit_due_ns;
     }

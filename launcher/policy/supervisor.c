@@ -253,7 +253,7 @@ static void on_left(struct supervisor *s, struct event event, int64_t now) {
 static void on_offer(struct supervisor *s, struct event event, int64_t now) {
     struct rank_state *rank = &s->ranks[event.rank];
     set_link(s, event.rank, OFFERED);
-    rank->can_rescue = event.code && !rank->killed;
+    rank->can_rescue = event.code && !rank->killed && rank->history.absence == NOT_ABSENT;
     rank->offered_step = event.step;
     if (s->rescue == NO_RESCUE || s->rescue == DIAGNOSING) /* It was asked to hurry, or gives up. */
         fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE}, OBSTACLE_PEER_GONE,

@@ -237,3 +237,21 @@ Test(follower_story, a_claim_that_the_disk_holds_up_is_given_up) {
     }
     cr_assert(counts[OUTPUT_CLAIM] == 1 && follower.ending == END_STALLED);
 }
+
+Test(follower_story, an_orphan_knows_only_of_the_latest_replacement) {
+    take_part(0, true);
+    size_t remembered = follower.past.size;
+    for (int i = 0; i < 200; i++) {
+        report(EVENT_RECOVERABLE, true, 0);
+        report(EVENT_LEFT, STAGE_TRAINING, 5);
+        report(EVENT_EXITED, 1, 0);
+        tell((struct input){.kind = INPUT_ACTION, .action = {ACTION_REPLACE, 1, 0}});
+        report(EVENT_JOINED, 0, 0);
+        report(EVENT_READY, 0, 0);
+        report(EVENT_REJOINED, 0, 5);
+    }
+    cr_assert_eq(follower.past.size, remembered);
+    tell_kind(INPUT_LOST);
+    report(EVENT_OFFER, true, 6);
+    cr_assert_eq(last[OUTPUT_ACTION].action.kind, ACTION_RESCUE);
+}

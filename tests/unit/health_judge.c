@@ -279,3 +279,24 @@ Test(health, a_loop_of_the_scripts_own_hangs_only_while_a_rank_waits) {
     samples[0].phase = PHASE_WAITING;
     cr_assert_eq(idle(1).kind, FOUND_HANG);
 }
+
+Test(health, an_absent_rank_is_never_blamed) {
+    begin(30, true, RANK_LINKED);
+    train(100);
+    samples[1] = (struct sample){.presence = RANK_ABSENT, .stopped = true};
+    samples[2].collectives--;
+    expect_next(FOUND_STALL, 5);
+    cr_assert(!health.blamed[1] && !health.waiting[1] && health.blamed[2]);
+}
+
+Test(health, a_replacement_has_the_start_up_timeout_from_its_last_output) {
+    begin(600, false, RANK_ABSENT);
+    struct start_watch watch = {.longest_start_ns = 10 * NS_PER_S};
+    observation.now = 500 * NS_PER_S;
+    samples[1].output_bytes++;
+    health_observe_replacement(&health, &watch, &observation, 1);
+    observation.now += 619 * NS_PER_S;
+    cr_assert_eq(health_observe_replacement(&health, &watch, &observation, 1).kind, FOUND_NOTHING);
+    observation.now += NS_PER_S;
+    cr_assert_eq(health_observe_replacement(&health, &watch, &observation, 1).kind, FOUND_HANG);
+}

@@ -381,3 +381,44 @@ Test(membership_story,
         cr_assert(m.supervisor.phase == DECIDED && m.lacks_node == was_requeued);
     }
 }
+
+static void replace_in_place(int rank) {
+    step++;
+    report(rank, EVENT_LEFT, STAGE_TRAINING);
+    report(rank, EVENT_EXITED, 1);
+    report(rank, EVENT_JOINED, 0);
+    report(rank, EVENT_READY, 0);
+    uint64_t finished = step;
+    step = m.supervisor.recovery.group;
+    report_all(EVENT_AWAITS, 0);
+    step = finished;
+    report(rank, EVENT_REJOINED, 0);
+    report(rank, EVENT_RECOVERABLE, true);
+}
+
+Test(membership_story, the_failure_that_drops_a_machine_is_not_recovered_from_in_place) {
+    begin(nodes(2, 3), 3);
+    report_all(EVENT_JOINED, 0);
+    report_all(EVENT_RECOVERABLE, true);
+    replace_in_place(2);
+    replace_in_place(2);
+    cr_assert(supervisor_is_calm(&m.supervisor) && count_actions(ACTION_REPORT_RETURN, 0) == 2);
+    report(2, EVENT_LEFT, STAGE_TRAINING);
+    cr_assert_eq(m.supervisor.recovery.obstacle, OBSTACLE_BAD_MACHINE);
+    end_attempt(STAGE_TRAINING, 1);
+    cr_assert_eq(count_effects(EFFECT_EXPEL, 2, 3), 1);
+}
+
+Test(membership_story, each_hang_of_an_attempt_waits_for_every_machines_diagnosis) {
+    begin(nodes(3, 3), 3);
+    report_all(EVENT_JOINED, 0);
+    report_all(EVENT_RECOVERABLE, true);
+    for (int hang = 0; hang < 2; hang++) {
+        membership_handle(&m, (struct event){.kind = EVENT_HUNG, .rank = 1 + hang}, now);
+        take_effects();
+        report(0, EVENT_DIAGNOSED, 0);
+        cr_assert_eq(count_actions(ACTION_CARRY_ON, 0), hang);
+        report_all(EVENT_DIAGNOSED, 0);
+        cr_assert_eq(count_actions(ACTION_CARRY_ON, 0), hang + 1);
+    }
+}

@@ -6,11 +6,11 @@
 
 #include "config/base/clock.h"
 #include "examples/common/random.h"
-#include "launcher/policy/supervisor.h"
+#include "launcher/policy/recovery.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
 
-enum { SEEDS = 30000, MOST_RANKS = 6, MOST_MOVES = 5000 };
+enum { SEEDS = 30000, RECOVERING_SEEDS = 30000, MOST_RANKS = 6, MOST_MOVES = 5000 };
 
 struct puppet {
     bool alive, killed, able, writing;
@@ -20,7 +20,7 @@ struct puppet {
 
 struct tally {
     int rescues, second_rescuers, restarts, diagnoses, graces, successes, losses, pauses,
-        extensions;
+        extensions, replacements, returns, hangs_outlived, interruptions;
 };
 
 struct world {
@@ -31,6 +31,8 @@ struct world {
     bool gathering, paused, active, aborted, sweeping, sweep_forced, swept, signalled;
     bool mishap; /* anything but a clean exit, in this attempt */
     bool impatient, extended;
+    bool recovers; /* the program can outlive a peer */
+    bool is_new;   /* the attempt has had no move yet */
     int64_t now, signalled_at;
     int64_t safe_until; /* a grace, or a second, after the last sign of a save */
     struct cause first_cause;
@@ -65,7 +67,7 @@ static void on_start(struct world *w) {
     require(w, budget == RESTARTS_AUTO || w->attempts <= budget, "over the budget");
     w->paused = false;
     w->tally->restarts += w->attempts++ > 0;
-    w->active = true;
+    w->active = w->is_new = true;
     w->aborted = w->sweeping = w->sweep_forced = w->swept = w->mishap = false;
     w->extended = false;
     w->safe_until = 0;
@@ -82,13 +84,31 @@ static void on_rescue(struct world *w, int chosen) {
         const struct puppet *other = &w->ranks[rank];
         require(w, !other->writing, "two rescuers at once");
         require(w, other->link != LINKED, "a rescue beside a worker that may still write");
-        if (other->link == OFFERED && other->able && !other->killed)
+        if (other->link == OFFERED && other->able && !other->killed &&
+            w->supervisor.ranks[rank].history.absence == NOT_ABSENT)
             require(w, other->step <= rescuer->step, "a rescuer without the highest step");
     }
     rescuer->writing = true;
     note_save(w);
     w->tally->rescues++;
     w->tally->second_rescuers += w->rescues++ > 0;
+}
+
+static void on_replace(struct world *w, int rank) {
+    const struct restarts *restarts = &w->supervisor.restarts;
+    require(w, !w->ranks[rank].alive && !has_link(&w->ranks[rank]), "two processes for one rank");
+    require(w, !w->aborted && !w->signalled, "a replacement in an attempt that is ending");
+    require(w, restarts->budget == RESTARTS_AUTO || restarts->used <= restarts->budget,
+            "a replacement over the budget");
+    w->ranks[rank] = (struct puppet){.alive = true};
+    w->tally->replacements++;
+}
+
+static void on_group(const struct world *w) {
+    for (int rank = 0; rank < w->workers; rank++) {
+        const struct rank_history *history = &w->supervisor.ranks[rank].history;
+        require(w, history->is_member || history->absence != NOT_ABSENT, "a survivor is left out");
+    }
 }
 
 static void carry_out(struct world *w, struct action action) {
@@ -104,7 +124,8 @@ static void carry_out(struct world *w, struct action action) {
         w->ranks[action.rank].killed |= action.code == SIGKILL;
         require(w,
                 action.code != SIGKILL || w->now >= w->safe_until || w->impatient ||
-                    w->supervisor.ranks[action.rank].hung,
+                    w->supervisor.ranks[action.rank].hung ||
+                    w->supervisor.ranks[action.rank].history.absence != NOT_ABSENT,
                 "a kill within a grace of a save");
         break;
     case ACTION_GRACE_EXTENDED:
@@ -114,6 +135,21 @@ static void carry_out(struct world *w, struct action action) {
         break;
     case ACTION_ABORT:
         w->aborted = true;
+        w->tally->interruptions += w->supervisor.interrupted;
+        w->paused |= w->supervisor.paused;
+        break;
+    case ACTION_REPLACE:
+        on_replace(w, action.rank);
+        break;
+    case ACTION_GROUP:
+        on_group(w);
+        break;
+    case ACTION_REPORT_RETURN:
+        w->tally->returns++;
+        break;
+    case ACTION_CARRY_ON:
+        w->first_cause.kind = CAUSE_NONE;
+        w->tally->hangs_outlived++;
         break;
     case ACTION_RESCUE:
         on_rescue(w, action.rank);
@@ -160,6 +196,7 @@ static void tell(struct world *w, enum event_kind kind, int rank, int code) {
         w->first_cause = *cause;
     require(w, cause->kind == w->first_cause.kind && cause->rank == w->first_cause.rank,
             "a later failure replaced the cause");
+    require(w, w->supervisor.restarts.used >= 0, "more restarts refunded than charged");
 }
 
 static void leave(struct world *w, int rank, enum stage stage) {
@@ -263,12 +300,50 @@ static void save(struct world *w, int rank, bool moving) {
     tell(w, EVENT_SAVING, rank, moving);
 }
 
+static void get_going(struct world *w) {
+    w->is_new = false;
+    for (int rank = 0; rank < w->workers; rank++) {
+        move_link(w, rank);
+        tell(w, EVENT_RECOVERABLE, rank, true);
+    }
+}
+
+/* What a linked worker says for the sake of recovery in place. */
+static void recovery_move(struct world *w, int rank) {
+    enum absence absence = w->supervisor.ranks[rank].history.absence;
+    int kind = roll(w, 200);
+    if (kind == 0) {
+        w->mishap = true;
+        tell(w, EVENT_CANNOT_RECOVER, rank, 0);
+    } else if (kind == 1) {
+        tell(w, EVENT_RECOVERABLE, rank, false);
+    } else if (kind == 2) {
+        tell(w, EVENT_REGROUP, 0, 0);
+    } else if (kind < 8) {
+        tell(w, EVENT_IN_BATCH, rank, 1);
+    } else if (absence == ABSENT_STARTING) {
+        tell(w, EVENT_READY, rank, 0);
+    } else if (absence == ABSENT_REJOINING && roll(w, 2)) {
+        tell(w, EVENT_REJOINED, rank, 0);
+        tell(w, EVENT_RECOVERABLE, rank, true);
+    } else {
+        supervisor_handle(&w->supervisor,
+                          (struct event){EVENT_AWAITS, rank, 0, w->supervisor.recovery.group},
+                          w->now);
+        carry_out_all(w);
+    }
+}
+
 static void random_move(struct world *w) {
     int rank = roll(w, w->workers), kind = roll(w, 27);
     const struct puppet *puppet = &w->ranks[rank];
     w->now += roll(w, 4) ? roll(w, 1000) : roll(w, 1500) * NS_PER_MS;
     if (w->gathering && kind > 0)
         gather(w);
+    else if (w->recovers && w->is_new)
+        get_going(w);
+    else if (w->recovers && w->active && !w->aborted && puppet->link == LINKED && roll(w, 3) > 0)
+        recovery_move(w, rank);
     else if (kind == 0)
         rare_move(w, rank);
     else if (kind == 1 && roll(w, 3) == 0 && supervisor_next_timer(&w->supervisor) != NEVER)
@@ -317,7 +392,7 @@ static void certain_move(struct world *w) {
 }
 
 static void simulate(uint64_t seed, struct tally *tally) {
-    struct world w = {.seed = seed, .random = seed, .tally = tally};
+    struct world w = {.seed = seed, .random = seed, .tally = tally, .recovers = seed >= SEEDS};
     w.workers = 1 + roll(&w, MOST_RANKS);
     struct supervisor_policy policy = {.workers = w.workers,
                                        .gathers = roll(&w, 2),
@@ -341,12 +416,14 @@ static void simulate(uint64_t seed, struct tally *tally) {
 
 Test(supervisor, every_history_ends_with_all_reaped_and_one_verdict, .timeout = 120) {
     struct tally tally = {0};
-    for (uint64_t seed = 0; seed < SEEDS; seed++)
+    for (uint64_t seed = 0; seed < SEEDS + RECOVERING_SEEDS; seed++)
         simulate(seed, &tally);
     /* Or the simulation has stopped reaching the states that it is there for. */
-    const int counts[] = {tally.rescues,   tally.second_rescuers, tally.restarts,
-                          tally.diagnoses, tally.graces,          tally.successes,
-                          tally.losses,    tally.pauses,          tally.extensions};
+    const int counts[] = {tally.rescues,      tally.second_rescuers, tally.restarts,
+                          tally.diagnoses,    tally.graces,          tally.successes,
+                          tally.losses,       tally.pauses,          tally.extensions,
+                          tally.replacements, tally.returns,         tally.hangs_outlived,
+                          tally.interruptions};
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         cr_expect_geq(counts[i], 100, "count %zu is %d", i, counts[i]);
 }
