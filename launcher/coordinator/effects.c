@@ -34,6 +34,10 @@ static void end_attempt(struct coordinator *coordinator) {
         record(coordinator,
                attempt->supervisor->recovery.cause_is_reported ? "fallback" : "failure", event);
     } else {
+        json_t *event = report_absent_at_end(attempt, coordinator_now(coordinator), &words);
+        say_report(coordinator, NULL, &words);
+        if (event)
+            record(coordinator, "note", event);
         say_report(coordinator, report_unsaved_step(attempt, &words), &words);
     }
     coordinator->run.refused =

@@ -19,6 +19,19 @@ void timings_close(struct coordinator *coordinator) {
     free(coordinator->timings);
 }
 
+/* The most that any rank has. */
+struct extent {
+    uint64_t step, steps_here;
+};
+
+static struct extent extent_of(const struct sample *samples, int count) {
+    struct extent extent = {0};
+    for (int rank = 0; rank < count; rank++)
+        extent = (struct extent){max_u64(extent.step, samples[rank].step),
+                                 max_u64(extent.steps_here, samples[rank].steps_here)};
+    return extent;
+}
+
 static void write_line(struct coordinator *coordinator, bool ends_attempt) {
     const struct outcome *attempt = &coordinator->attempt;
     struct timings *timings = coordinator->timings;
@@ -26,19 +39,17 @@ static void write_line(struct coordinator *coordinator, bool ends_attempt) {
         return;
     if (!timings->timed)
         timings->timed = allocate((size_t)attempt->world, sizeof *timings->timed);
-    const struct sample *furthest = attempt->samples;
-    uint64_t counted = 0;
-    for (int rank = 0; rank < attempt->world; rank++) {
-        furthest =
-            attempt->samples[rank].step > furthest->step ? &attempt->samples[rank] : furthest;
-        counted = max_u64(counted, timings->timed[rank].steps_here);
-    }
+    struct extent extent = extent_of(attempt->samples, attempt->world),
+                  timed = extent_of(timings->timed, attempt->world);
+    /* No rank need have taken part in every step, once workers have been replaced in place. */
+    uint64_t steps = timed.steps_here > 0 && attempt->supervisor->recovery.losses > 0
+                         ? extent.step - min_u64(timed.step, extent.step)
+                         : extent.steps_here - min_u64(timed.steps_here, extent.steps_here);
     struct buffer line = {0};
     int64_t now = coordinator_now(coordinator);
     buffer_printf(&line,
                   "{\"attempt\":%d,\"step\":%" PRIu64 ",\"steps\":%" PRIu64 ",\"seconds\":%.6f",
-                  coordinator->membership.attempt, furthest->step,
-                  furthest->steps_here - min_u64(counted, furthest->steps_here),
+                  coordinator->membership.attempt, extent.step, steps,
                   seconds_from_ns(now - timings->written_ns));
     for (int phase = PHASE_DATA; phase <= PHASE_AFTER_LOOP; phase++) {
         bool caused = phase == PHASE_AFTER_LOOP; /* which has no place here, and lends its turn */

@@ -72,7 +72,8 @@ static void describe_obstacle(const struct outcome *outcome, struct buffer *out)
         buffer_puts(out, reasons[obstacle]);
 }
 
-static void list_the_absent(const struct outcome *outcome, json_t *event, struct buffer *out) {
+static void list_the_absent(const struct outcome *outcome, int64_t until_ns, json_t *event,
+                            struct buffer *out) {
     const struct supervisor *supervisor = outcome->supervisor;
     json_t *absent = json_array();
     for (int rank = 0; rank < outcome->world; rank++) {
@@ -81,7 +82,7 @@ static void list_the_absent(const struct outcome *outcome, json_t *event, struct
         if (!history->is_replacement || history->absence == NOT_ABSENT ||
             history->replaced_ns < history->absent_since_ns)
             continue;
-        int64_t absent_ns = supervisor->recovery.ended_ns - history->absent_since_ns;
+        int64_t absent_ns = until_ns - history->absent_since_ns;
         if (json_array_size(absent) < MOST_ABSENCES_SHOWN)
             buffer_printf(out, "\n  rank %d had been absent for %s", rank,
                           duration_text(absent_ns).text);
@@ -108,5 +109,20 @@ void report_fallback(const struct outcome *outcome, json_t *event, struct buffer
         json_object_set_new(event, "not_replaced",
                             json_text(buffer_text(out) + start, out->size - start));
     }
-    list_the_absent(outcome, event, out);
+    list_the_absent(outcome, recovery->ended_ns, event, out);
+}
+
+json_t *report_absent_at_end(const struct outcome *outcome, int64_t now, struct buffer *out) {
+    int64_t ended_ns = outcome->supervisor->recovery.ended_ns;
+    struct buffer lines = {0};
+    json_t *event = json_object();
+    list_the_absent(outcome, ended_ns < now ? ended_ns : now, event, &lines);
+    if (lines.size == 0) {
+        json_decref(event);
+        return NULL;
+    }
+    buffer_printf(out, "the attempt has ended before every replacement had rejoined%s", lines.data);
+    buffer_free(&lines);
+    json_object_set_new(event, "text", json_text(buffer_text(out), out->size));
+    return event;
 }

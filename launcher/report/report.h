@@ -34,6 +34,8 @@ json_t *report_return(const struct outcome *outcome, int rank, int64_t now, stru
 /* Lines for the summary, and fields for its event: why the attempt had to end, and who was absent.
  */
 void report_fallback(const struct outcome *outcome, json_t *event, struct buffer *out);
+/* For an attempt that has not failed. Returns the fields of a note, or NULL if nobody is absent. */
+json_t *report_absent_at_end(const struct outcome *outcome, int64_t now, struct buffer *out);
 
 /* sequel.c: what follows an attempt, and the job */
 const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out);

@@ -38,6 +38,11 @@ void report_overview(const struct history *run, struct buffer *out) {
                   duration_text(ns_from_seconds(fmin(run->seconds, 1e9))).text, failures,
                   plural(failures), run->steps_repeated, plural(run->steps_repeated),
                   fmin(100, 100 * run->useful_seconds / run->seconds));
+    if (run->replacements > 0)
+        buffer_printf(out,
+                      " %" PRIu64 " worker%s replaced in place, with ranks absent for %s in all.",
+                      run->replacements, run->replacements == 1 ? " was" : "s were",
+                      duration_text(ns_from_seconds(run->absent_seconds)).text);
 }
 
 static size_t most_awaited(const struct history *run) {

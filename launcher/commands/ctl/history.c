@@ -137,6 +137,19 @@ static bool is_event(const json_t *line, const char *kind) {
     return strcmp(text_at(line, "event"), kind) == 0;
 }
 
+static void add_event(struct history *history, json_t *line) {
+    if (is_event(line, "failure"))
+        json_array_append(history->failures, line);
+    if (is_event(line, "warning") || is_event(line, "fallback"))
+        json_array_append(history->warnings, line);
+    history->replacements += is_event(line, "replace");
+    if (is_event(line, "rejoin"))
+        history->absent_seconds += number_at(line, "seconds");
+    const json_t *absent = json_object_get(line, "absent");
+    for (size_t i = 0; i < json_array_size(absent); i++)
+        history->absent_seconds += number_at(json_array_get(absent, i), "seconds");
+}
+
 void history_read(struct history *history, const char *folder) {
     *history =
         (struct history){.folder = folder, .failures = json_array(), .warnings = json_array()};
@@ -144,9 +157,8 @@ void history_read(struct history *history, const char *folder) {
     read_timings(history);
     json_t *line;
     for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = next_object(&lines));)
-        if (is_event(line, "failure") || is_event(line, "warning"))
-            json_array_append(is_event(line, "failure") ? history->failures : history->warnings,
-                              line);
+        add_event(history, line);
+    history->absent_seconds = fmin(fmax(history->absent_seconds, 0), 1e9);
 }
 
 void history_free(struct history *history) {

@@ -32,6 +32,9 @@ struct history {
     struct rank_time mean, *ranks;
     size_t rank_count;
 
+    uint64_t replacements; /* in place */
+    double absent_seconds; /* summed over the ranks */
+
     json_t *failures, *warnings; /* events */
 };
 

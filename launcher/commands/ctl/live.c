@@ -25,6 +25,8 @@ static void print_rank(const json_t *rank) {
         printf(" %5.0f%%", 100 * number_at(seconds, "caused") / total);
     }
     putchar('\n');
+    if (json_object_get(rank, "absent_seconds"))
+        printf("      absent for %.1f s\n", number_at(rank, "absent_seconds"));
     if (json_object_get(rank, "gpu"))
         printf("      %s\n", text_at(json_object_get(rank, "gpu"), "text"));
 }

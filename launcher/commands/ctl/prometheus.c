@@ -141,8 +141,9 @@ static void print_ranks(struct page *page, const json_t *ranks) {
     json_array_foreach (ranks, i, rank) {
         const char *phase = text_at(rank, "phase");
         label_rank(page, rank);
-        print_sample(page, "accel_rank_up", "Whether the rank has neither ended nor been stopped.",
-                     strcmp(phase, "ended") != 0 && strcmp(phase, "stopped") != 0);
+        print_sample(page, "accel_rank_up", "Whether the rank is not ended, stopped or absent.",
+                     strcmp(phase, "ended") != 0 && strcmp(phase, "stopped") != 0 &&
+                         strcmp(phase, "absent") != 0);
     }
     json_array_foreach (ranks, i, rank) {
         label_rank(page, rank);

@@ -107,12 +107,13 @@ static json_t *as_json(const struct history *run) {
         json_object_set_new(json_array_get(ranks, rank), "caused",
                             json_real(run->ranks[rank].caused));
     }
-    return json_pack("{so sI sI sI sf sf so so sO sO}", "folder",
+    return json_pack("{so sI sI sI sf sf so so sO sO sI sf}", "folder",
                      json_text(run->folder, strlen(run->folder)), "steps", (json_int_t)run->steps,
                      "steps_run", (json_int_t)run->steps_run, "steps_repeated",
                      (json_int_t)run->steps_repeated, "seconds", run->seconds, "useful_seconds",
                      run->useful_seconds, "mean", times_as_json(&run->mean), "ranks", ranks,
-                     "failures", run->failures, "warnings", run->warnings);
+                     "failures", run->failures, "warnings", run->warnings, "replacements",
+                     (json_int_t)run->replacements, "absent_seconds", run->absent_seconds);
 }
 
 static int write_page(const char *path, const struct history *runs, int count) {
