@@ -108,10 +108,11 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
          .fallback = "always",
          .help = "When workers get RANK and its kin: always, as under torchrun, or only if the job "
                  "has several, as under `accelerate launch`."},
-    [HOOKS_ON_FAILURE] = {.name = "hooks.on_failure",
-                          .type = TYPE_TEXT,
-                          .help = "A shell command to run when an attempt has failed. It gets the "
-                                  "event as JSON on stdin."},
+    [HOOKS_ON_FAILURE] =
+        {.name = "hooks.on_failure",
+         .type = TYPE_TEXT,
+         .help = "A shell command to run when an attempt or a worker has failed. It gets the "
+                 "event as JSON on stdin."},
     [HOOKS_ON_CHECKPOINT] = {.name = "hooks.on_checkpoint",
                              .type = TYPE_TEXT,
                              .help = "The same, for when a checkpoint has been published."},
