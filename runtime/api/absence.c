@@ -112,9 +112,14 @@ int run_await_replacement(accel_run *run, enum join_point point, const char *why
     recovery->shared.join_point = point;
     if (!run_group_is_intact(run))
         return 0;
+    bool misses_duties = point != JOIN_IN_STEP && !members_include(&recovery->present, 0);
     if (why && recovery->present.index == 0)
-        link_say(&run->link, "the others wait %s step %" PRIu64 " for the replacement, because %s",
-                 point == JOIN_IN_STEP ? "in" : "after", run->step.facts.number, why);
+        link_say(&run->link,
+                 "the others wait %s step %" PRIu64 " for the replacement, because %s%s",
+                 point == JOIN_IN_STEP ? "in" : "after", run->step.facts.number, why,
+                 misses_duties ? "; what it does after that step's update, except in a hook, may "
+                                 "be lost"
+                               : "");
     return link_await_group(&run->link, &run->fault);
 }
 

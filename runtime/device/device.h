@@ -36,6 +36,8 @@ struct device_ops {
      * point, and uses the mark up. */
     void *(*mark)(struct device *);
     void (*follow)(struct device *, void *mark);
+    /* For a mark that nobody will follow. Accepts NULL. */
+    void (*forget)(struct device *, void *mark);
     /* These return once all that was queued is done. */
     int (*wait)(struct device *, struct fault *);
     int (*read)(struct device *, void *host, const void *memory, uint64_t bytes, struct fault *);

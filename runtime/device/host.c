@@ -68,6 +68,9 @@ static void *mark(struct device *host) {
 static void follow(struct device *host, void *point) {
 }
 
+static void forget(struct device *host, void *point) {
+}
+
 static int wait(struct device *host, struct fault *fault) {
     return 0;
 }
@@ -88,8 +91,8 @@ static void close_host(struct device *host) {
 
 /* NOLINTEND(misc-unused-parameters) */
 
-static const struct device_ops ops = {available,     allocate,    release,   holds, zero,
-                                      copy,          widen,       narrow,    scale, add,
-                                      divide,        mark,        follow,    wait,  copy_and_wait,
-                                      copy_and_wait, open_stream, close_host};
+static const struct device_ops ops = {available,     allocate,      release,     holds,     zero,
+                                      copy,          widen,         narrow,      scale,     add,
+                                      divide,        mark,          follow,      forget,    wait,
+                                      copy_and_wait, copy_and_wait, open_stream, close_host};
 struct device host_device = {.ops = &ops};

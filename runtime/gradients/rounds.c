@@ -229,11 +229,9 @@ void rounds_free(struct rounds *rounds) {
     if (!rounds)
         return;
     struct device *device = rounds->reducer->device;
-    /* Only following a mark frees it. */
-    if (rounds->start_mark)
-        device->ops->follow(device, rounds->start_mark);
+    device->ops->forget(device, rounds->start_mark);
     for (const struct offer *offer = rounds->first; offer; offer = offer->next)
-        device->ops->follow(device, offer->mark);
+        device->ops->forget(device, offer->mark);
     free_offers(device, rounds->first);
     free_offers(device, rounds->claimed);
     free_offers(device, rounds->spent);

@@ -128,3 +128,8 @@ def tallies(*jobs):
 def digests(job):
     """Those that the ranks of a job have printed by its end."""
     return set(re.findall(r"digest=(\w+)", job.finish().out))
+
+
+def replaced(job):
+    """The ranks whose replacements have joined the others, in that order."""
+    return [int(rank) for rank in re.findall(r"rank (\d+) has rejoined", job.err)]

@@ -6,25 +6,8 @@ import pytest
 
 from e2e.exchanges import EXCHANGE, IN_ROUNDS, draw_layout
 from e2e.saved_runs import SHARDED, resumes
-from gpu.rig import LIBRARIES, MIRROR
+from gpu.rig import MIRROR
 from harness import json_lines
-
-
-@pytest.fixture
-def machines(meeting, rig):
-    """machines(counts, *command) starts a launcher for each count of GPUs."""
-
-    def start(counts, *command, env=None, **values):
-        variables = {**LIBRARIES, "STANDIN_GPUS": "4"}
-        jobs = []
-        for rank, count in enumerate(counts):
-            gpus = ",".join(map(str, range(count)))
-            flags = ["--run-dir", rig.path, "--gpus", gpus, *command]
-            options = {"rank": rank, "env": {**variables, **(env or {}).get(rank, {})}, **values}
-            jobs.append(meeting.node(len(counts), *flags, **options))
-        return jobs
-
-    return start
 
 
 @pytest.mark.parametrize("seed", range(9))

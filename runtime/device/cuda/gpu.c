@@ -219,6 +219,12 @@ static void follow(struct device *device, void *event) {
         cuda.cuEventDestroy(event);
 }
 
+static void forget(struct device *device, void *event) {
+    enter(device);
+    if (event)
+        cuda.cuEventDestroy(event);
+}
+
 static void copy(struct device *device, void *to, const void *from, uint64_t bytes) {
     struct gpu *gpu = enter(device);
     if (bytes > 0)
@@ -309,10 +315,10 @@ int gpu_choose(struct fault *fault) {
 static int open_stream(struct device *device, struct device **other, struct fault *fault);
 
 static int open_handle(int index, void *stream, struct device **device, struct fault *fault) {
-    static const struct device_ops ops = {available,    allocate,    release,  holds, zero,
-                                          copy,         widen,       narrow,   scale, add,
-                                          divide,       mark,        follow,   wait,  read_memory,
-                                          write_memory, open_stream, close_gpu};
+    static const struct device_ops ops = {available,   allocate,     release,     holds,    zero,
+                                          copy,        widen,        narrow,      scale,    add,
+                                          divide,      mark,         follow,      forget,   wait,
+                                          read_memory, write_memory, open_stream, close_gpu};
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fail_memory(fault);

@@ -1,0 +1,134 @@
+"""accel.Run recovers in place by itself, and rolls back all that the lost step had touched."""
+
+import textwrap
+
+import pytest
+
+from e2e.exchanges import IN_ROUNDS
+from e2e.kills import MANY_RESTARTS, Killer, kill_count
+from e2e.saved_runs import SHARDED, digests, replaced, resumes
+from harness import json_lines
+
+# It has buffers, BatchNorm, lazy state, a scheduler, an object, evaluations, hooks and logs.
+PROGRAM = """
+    class Items(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            data = Noisy(94)
+            return (data[index] for index in range(94))
+
+    model, counter = Awkward(), Counter()
+    optimizer = torch.optim.AdamW(model.parameters(), 0.01)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.999)
+    with accel.Run(
+        model, optimizer, Items() if STREAMS else Noisy(94), micro_batch=2, global_batch=12,
+        steps=STEPS, loader_workers=LOADERS, state={"counter": counter}, scheduler=scheduler,
+        batch_norm="all",
+    ) as run:
+        def score(batch):
+            reach(run, "evaluation")
+            return mse_loss(model(batch[0]), batch[1]).item()
+
+        @run.after_step
+        def evaluate(step):
+            if step.number % 4 == 0:
+                run.save_best(run.evaluate(score, rows(9)))
+
+        run.evaluate(score, rows(5), name="baseline")
+        for step in run:
+            step.log("early", step.number)
+            for x, y in step:
+                loss = mse_loss(model(x), y)
+                step.log("sum", x.sum())
+                step.backward(loss)
+                reach(run, "micro-batch")
+            step.update()
+            counter.state["steps"] += 1
+            step.log("steps", counter.state["steps"])
+            reach(run, "update")
+        print(f"digest={digest(model)}{saved_digest(run) * (not STREAMS)}")
+    """
+SCRIPTED = """
+    def reach(run, place):
+        for rank, step, where in MISHAPS:
+            mark = Path(f"died-{step}")
+            number = run.steps_done + (where != "evaluation")
+            if (rank, step, where) == (run.rank, number, place) and not mark.exists():
+                mark.touch()
+                if place == "update":
+                    raise RuntimeError("a crash")
+                os.kill(os.getpid(), signal.SIGKILL)
+    """
+
+
+def text_of(reach, **constants):
+    lines = "".join(f"{name} = {value!r}\n" for name, value in constants.items())
+    return lines + textwrap.dedent(reach) + textwrap.dedent(PROGRAM)
+
+
+def metrics(folder):
+    return (folder / "metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("streams", "loaders", "values"),
+    [(False, 2, IN_ROUNDS), (True, 0, {**IN_ROUNDS, **SHARDED})],
+    ids=["indexed", "stream, sharded"],
+)
+def test_a_loss_anywhere_in_the_loop_changes_nothing(python, tmp_path, streams, loaders, values):
+    same = {"STREAMS": streams, "STEPS": 20}
+    alone = python(text_of(SCRIPTED, MISHAPS=[], LOADERS=0, **same), n=1, folder="alone")
+    # The others wait for rank 0, and so take in the replacement of the rank before it too.
+    mishaps = [(1, 3, "micro-batch"), (0, 11, "micro-batch"), (2, 16, "evaluation")]
+    job = python(text_of(SCRIPTED, MISHAPS=mishaps, LOADERS=loaders, **same), n=4, **values)
+    assert len(digests(alone)) == 1 and digests(job) == digests(alone)
+    assert sorted(replaced(job)) == [0, 1, 2] and not resumes(job)
+    assert metrics(tmp_path / "run") == metrics(tmp_path / "alone")
+
+
+def test_an_exception_in_one_rank_is_a_loss_too_but_a_process_group_means_a_restart(python):
+    job = python(
+        """
+        model = nn.Linear(4, 1)
+        with accel.Run(model, sgd(model), rows(64), micro_batch=2, global_batch=8) as run:
+            def after(step):
+                if (step.number, run.rank) == (2, 0) and not Path("raised").exists():
+                    Path("raised").touch()
+                    raise RuntimeError("once")
+                if step.number == 4:
+                    torch.distributed.init_process_group("gloo")
+                die_once(run, step, 6)
+            train(run, model, after)
+        """,
+        n=2,
+    ).finish()
+    assert replaced(job) == [0] and "RuntimeError: once" in job.err
+    assert resumes(job) == [6]
+    assert "in place, because the program has a process group of its own" in job.err
+
+
+PACED = """
+    def reach(run, place):
+        time.sleep(PACE_S * (place == "micro-batch"))
+        if place == "update" and (run.steps_done + 1 == LAST or Path("enough").exists()):
+            run.stop()
+    """
+
+
+@pytest.mark.kills
+@pytest.mark.parametrize(
+    ("streams", "values"),
+    [(True, {}), (False, {**IN_ROUNDS, **SHARDED})],
+    ids=["stream", "sharded"],
+)
+def test_random_kills_change_nothing(python, tmp_path, streams, values):
+    same = {"STREAMS": streams, "STEPS": 10**6}
+    paced = text_of(PACED, PACE_S=0.1, LAST=0, LOADERS=int(not streams), **same)
+    job = python(paced, n=3, **values, **MANY_RESTARTS)
+    assert Killer(job, tmp_path / "run", 0.25).kill(kill_count(2, 20)) >= 0.9
+    (tmp_path / "enough").touch()
+    job.finish()
+    (tmp_path / "enough").unlink()
+    last = len(json_lines(tmp_path / "run/metrics.jsonl"))
+    alone = python(text_of(PACED, PACE_S=0, LAST=last, LOADERS=0, **same), n=1, folder="alone")
+    assert len(digests(alone)) == 1 and digests(job) == digests(alone)
+    assert metrics(tmp_path / "run") == metrics(tmp_path / "alone")
