@@ -112,3 +112,9 @@ include $(wildcard tests/*/*.mk)
 .PHONY: linters environments
 linters: $(VENV)/linters $(if $(CUDA),$(NVML_HEADER)/nvml.h)
 environments: $(TORCH_ENV)/ready $(MANAGED_ENVS) $(INSTALL_ENVS)
+
+# The tests that kill workers at random moments, at a length that does not fit into CI.
+.PHONY: test-kills
+test-kills: test-programs standin-programs $(TORCH_ENV)/ready $(MANAGED_ENVS) $(VENV)/ready
+	KILLS_IN_FULL=1 BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest \
+		tests/e2e tests/gpu tests/torch -m kills -rP $(PYTEST_FLAGS)

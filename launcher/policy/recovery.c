@@ -125,7 +125,8 @@ void recovery_note_exit(struct supervisor *s, int rank, int status) {
     report_if_interrupted(s, rank);
 }
 
-/* `lost` is a rank that is being lost, as is any that hangs. */
+/* `lost` is a rank that is being lost, as is any that hangs. The ranks agree at the start whether
+ * they consent, so its word holds for those whose own has yet to arrive. */
 static enum obstacle ask_members(const struct supervisor *s, int lost) {
     bool has_survivor = false, is_early = false, has_gone = false;
     for (int rank = 0; rank < s->policy.workers; rank++) {
@@ -134,11 +135,12 @@ static enum obstacle ask_members(const struct supervisor *s, int lost) {
             continue;
         if (state->consent == CONSENT_REFUSED)
             return OBSTACLE_REFUSED;
-        is_early |= state->consent == CONSENT_UNSAID && !state->history.is_replacement;
-        if (rank == lost || state->hung || state->history.absence != NOT_ABSENT)
+        bool is_lost = rank == lost || state->hung;
+        is_early |= is_lost && state->consent == CONSENT_UNSAID && !state->history.is_replacement;
+        if (is_lost || state->history.absence != NOT_ABSENT)
             continue;
         has_gone |= !state->alive || state->link != LINKED;
-        has_survivor |= state->consent == CONSENT_GIVEN;
+        has_survivor |= state->consent == CONSENT_GIVEN || !state->history.is_replacement;
     }
     return is_early       ? OBSTACLE_TOO_EARLY
            : has_gone     ? OBSTACLE_PEER_GONE

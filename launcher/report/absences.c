@@ -47,7 +47,7 @@ static void describe_obstacle(const struct outcome *outcome, struct buffer *out)
         [OBSTACLE_ERROR] = "a worker met an error that ends the attempt",
         [OBSTACLE_MACHINE_LOST] =
             "all of a machine's workers were lost with their launcher or keeper",
-        [OBSTACLE_TOO_EARLY] = "not every worker had finished a step in this attempt",
+        [OBSTACLE_TOO_EARLY] = "it had not finished a step in this attempt",
         [OBSTACLE_REFUSED] = "a worker could not go on without its peers",
         [OBSTACLE_PEER_GONE] = "another worker had stopped training too",
         [OBSTACLE_NO_SURVIVOR] = "no other worker was left with the state",

@@ -233,7 +233,7 @@ void saver_inherit(struct saver *saver, const struct saver_legacy *legacy) {
 int saver_reopen(struct saver *saver, uint64_t step, struct fault *fault) {
     struct collective *collective = collective_of(saver);
     saver_stop(saver);
-    saver->awaits_receipts = false;
+    saver->awaits_receipts = saver->store.leaves_aside = false;
     buffer_append(collective_prepare(collective, (struct call){.kind = CALL_SAVE}),
                   &saver->last_commit, sizeof saver->last_commit);
     int result = collective_all_gather(collective, fault);

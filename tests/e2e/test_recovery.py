@@ -192,8 +192,8 @@ def test_a_restart_is_what_the_setting_or_a_program_without_the_flag_gets(run, s
 def test_a_fault_that_follows_a_micro_batch_ends_the_job_and_loses_no_step(run, workers):
     job = run.start(RECOVERS, "poison=5", STAYS_AWAY, n=workers).finish(128 + signal.SIGSEGV)
     assert len(run.events("replace")) == 1 and len(run.events("start")) == 1
-    assert "micro-batch 3" in job.err
-    run.is_saved_at(4)
+    assert "micro-batch 3" in job.err and run.latest() == 4
+    run.ends_unbroken(run.start(n=workers))
 
 
 def test_replacements_count_against_the_restart_budget(run):

@@ -32,9 +32,14 @@ def ends_in_place(rig, jobs, *script):
     ("counts", "rank"), [((3,), 1), ((3,), 0), ((2, 1), 2), ((1, 2), 0), ((2, 1, 2), 3)]
 )
 def test_a_death_inside_the_exchange_takes_one_replacement(rig, machines, counts, rank, values):
-    call = 60 if values else 24  # some steps into the run
+    call = 60 if values else 14  # some steps into the run
     fault = {"STANDIN_FAULT": f"ncclGroupEnd:{rank}:{call}:die"}
     ends_in_place(rig, start(machines, counts, env=fault, **values))
+
+
+def test_all_machines_save_together_again_after_a_save_in_an_absence(rig, machines):
+    values = {**SHARDED, "checkpoint__every_steps": 1}
+    ends_in_place(rig, start(machines, (2, 2), "kill=3", **values))
 
 
 def test_the_survivors_wait_if_a_step_would_not_fit_on_fewer_gpus(rig, machines):

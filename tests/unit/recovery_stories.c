@@ -167,10 +167,16 @@ Test(recovery_story, each_replacement_needs_room_in_the_budget) {
     cr_assert(asked(ACTION_VERDICT, -1, KILLED));
 }
 
-Test(recovery_story, every_member_must_have_consented) {
-    supervisor.ranks[0].consent = CONSENT_UNSAID;
+Test(recovery_story, the_lost_worker_must_have_consented) {
+    supervisor.ranks[1].consent = CONSENT_UNSAID;
     die(1, KILLED, STEP);
     expect_fallback(OBSTACLE_TOO_EARLY, 1);
+}
+
+Test(recovery_story, the_consent_of_the_others_may_still_be_on_its_way) {
+    supervisor.ranks[0].consent = supervisor.ranks[2].consent = CONSENT_UNSAID;
+    die(1, KILLED, STEP);
+    cr_assert(asked(ACTION_REPLACE, 1, 0));
 }
 
 Test(recovery_story, consent_can_be_taken_back) {

@@ -36,7 +36,7 @@ struct work {
 struct CUstream_st {
     struct work *first, *last;
     uint64_t queued, done;
-    bool asked;
+    bool asked, is_taken;
 };
 
 struct CUevent_st {
@@ -179,15 +179,20 @@ CUresult cuStreamSynchronize(CUstream stream) {
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     static struct CUstream_st streams[MOST_STREAMS];
-    static int count;
     EXCLUSIVELY;
-    DEMAND(current && count < MOST_STREAMS && flags == CU_STREAM_NON_BLOCKING);
-    *stream = &streams[count++];
+    int vacant = 0;
+    while (vacant < MOST_STREAMS && streams[vacant].is_taken)
+        vacant++;
+    DEMAND(current && vacant < MOST_STREAMS && flags == CU_STREAM_NON_BLOCKING);
+    *stream = &streams[vacant];
+    (*stream)->is_taken = true;
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-    DEMAND(stream && !stream->first);
+    EXCLUSIVELY;
+    DEMAND(stream && stream->is_taken && !stream->first);
+    stream->is_taken = false;
     return CUDA_SUCCESS;
 }
 
