@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from e2e.exchanges import IN_ROUNDS
-from e2e.saved_runs import digests, resumes
+from e2e.kills import MANY_RESTARTS, Killer, kill_count
+from e2e.saved_runs import SHARDED, digests, replaced, resumes
 
 FIXED = {"training__reference_workers": 2}
 
@@ -28,7 +29,7 @@ def test_sft_with_lora_on_any_workers_after_any_rank_is_killed_and_after_ctrl_c(
     interrupted(either("sft_lora.py", n=2, mishaps=mishaps), tmp_path, "pause:0:3:forward")
     job = either("sft_lora.py", n=3, mishaps=mishaps)
     assert digests(job) == digests(alone)
-    assert resumes(job) == [3, 5, 7, 11]
+    assert resumes(job) == [3, 5] and replaced(job) == [1, 2]
     state = "out/checkpoint-14/trainer_state.json"
     assert either.history("run", state) == either.history("alone", state)
     assert {"loss", "num_tokens", "mean_token_accuracy"} < set(either.history("run", state)[-1])
@@ -82,11 +83,55 @@ def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check)
 
     mishaps = f"pause:1:4:forward {kill}"
     interrupted(either(script, n=2, mishaps=mishaps, **FIXED), tmp_path, "pause:1:4:forward")
-    job = either(script, n=3, mishaps=mishaps, **FIXED, **IN_ROUNDS)
+    recovery = {"oldest": "restart", "newest": "auto"}[either.end]
+    job = either(script, n=3, mishaps=mishaps, supervisor__recovery=recovery, **FIXED, **IN_ROUNDS)
     assert digests(job) == digests(alone)
     assert "go in rounds" in job.err and "leave only after" not in job.err
-    assert resumes(job) == [4, resumed]
+    outcomes = {"restart": ([4, resumed], []), "auto": ([4], [int(kill.split(":")[1])])}
+    assert (resumes(job), replaced(job)) == outcomes[recovery]
     assert json.dumps(either.history("run")) == json.dumps(either.history("alone"))
     metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
     assert metrics[0] == metrics[1]
     assert ('"skipped":true' in metrics[0]) == (script == "stream.py")
+
+
+PACED = """
+    import time
+    from tiny import *
+
+    PACE_S, LAST = map(float, sys.argv[1:])
+
+    class Paced(Trainer):
+        def compute_loss(self, model, *rest, **more):
+            time.sleep(PACE_S * model.training)
+            return super().compute_loss(model, *rest, **more)
+
+    class Ends(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_training_stop = state.global_step == LAST or (
+                Path("last").exists() and state.global_step == int(Path("last").read_text())
+            )
+
+    trainer = language_trainer(
+        Paced, max_steps=10**6, gradient_accumulation_steps=3, eval_strategy="steps", eval_steps=7,
+        save_steps=20, save_total_limit=1, parts={"callbacks": [Ends()]},
+    )
+    trainer.train()
+    report(trainer)
+    """
+
+
+@pytest.mark.kills
+@pytest.mark.parametrize("values", [{}, {**IN_ROUNDS, **SHARDED}], ids=["whole", "sharded"])
+def test_random_kills_change_nothing(managed, tmp_path, values):
+    job = managed(PACED, 0.2, 0, n=3, **FIXED, **values, **MANY_RESTARTS)
+    killer = Killer(job, tmp_path / "run/run", 0.5)
+    assert killer.kill(kill_count(1, 20)) >= 0.9
+    last = killer.status()["ranks"][0]["step"] + 5
+    (tmp_path / "next").write_text(str(last))
+    (tmp_path / "next").rename(tmp_path / "run/last")
+    alone = managed(PACED, 0, last, n=1, name="alone", **FIXED)
+    assert len(digests(alone)) == 1 and digests(job) == digests(alone)
+    assert managed.history("run") == managed.history("alone")
+    metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
+    assert metrics[0] == metrics[1]
