@@ -14,7 +14,7 @@ enum { STEPS_BEFORE_WARNING = 10, WINDOW_STEPS = 5 };
 struct overview {
     int linked, training;
     uint64_t progress, steps_here, most_collectives;
-    bool long_work, past_start, any_absent;
+    bool long_work, past_start, any_absent, any_new;
     /* A script that keeps its own state does not say when its loop ends, and may do anything then.
      * Its standing still means little unless a rank is known to wait for another. */
     bool stateless, any_waits, any_behind;
@@ -42,6 +42,7 @@ void health_init(struct health *health, struct health_policy policy, int64_t now
                               .blamed = allocate(count, sizeof(bool)),
                               .waiting = allocate(count, sizeof(bool)),
                               .window = allocate(count, sizeof(struct sample)),
+                              .began_ns = now,
                               .progress_at_ns = now,
                               .first_step_at_ns = NEVER,
                               .window_at_ns = NEVER};
@@ -69,6 +70,7 @@ static struct overview survey(const struct health *health, const struct observat
         if (sample->presence != RANK_LINKED)
             continue;
         all.linked++;
+        all.any_new |= sample->steps_here == 0;
         all.training += sample->stage == STAGE_TRAINING;
         all.steps_here = max_u64(all.steps_here, sample->steps_here);
         all.most_collectives = max_u64(all.most_collectives, sample->collectives);
@@ -170,9 +172,12 @@ static int64_t timeout_in_force(const struct health *health, const struct overvi
     const struct health_policy *policy = &health->policy;
     if (all->stateless && !policy->explicit && !all->any_waits)
         return NEVER;
-    if (policy->explicit || policy->timeout_ns == NEVER ||
-        (all->training > 0 && all->steps_here > 0))
+    if (policy->explicit || policy->timeout_ns == NEVER)
         return policy->timeout_ns;
+    /* A replacement's first step may take as long as the others' did, as when it compiles. */
+    if (all->training > 0 && all->steps_here > 0)
+        return policy->timeout_ns +
+               (all->any_new ? 2 * (health->first_step_at_ns - health->began_ns) : 0);
     return !all->past_start && policy->restart_timeout_ns > 0 ? policy->restart_timeout_ns : NEVER;
 }
 

@@ -61,6 +61,7 @@ struct health {
     int64_t step_ns;          /* lately */
     bool warned;
     struct pace pace;
+    int64_t began_ns;
     int64_t first_step_at_ns; /* NEVER until then */
     struct sample *window;    /* the samples at the start of the current stretch of steps */
     int64_t window_at_ns;

@@ -7,6 +7,12 @@
 #include "runtime/api/run.h"
 #include "runtime/api/wording.h"
 
+static const char *obstacle_in(const accel_tensor *tensor) {
+    return tensor->per_worker || tensor->changes_in_forward
+               ? "some state is per worker, or changes in the forward pass"
+               : NULL;
+}
+
 static const char *find_obstacle(const accel_run *run) {
     const struct group *group = &run->group;
     if ((group->network && group->network->device == &host_device) ||
@@ -15,8 +21,8 @@ static const char *find_obstacle(const accel_run *run) {
     if (run->registry.copies == 1)
         return "training.shard_copies is 1, so no survivor has a lost worker's shard";
     for (size_t i = 0; i < run->registry.count; i++)
-        if (run->registry.tensors[i]->per_worker || run->registry.tensors[i]->changes_in_forward)
-            return "some state is per worker, or changes in the forward pass";
+        if (obstacle_in(run->registry.tensors[i]))
+            return obstacle_in(run->registry.tensors[i]);
     return run->recovery.obstacle;
 }
 
@@ -66,6 +72,10 @@ int run_forgo_recovery(accel_run *run, const char *why) {
     return 0;
 }
 
+int run_weigh_new_state(accel_run *run, const accel_tensor *tensor) {
+    return obstacle_in(tensor) ? run_forgo_recovery(run, obstacle_in(tensor)) : 0;
+}
+
 int run_give_up(accel_run *run) {
     reword(&run->fault);
     if (!run->recovery.has_given_up)
@@ -92,7 +102,7 @@ const char *run_why_wait(const accel_run *run) {
     if (!members_include(&recovery->present, 0))
         return "programs give rank 0 duties of its own";
     if (recovery->shared.makes_own_calls)
-        return "the program makes collective calls of its own";
+        return "the loop makes collective calls that need all ranks";
     if (recovery->shared.lacks_memory)
         return "a step does not fit in memory on fewer workers";
     if (!run->recipe.exact)

@@ -87,6 +87,7 @@ const accel_step *accel_hooks_begin(accel_run *run) {
         return NULL;
     run->cursor = run->step.next;
     run->state = RUN_IN_HOOKS;
+    run->step.place = PLACE_AFTER_BATCHES; /* in a replacement too, which has not been there */
     run->recovery.is_alone = false;
     run_mark_state(run);
     link_enter(&run->link, PHASE_UPDATE);

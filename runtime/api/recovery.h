@@ -23,6 +23,7 @@ enum join_point {
 struct consensus {
     uint64_t gathers;    /* that have been completed */
     uint32_t join_point; /* while they wait, or until the replacement has got there */
+    uint32_t skips_told; /* telling of one takes a collective call */
     bool makes_own_calls, lacks_memory; /* either makes survivors wait for a replacement */
     bool uses_hooks;
     bool may_be_saving; /* as of the last boundary before a loss */
@@ -76,6 +77,8 @@ int run_decide_recovery(accel_run *run);
 void run_offer_recovery(accel_run *run);
 /* From now on it cannot, for a reason that outlives the run. An error if a rank is absent. */
 int run_forgo_recovery(accel_run *run, const char *why);
+/* Does that if no peer could give a replacement this tensor, which has just been registered. */
+int run_weigh_new_state(accel_run *run, const accel_tensor *tensor);
 /* Has the launcher end the attempt, for the reason in `run->fault`. Returns ACCEL_ERROR_PEER. */
 int run_give_up(accel_run *run);
 #define run_give_up_because(run, ...) (fault_set(&(run)->fault, __VA_ARGS__), run_give_up(run))

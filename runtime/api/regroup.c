@@ -183,8 +183,10 @@ int run_gather(accel_run *run) {
         if (run_is_shorthanded(run) || recovery->shared.join_point != JOIN_NOWHERE)
             return run_give_up(run);
         int in_exchange = count_in_exchange(recovery);
+        /* A replacement may lack what the program keeps for itself, such as a count of its steps.
+         * If the fault is another, it comes back after the restart, and is reported then. */
         if (in_exchange == 0 || in_exchange == recovery->present.count)
-            return result;
+            return recovery->present.group > 0 ? run_give_up(run) : result;
         result = run_forgo_recovery(run, among_batches);
         if (result == 0 && kind == CALL_EXCHANGE)
             return GATHER_VOID;

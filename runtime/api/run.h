@@ -84,7 +84,6 @@ struct accel_run {
     bool finishing; /* at this process's request, which may come with other weights for a
                      * saved step */
     bool warned_of_schedule_end;
-    unsigned skips_told;
 };
 
 enum service run_service(const accel_run *run);

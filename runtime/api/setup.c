@@ -114,6 +114,8 @@ static accel_tensor *add_tensor(accel_run *run, const accel_tensor_spec *given, 
     if (result == 0)
         result =
             registry_add_tensor(&run->registry, &spec, device, is_parameter, &tensor, &run->fault);
+    if (result == 0 && run->state == RUN_UPDATING)
+        result = run_weigh_new_state(run, tensor);
     return registered(run, result, tensor);
 }
 

@@ -70,8 +70,9 @@ static int handle_non_finite(accel_run *run) {
     loss_scale_after_overflow(run->recipe.scaling, &run->step.next);
     bool may_skip = scaled || run->recipe.skips_non_finite;
     bool skips = may_skip && run->step.next.overflows < MOST_OVERFLOWS_IN_A_ROW;
+    uint32_t *told = &run->recovery.shared.skips_told;
     /* Under a loss scale an overflow is routine. */
-    if (skips && (scaled || ++run->skips_told > MOST_SKIPS_TOLD))
+    if (skips && (scaled || ++*told > MOST_SKIPS_TOLD))
         return 0;
     const char *name = NULL;
     int result = find_not_finite(run, &name);
@@ -82,7 +83,7 @@ static int handle_non_finite(accel_run *run) {
                   step->number, step->loss);
     if (skips) {
         link_say(&run->link, "%s, so the step is skipped%s", buffer_text(&text),
-                 run->skips_told < MOST_SKIPS_TOLD ? "" : "; from now on only the metrics say so");
+                 *told < MOST_SKIPS_TOLD ? "" : "; from now on only the metrics say so");
     } else if (may_skip) {
         buffer_printf(&text, ", after %d such steps in a row", MOST_OVERFLOWS_IN_A_ROW - 1);
         if (scaled)

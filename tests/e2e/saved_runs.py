@@ -11,6 +11,7 @@ FAULTY_DISK = worker("faulty_disk")
 
 # A length for runs that a test stops. It then learns how far they got.
 ENDLESS = 10**9
+RESTARTS = {"supervisor__recovery": "restart"}
 SHARDED = {"training__shard": "optimizer"}
 
 

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from e2e.exchanges import IN_ROUNDS
-from e2e.saved_runs import SHARDED, resumes
+from e2e.saved_runs import RESTARTS, SHARDED, resumes
 from harness import json_lines
 
 RECOVERS = "recovers=1"
@@ -146,7 +146,7 @@ def test_a_program_with_collective_calls_of_its_own_makes_them_with_all_ranks(ru
     job = run.start("sum=2", RECOVERS, "at=compute:1:4:kill", n=3)
     run.ends_unbroken(job)
     in_place(run, job, 1)
-    assert "in step 4 for the replacement, because the program makes collective calls" in job.err
+    assert "in step 4 for the replacement, because the loop makes collective calls" in job.err
 
 
 def test_a_fast_reduction_keeps_the_bits_of_its_worker_count(run):
@@ -161,6 +161,7 @@ def test_a_fast_reduction_keeps_the_bits_of_its_worker_count(run):
     [
         (["at=compute:1:4:kill", "sum=0"], {}, "a collective call before its loop"),
         (["at=compute:1:4:kill", "state=forward"], {}, "changes in the forward pass"),
+        (["at=compute:1:4:kill", "late=1"], {}, "some state is per worker"),
         (["at=hook:0:4:kill", "hooks=1"], {}, "rank 0 was lost in a step's hooks"),
         (["at=sync:1:4:kill", "sum=6", STAYS_AWAY], {}, "needed all ranks"),
         (["at=compute:1:4:kill", *PIECES], {**SHARDED, "training__shard_copies": 1}, "copies is 1"),
@@ -182,7 +183,7 @@ def test_the_loss_of_both_owners_of_a_shard_goes_back_to_a_checkpoint(run):
 
 @pytest.mark.parametrize("script", [[], [RECOVERS]])
 def test_a_restart_is_what_the_setting_or_a_program_without_the_flag_gets(run, script):
-    values = {"supervisor__recovery": "restart"} if script else {}
+    values = RESTARTS if script else {}
     job = run.start(*script, "at=compute:1:4:kill", n=3, **values)
     run.ends_unbroken(job)
     assert resumes(job) == [3] and "in place" not in job.err and not run.events("replace")

@@ -2,6 +2,7 @@
  * stream of its own, so that both must give the same bits. It never waits for what it writes.
  *
  *   kill=STEP   the last rank dies in that step, once      inf=STEP   a gradient overflows
+ *   kill_in_batch=STEP   likewise, in a micro-batch
  *   misplace=1  registers host memory as the GPU's         overwrites=1   recovers=1 */
 #include <cuda.h>
 #include <fcntl.h>
@@ -118,14 +119,18 @@ static void update(struct parameter *parameter, const accel_step *step) {
     copy(parameter->values, change, 4 * count);
 }
 
+static void die_if_asked(accel_run *run, const accel_step *step, char **argv, const char *name) {
+    if ((int64_t)step->number == argument(argv, name, 0) &&
+        accel_rank(run) == accel_workers(run) - 1 && open("killed", O_CREAT | O_EXCL, 0666) >= 0)
+        raise(SIGKILL);
+}
+
 static void train(accel_run *run, struct parameter *parameters, char **argv) {
     const accel_step *step;
     while ((step = accel_next_step(run))) {
-        if ((int64_t)step->number == argument(argv, "kill", 0) &&
-            accel_rank(run) == accel_workers(run) - 1 &&
-            open("killed", O_CREAT | O_EXCL, 0666) >= 0)
-            raise(SIGKILL);
+        die_if_asked(run, step, argv, "kill");
         for (const accel_batch *batch; (batch = accel_next_batch(run));) {
+            die_if_asked(run, step, argv, "kill_in_batch");
             bool overflows =
                 (int64_t)step->number == argument(argv, "inf", 0) && batch->number == 1;
             double loss = 0;

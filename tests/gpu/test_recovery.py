@@ -20,10 +20,10 @@ def start(machines, counts, *script, env=None, **values):
     return machines(counts, *RECOVERS, *script, env=variables, **values)
 
 
-def ends_in_place(rig, jobs, **values):
+def ends_in_place(rig, jobs):
     for job in jobs[1:]:
         job.finish()
-    rig.ends_unbroken(jobs[0], **values)
+    rig.ends_unbroken(jobs[0])
     assert len(rig.events("rejoin")) == 1 and not resumes(jobs[0]), jobs[0].err
 
 
@@ -38,9 +38,7 @@ def test_a_death_inside_the_exchange_takes_one_replacement(rig, machines, counts
 
 
 def test_all_machines_save_together_again_after_a_save_in_an_absence(rig, machines):
-    values = {**SHARDED, "checkpoint__every_steps": 4, "training__steps": 5}
-    jobs = start(machines, (2, 2), "kill=3", **values)
-    ends_in_place(rig, jobs, training__steps=5)
+    ends_in_place(rig, start(machines, (2, 2), "kill_in_batch=3", **SHARDED))
 
 
 def test_the_survivors_wait_if_a_step_would_not_fit_on_fewer_gpus(rig, machines):

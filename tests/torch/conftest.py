@@ -4,7 +4,7 @@ import textwrap
 
 import pytest
 
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import RESTARTS, digests, replaced, resumes
 from harness import BUILD, LAUNCHER, ROOT, TORCH_PYTHON, settings
 
 ENVIRONMENT = {
@@ -37,15 +37,17 @@ def python(start, tmp_path):
 @pytest.fixture
 def keeps_the_promise(python, tmp_path):
     """Checks that a program gives one digest and one metrics.jsonl alone, and on three workers
-    with kills. The program has KILLS, the steps at which to die, and LOADERS."""
+    with kills. The program has KILLS, the steps at which to die, and LOADERS. They hit rank 0, whose
+    replacement has to go on from that very step. With `restarts` all workers resume instead."""
 
-    def check(text, kills, loaders=0):
+    def check(text, kills, loaders=0, restarts=False):
         text = textwrap.dedent(text)
         alone = python(f"KILLS, LOADERS = [], 0\n{text}", n=1, folder="alone")
-        job = python(f"KILLS, LOADERS = {kills}, {loaders}\n{text}", n=3)
+        how = RESTARTS if restarts else {"env": {"VICTIM": "0"}}
+        job = python(f"KILLS, LOADERS = {kills}, {loaders}\n{text}", n=3, **how)
         assert len(digests(alone)) == 1
         assert digests(job) == digests(alone)
-        assert len(resumes(job)) == len(kills)
+        assert len(resumes(job) if restarts else replaced(job)) == len(kills), job.err
         lines = [(tmp_path / f"{name}/metrics.jsonl").read_text() for name in ("run", "alone")]
         assert lines[0] == lines[1]
         return job

@@ -2,7 +2,7 @@
 
 import signal
 
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import RESTARTS, digests, resumes
 
 
 def test_the_best_weights_are_saved_however_they_are_loaded(python):
@@ -110,7 +110,8 @@ FREEZING = """
 
 
 def test_a_modules_mode_and_an_optimizers_own_keys_survive_a_crash(python):
-    alone, job = python(FREEZING.replace("KILL", "0")), python(FREEZING.replace("KILL", "6"), n=2)
+    alone = python(FREEZING.replace("KILL", "0"))
+    job = python(FREEZING.replace("KILL", "6"), n=2, **RESTARTS)
     assert digests(job) == digests(alone)
     assert resumes(job) == [5]
 

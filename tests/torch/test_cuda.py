@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import digests, replaced, resumes
 from gpu.rig import REAL, placement, usable_gpus
 from harness import NEEDS_GPU, ROOT
 
@@ -47,7 +47,7 @@ def test_dropout_autocast_and_lazy_state_keep_the_promise(on_gpus, fused):
     alone = on_gpus(f"FUSED, LOADERS, KILL = {fused}, 0, 0{AWKWARD}", 1)
     job = on_gpus(f"FUSED, LOADERS, KILL = {fused}, 2, 11{AWKWARD}", 3)
     assert digests(job) == digests(alone)
-    assert resumes(job) == [10]
+    assert replaced(job) == [2] and not resumes(job)
 
 
 @pytest.mark.parametrize("fused", [False, True])
@@ -56,7 +56,7 @@ def test_a_sharded_optimizer_has_the_same_bits_after_a_kill(on_gpus, fused):
     program = f"FUSED, LOADERS, KILL = {fused}, 0, 11{AWKWARD}"
     job = on_gpus(program, 3, "--set", "training.shard=optimizer")
     assert digests(job) == digests(alone)
-    assert resumes(job) == [10] and "the optimizer's state is sharded" in job.err
+    assert replaced(job) == [2] and "the optimizer's state is sharded" in job.err
 
 
 def test_gradients_on_a_stream_of_the_programs_are_the_whole_batchs(on_gpus):

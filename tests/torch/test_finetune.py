@@ -3,7 +3,7 @@
 import os
 import signal
 
-from e2e.saved_runs import resumes
+from e2e.saved_runs import replaced, resumes
 from harness import ROOT, TORCH_PYTHON, found, json_lines, settings
 
 # Little enough for a second epoch, under a name that is no pattern.
@@ -52,7 +52,7 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
     job.says("step 4: perplexity")
     os.kill(job.workers()[1], signal.SIGKILL)
     assert outcome(job, "run") == alone
-    assert len(resumes(job)) == 2
+    assert len(resumes(job)) == 1 and replaced(job) == [1]
 
     lines = json_lines(tmp_path / "run/metrics.jsonl")
     perplexities = [line["user"]["perplexity"] for line in lines if line["user"]]

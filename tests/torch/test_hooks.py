@@ -38,7 +38,7 @@ BEST = """
 
 
 def test_hooks_and_the_best_model_survive_the_death_of_rank_0(keeps_the_promise, tmp_path):
-    job = keeps_the_promise(BEST, [4, 6, 10])
+    job = keeps_the_promise(BEST, [4, 6, 10], restarts=True)
     assert resumes(job) == [4, 6, 10]
     assert len(list(tmp_path.glob("run/tracked-*"))) == 10
     assert "saved step 7 as" not in job.err
@@ -64,7 +64,7 @@ def test_a_large_tensor_that_a_hook_changes_counts_once(keeps_the_promise, chang
             train(run, model)
         done(run, model)
     """
-    assert resumes(keeps_the_promise(text, [3])) == [2]
+    assert resumes(keeps_the_promise(text, [3], restarts=True)) == [2]
 
 
 def test_named_checkpoints_hold_the_present_state_and_a_failed_one_can_be_caught(python):

@@ -6,13 +6,13 @@ import signal
 
 import pytest
 
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import RESTARTS, digests, replaced, resumes
 from harness import ROOT, json_lines
 
 EXAMPLE = ROOT / "examples/train.py"
 
 
-def test_the_example_has_one_digest_on_any_workers_and_after_kills_and_a_resize(
+def test_the_example_has_one_digest_on_any_workers_and_after_a_kill_and_a_resize(
     launch, ctl, activated, tmp_path
 ):
     small = [EXAMPLE, "--samples", 20000, "--hidden", 32]
@@ -23,15 +23,12 @@ def test_the_example_has_one_digest_on_any_workers_and_after_kills_and_a_resize(
     longer = ["--set", "training.epochs=10", *small]
     unbroken = launch(*longer, env=activated)
     job = launch("-n", 2, "--run-dir", "run", *longer, env=activated)
-    for count, victim in enumerate((0, 1)):
-        job.until(lambda count=count: len(resumes(job)) == count)
-        least = sum(resumes(job)) + 20
-        job.until(lambda least=least: len(json_lines(tmp_path / "run/metrics.jsonl")) > least)
-        os.kill(job.workers()[victim], signal.SIGKILL)
-    job.until(lambda: len(resumes(job)) == 2)
+    job.until(lambda: len(json_lines(tmp_path / "run/metrics.jsonl")) > 20)
+    os.kill(job.workers()[0], signal.SIGKILL)
+    job.until(lambda: replaced(job) or resumes(job))
     job.until(lambda: ctl("resize", 3, "run").finish(None).status == 0)
     assert job.finish().digest == unbroken.finish().digest
-    assert len(resumes(job)) == 3
+    assert replaced(job) == [0] and len(resumes(job)) == 1
 
 
 AWKWARD = """
@@ -70,7 +67,10 @@ AWKWARD = """
 def test_dropout_augmentation_batchnorm_and_lazy_state_keep_the_promise(python, tmp_path):
     alone = python(AWKWARD.replace("LOADERS", "0").replace("KILLS", "[]"))
     job = python(
-        AWKWARD.replace("LOADERS", "2").replace("KILLS", "[2, 11]"), n=3, checkpoint__every_steps=4
+        AWKWARD.replace("LOADERS", "2").replace("KILLS", "[2, 11]"),
+        n=3,
+        checkpoint__every_steps=4,
+        **RESTARTS,
     )
     assert digests(job) == digests(alone)
     assert resumes(job) == [1, 10]
@@ -104,7 +104,7 @@ LANGUAGE_MODEL = """
 def test_a_transformer_trains_with_token_weights_and_resumes_exactly(python, tmp_path):
     alone, job = (
         python(LANGUAGE_MODEL.replace("KILL", "0")),
-        python(LANGUAGE_MODEL.replace("KILL", "17"), n=2),
+        python(LANGUAGE_MODEL.replace("KILL", "17"), n=2, **RESTARTS),
     )
     assert digests(job) == digests(alone)
     assert resumes(job) == [16]
@@ -203,9 +203,12 @@ MEDDLING = """
 
 def test_what_a_program_changes_at_the_top_of_a_step_counts_once(python):
     alone = python(MEDDLING.replace("LOADERS", "0").replace("KILL", "0"))
-    job = python(MEDDLING.replace("LOADERS", "1").replace("KILL", "5"), n=2)
+    job = python(MEDDLING.replace("LOADERS", "1").replace("KILL", "5"), n=2, **RESTARTS)
     assert digests(job) == digests(alone)
     assert resumes(job) == [4]
+    text = MEDDLING.replace("LOADERS", "0").replace("KILL", "5")
+    job = python(text, n=2, folder="in-place", env={"VICTIM": "0"})
+    assert digests(job) == digests(alone) and replaced(job) == [0]
 
 
 @pytest.mark.parametrize("change", ["average.data += 1", "model.weight.detach()[0, 3001] += 1"])

@@ -106,6 +106,59 @@ def test_an_exception_in_one_rank_is_a_loss_too_but_a_process_group_means_a_rest
     assert "in place, because the program has a process group of its own" in job.err
 
 
+def test_a_replacement_logs_and_tells_of_skipped_steps_as_its_peers_do(python, tmp_path):
+    job = python(
+        """
+        model = nn.Linear(4, 1)
+        with accel.Run(model, sgd(model), rows(64), micro_batch=2, global_batch=4, steps=30) as run:
+            run.after_step(lambda step: run.log("rank", run.rank))
+            for step in run:
+                for x, y in step:
+                    step.backward(mse_loss(model(x), y) * (1 if step.number % 2 else torch.nan))
+                step.update()
+                die_once(run, step, 5, rank=0)
+        """,
+        n=2,
+        training__non_finite="skip",
+    ).finish()
+    assert replaced(job) == [0] and not resumes(job)
+    assert [line["user"]["rank"] for line in json_lines(tmp_path / "run/metrics.jsonl")] == [0] * 30
+
+
+HABITS = """
+    import accel._data.streamed
+    accel._data.streamed._LONGEST_REPLAY_S = 0
+
+    class Items(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return iter(rows(64))
+
+    model, data = nn.Linear(4, 1), Items() if HABIT == "replays" else rows(64)
+    with accel.Run(model, sgd(model), data, micro_batch=2, global_batch=4, steps=12) as run:
+        for count, step in enumerate(run):
+            for x, y in [next(step)] if HABIT == "leaves" else step:
+                step.backward(mse_loss(model(x), y))
+                die_once(run, step, 6, rank=0)
+            step.update()
+            if HABIT == "counts" and count % 4 == 3:
+                run.evaluate(lambda batch: 0.0, rows(8))
+    """
+
+
+@pytest.mark.parametrize(
+    ("habit", "reason"),
+    [
+        ("leaves", "the program leaves its loop"),
+        ("replays", "the stream has no state to seek by"),
+        ("counts", "every rank must make the same collective calls"),
+    ],
+)
+def test_habits_that_a_replacement_cannot_follow_lead_to_a_restart(python, habit, reason):
+    job = python(f"HABIT = {habit!r}\n{textwrap.dedent(HABITS)}", n=2).finish()
+    assert len(resumes(job)) == 1 and resumes(job)[0] >= 5
+    assert f"not replaced in place, because {reason}" in job.err
+
+
 PACED = """
     def reach(run, place):
         time.sleep(PACE_S * (place == "micro-batch"))

@@ -6,7 +6,7 @@ import pytest
 
 from e2e.exchanges import IN_ROUNDS
 from e2e.loopback import TOKEN
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import RESTARTS, digests, resumes
 from harness import ROOT, settings
 
 SHARDED = {"training__shard": "optimizer"}
@@ -82,7 +82,9 @@ def test_every_optimizer_has_its_bits_on_any_workers_and_machines(
 def test_sharding_is_switched_at_resumes_and_a_kill_costs_no_step(python):
     alone = python(EVERY_OPTIMIZER, n=1, folder="alone")
     python(EVERY_OPTIMIZER, n=1, env={"STOP": "2"}).finish(130)
-    job = python(EVERY_OPTIMIZER, n=3, env={"KILL": "5", "STOP": "6"}, **SHARDED).finish(130)
+    job = python(
+        EVERY_OPTIMIZER, n=3, env={"KILL": "5", "STOP": "6"}, **SHARDED, **RESTARTS
+    ).finish(130)
     assert resumes(job) == [2, 4] and IS_SHARDED in job.err
     job = python(EVERY_OPTIMIZER, n=1)
     assert digests(job) == digests(alone)

@@ -90,6 +90,14 @@ Test(health, the_default_timeout_only_warns_before_the_first_step) {
     cr_assert_eq(idle(10000).kind, FOUND_NOTHING);
 }
 
+Test(health, a_replacements_first_step_may_take_as_long_as_the_others_did) {
+    begin(600, false, RANK_LINKED);
+    even_step(1000 * 1000);
+    samples[1].steps_here = 0;
+    cr_assert_eq(idle(10000).kind, FOUND_STALL);
+    expect_next(FOUND_HANG, 600 + 2 * 1000);
+}
+
 Test(health, a_timeout_that_the_user_set_holds_before_the_first_step) {
     begin(20, true, RANK_LINKED);
     expect_next(FOUND_STALL, 10);

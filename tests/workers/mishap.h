@@ -4,11 +4,15 @@
  *                              whatever restarts follow, and leaves the file ACTION-RANK-STEP.
  *     POINT   open (before it), compute, sync (before it), update (half applied),
  *             boundary (after the update), hook, evaluation, or save (in the callback of a state
- *             of bytes); in a replacement also start (before accel_start) and adopt (its bytes
- * arrive) ACTION  kill, crash, exit, meddle (changes a weight), stop, finish, hold (until the file
- * go-STEP exists), or crawl (from then on, a micro-batch takes 10 ms) state=KIND    also registers
- * "extra": bytes, worker_bytes, worker, forward, misshapen or optional give_up=STEP  leaves that
- * step before its sync barrier=STEP  calls accel_barrier in the middle of that step's update
+ *             of bytes); in a replacement also start (before accel_start) and adopt (as those
+ *             bytes arrive)
+ *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file
+ *             go-STEP exists), or crawl (from then on, a micro-batch takes 10 ms)
+ *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
+ *                 optional
+ *   late=1        registers state of each worker's own after the second update
+ *   give_up=STEP  leaves that step before its sync
+ *   barrier=STEP  calls accel_barrier in the middle of that step's update
  *   load=MS       a micro-batch takes so long to load: on rank slow=RANK, or on all
  *   compute=MS    and so long to compute
  *   hooks=1       has hooks, which log a value and leave the file "hooked-RANK-STEP"
@@ -18,8 +22,8 @@
  *   rounds=1      allows dealing in rounds
  *   recovers=1    allows recovery in place; a replacement's STEP is 0 until its first
  *   evaluate=K    evaluates after every K-th update, and logs the result
- *   sum=STEP      calls accel_sum after that step's update and every later one's; 0: before the
- * loop poison=STEP   crashes whichever worker computes that step's last micro-batch, every time
+ *   sum=STEP      calls accel_sum after each update from that step on; 0: before the loop too
+ *   poison=STEP   crashes whichever worker computes that step's last micro-batch, every time
  *   pieces=N      and the other arguments of pieces.h; it allows sharding
  *   trace=1       appends "KEEPER_PID STEP" to the file "trace" for each step that it finishes */
 #pragma once
@@ -63,8 +67,6 @@ static inline void mishap_act(struct mishap *mishap, const char *action) {
         accel_request(mishap->run, ACCEL_REQUEST_STOP);
     if (strcmp(action, "finish") == 0)
         accel_request(mishap->run, ACCEL_REQUEST_FINISH);
-    if (strcmp(action, "exit") == 0)
-        _exit(3);
     mishap->crawling |= strcmp(action, "crawl") == 0;
     snprintf(name, sizeof name, "go-%" PRIu64, mishap->step);
     while (strcmp(action, "hold") == 0 && access(name, F_OK) < 0)
@@ -112,6 +114,11 @@ static inline void mishap_register(struct mishap *mishap, const char *kind) {
                               .shape = {rows, sizeof mishap->extra / rows}, .scope = scope,
                               .flags = (strcmp(kind, "forward") ? 0 : ACCEL_CHANGES_IN_FORWARD) |
                                        (strcmp(kind, "optional") ? 0 : ACCEL_OPTIONAL)));
+}
+
+static inline void mishap_adopt(void *mishap, const accel_tensor_spec *saved) {
+    (void)saved;
+    mishap_register(mishap, "worker");
 }
 
 /* As bytes, the state has a length from 0 to 7 that changes with the step and the owner. */
@@ -188,6 +195,8 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
     if (argument(mishap->argv, "give_up", 0) == (int64_t)step->number || !accel_sync(run))
         return;
     mishap_update(mishap, step);
+    if (argument(mishap->argv, "late", 0) && step->number == 2)
+        mishap_register(mishap, "worker");
     if (kind)
         mishap_advance_extra(mishap, kind);
     if (logging)
@@ -235,6 +244,8 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         sigaction(handled[i], &(struct sigaction){.sa_handler = mishap_on_signal}, NULL);
     mishap_reach(&mishap, "open");
     accel_open(&ACCEL_OPTIONS(.samples = (uint64_t)argument(argv, "samples", 100),
+                              .adopt = argument(argv, "late", 0) ? mishap_adopt : NULL,
+                              .adopt_context = &mishap,
                               .flags = (argument(argv, "rounds", 0) ? ACCEL_ALLOWS_ROUNDS : 0) |
                                        (argument(argv, "recovers", 0) ? ACCEL_ALLOWS_RECOVERY : 0) |
                                        (argument(argv, "pieces", 0) ? ACCEL_ALLOWS_SHARDING : 0)),

@@ -12,6 +12,8 @@ from accel._engine import Engine, Stage
 from accel._errors import UsageError
 from accel._state.optimizer import ALTERNATING
 
+_LEAVES_ITS_LOOP = b"the program leaves its loop over a step's micro-batches before that ends"
+
 
 def as_number(value: float | torch.Tensor) -> float:
     return float(value.detach() if isinstance(value, torch.Tensor) else value)
@@ -127,6 +129,8 @@ class Step:
     def _sync(self, reader: str) -> bool:
         engine = self._engine
         if not self._synced:
+            if engine.stage is Stage.BETWEEN_MICRO_BATCHES and not self.skipped:
+                engine.session.call("forgo_recovery", _LEAVES_ITS_LOOP)
             if engine.stage is not Stage.MICRO_BATCHES_DONE and (
                 engine.stage is Stage.IN_MICRO_BATCH or any(True for _ in self)
             ):

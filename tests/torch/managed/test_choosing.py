@@ -4,7 +4,7 @@ from functools import partial
 
 import pytest
 
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import digests, replaced, resumes
 from harness import json_lines
 
 FIXED = {"training__reference_workers": 2}
@@ -34,7 +34,7 @@ def test_trainer_skips_steps_and_is_forked_with_another_seed_and_batch(managed, 
         ctl("fork", "parent/run", step, f"{name}/run").finish()
     job = managed(SCRIPT, 0, name="same", mishaps="kill:1:5:forward")
     assert digests(job) == digests(parent)
-    assert resumes(job) == [2, 4]
+    assert resumes(job) == [2] and replaced(job) == [1]
     assert managed.history("same") == managed.history("parent")
 
     # Trainer would make 2 epochs of 11 steps of these, and the run is in its third.

@@ -6,7 +6,7 @@ import pytest
 
 from e2e.exchanges import IN_ROUNDS
 from e2e.loopback import TOKEN
-from e2e.saved_runs import digests, resumes
+from e2e.saved_runs import digests, replaced
 from harness import LAUNCHER, settings
 
 FIXED = {"training__reference_workers": 2}
@@ -40,7 +40,7 @@ def test_adafactors_steps_outlive_a_kill_and_a_resume_from_trainers_folder(manag
     folder = tmp_path / "alone/out/checkpoint-3"
     job = managed(SCRIPT, "adafactor", folder, n=3, mishaps="kill:0:6:forward", **SHARDED)
     assert sharded_outcome(job) == outcome(alone)
-    assert "resuming exactly from step 3" in job.err and resumes(job) == [5]
+    assert "resuming exactly from step 3" in job.err and replaced(job) == [0]
 
 
 def test_state_that_a_constructor_has_made_gives_way_to_that_of_trainers_folder(managed, tmp_path):

@@ -138,7 +138,8 @@ def done(run, model):
     print(f"done steps={run.steps_done} digest={digest(model)}")
 
 
-def die_once(run, step, number, rank=-1):
+def die_once(run, step, number, rank=None):
+    rank = int(os.environ.get("VICTIM", "-1")) if rank is None else rank
     if (
         step.number == number
         and run.rank == rank % run.workers

@@ -57,6 +57,7 @@ class Found(NamedTuple):
     fingerprint: int
     first_fingerprint: int  # of the window's first micro-batch, which every reader passes
     state: bytes | None
+    reading_s: float  # that this reader has spent in the stream
 
 
 def _shuffles_in_buffer(layer: Any) -> bool:
@@ -136,6 +137,7 @@ class Reader:
         self._seeks = bool(self._bookmark and self._bookmark.state is not None and stream.can_seek)
         self._seek_failed = self._has_drawn = False
         self._items_read = self._first_fingerprint = self._next_state_at = 0
+        self._reading_s = 0.0
         self._rewind()
 
     def _rewind(self) -> None:
@@ -183,7 +185,9 @@ class Reader:
             self._seek()
         position = self._position
         size = min(self._micro_batch, self._global_batch - position % self._global_batch)
+        began = time.monotonic()
         items = self._next_items(size)
+        self._reading_s += time.monotonic() - began
         self._position += size
         self._items_read += len(items)
         self._check_bookmark(position, items)
@@ -234,5 +238,6 @@ class Reader:
             self._collate(items, wanted.seed) if items and wanted.collates else (None, len(items))
         )
         return Found(
-            data, wanted.position, len(items), samples, own, self._first_fingerprint, state
-        )
+            data, wanted.position, len(items), samples, own, self._first_fingerprint, state,
+            self._reading_s,
+        )  # fmt: skip

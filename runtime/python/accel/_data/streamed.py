@@ -19,6 +19,9 @@ from accel._native.session import Session, say
 from accel._state.objects import Objects
 
 _SECONDS_BETWEEN_LINES = 5
+# Training waits for up to three replays in a recovery in place, and for one in a restart.
+_LONGEST_REPLAY_S = 30
+_SLOW_TO_REPLAY = b"the stream has no state to seek by, and takes long to replay"
 # What the items at a position depend on, since the generators are seeded for each micro-batch.
 _SETTINGS = "training.seed", "training.micro_batch", "training.global_batch"
 
@@ -201,6 +204,9 @@ class Streamed(Source):
             and earlier.epoch == step.epoch
         ):
             return  # a seek to that one still saves most of the replay
+        is_whole = self._session.group().count == self._session.workers
+        if not first.state and first.reading_s > _LONGEST_REPLAY_S and is_whole:
+            self._session.call("forgo_recovery", _SLOW_TO_REPLAY)
         state = torch.frombuffer(bytearray(first.state), dtype=torch.uint8) if first.state else None
         fingerprints = [found[number].fingerprint for number in sorted(found)]
         self._bookmark = Bookmark(step.epoch, first.position, fingerprints, state)
