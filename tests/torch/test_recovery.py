@@ -150,7 +150,7 @@ HABITS = """
     [
         ("leaves", "the program leaves its loop"),
         ("replays", "the stream has no state to seek by"),
-        ("counts", "every rank must make the same collective calls"),
+        ("counts", "rank 0 is in the start of the next step"),
     ],
 )
 def test_habits_that_a_replacement_cannot_follow_lead_to_a_restart(python, habit, reason):
