@@ -1,5 +1,6 @@
 """C programs that recover in place end as if unbroken, wherever the kills fall."""
 
+import operator
 import os
 import re
 import signal
@@ -21,6 +22,8 @@ KINDS = {
     "rounds": {**IN_ROUNDS, "checkpoint__every_steps": 5},
     "sharded": {**IN_ROUNDS, **SHARDED, "checkpoint__every_steps": 7},
 }
+# Looking at the run folder, visiting it for a worker, reading why one died, and preparing another.
+ERRANDS_AT_ONCE = 4
 
 
 def start(run, *script, **values):
@@ -83,6 +86,9 @@ def test_memory_and_descriptors_stay_flat(run):
 
     early, late = after(20), after(kill_count(30, 200))
     print(f"descriptors, mappings, threads and KiB: {early}, and later {late}")
-    for before, now in zip(early, late, strict=True):
-        assert now[:3] == before[:3] and now[3] - before[3] <= 256
+    for pid, before, now in zip(watched, early, late, strict=True):
+        descriptors, mappings, threads, kib = map(operator.sub, now, before)
+        assert descriptors == mappings == 0 and kib <= 256
+        # The launcher's pool keeps as many threads as have ever had errands at the same time.
+        assert threads <= (ERRANDS_AT_ONCE - 1 if pid == job.pid else 0)
     end_unbroken(run, job)

@@ -37,8 +37,8 @@ def python(start, tmp_path):
 @pytest.fixture
 def keeps_the_promise(python, tmp_path):
     """Checks that a program gives one digest and one metrics.jsonl alone, and on three workers
-    with kills. The program has KILLS, the steps at which to die, and LOADERS. They hit rank 0, whose
-    replacement has to go on from that very step. With `restarts` all workers resume instead."""
+    with kills. The program has KILLS, the steps at which to die, and LOADERS. They hit rank 0,
+    whose replacement has to go on from that very step. With `restarts` all workers resume."""
 
     def check(text, kills, loaders=0, restarts=False):
         text = textwrap.dedent(text)

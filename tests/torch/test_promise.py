@@ -206,7 +206,7 @@ def test_what_a_program_changes_at_the_top_of_a_step_counts_once(python):
     job = python(MEDDLING.replace("LOADERS", "1").replace("KILL", "5"), n=2, **RESTARTS)
     assert digests(job) == digests(alone)
     assert resumes(job) == [4]
-    text = MEDDLING.replace("LOADERS", "0").replace("KILL", "5")
+    text = MEDDLING.replace("LOADERS", "0").replace("KILL", "6")
     job = python(text, n=2, folder="in-place", env={"VICTIM": "0"})
     assert digests(job) == digests(alone) and replaced(job) == [0]
 

@@ -223,6 +223,7 @@ with accel.Run(
 done(run, model)
 """,
         kills=[7],
+        restarts=True,
     )
     assert "go in rounds" in job.err
     assert "waits in extra memory" in job.err

@@ -92,7 +92,7 @@ def test_a_plateau_on_the_validation_loss_keeps_the_promise(keeps_the_promise):
         assert plateau.last_epoch == 12 and optimizer.param_groups[0]["lr"] < 0.05
         done(run, model)
     """
-    keeps_the_promise(text, [6])
+    keeps_the_promise(text, [6], restarts=True)
 
 
 def test_a_skipped_step_leaves_it_and_what_would_fight_it_is_refused(python):

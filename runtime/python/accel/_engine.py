@@ -239,7 +239,7 @@ class Engine:
         self.is_prepared = True
 
     def deal_again(self) -> bool:
-        """True if a worker has been lost since the dealing, so that the micro-batches start over."""
+        """True if a worker has been lost since the dealing, so that the step starts over."""
         if not self.session.lib.accel_deal_again(self.session.handle):
             self.session.check()
             return False

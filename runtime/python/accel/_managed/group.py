@@ -1,8 +1,8 @@
 """torch.distributed's default group, over the runtime's collectives.
 
-A rank that waits here for a peer that has died goes on without it or takes part in the rescue, where
-Gloo or NCCL would raise an error of their own. Everything goes through the host's memory, which suits the few and
-small messages of a Trainer script.
+A rank that waits here for a peer that has died goes on without it or takes part in the rescue,
+where Gloo or NCCL would raise an error of their own. Everything goes through the host's memory,
+which suits the few and small messages of a Trainer script.
 """
 
 import contextlib

@@ -67,7 +67,7 @@ class Gradients:
             self.mean.lay_out()
 
     def prepare(self) -> None:
-        """Before each try at a step's micro-batches. After a loss the runtime takes its memory anew."""
+        """Before each try at a step. After a loss the runtime takes its memory anew."""
         session = self._session
         if self._stream and session.group().number != self.mean.group:
             torch.cuda.empty_cache()
