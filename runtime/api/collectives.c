@@ -84,13 +84,15 @@ accel_result accel_broadcast(accel_run *run, void *data, uint64_t bytes, int roo
     return run_settle(run, result);
 }
 
-accel_result accel_broadcast_present(accel_run *run, void *data, uint64_t bytes) {
+accel_result accel_broadcast_present(accel_run *run, void *data, uint64_t bytes, int root) {
+    const struct members *present = &run->recovery.present;
     int result = expect_data(run, data, bytes, "accel_broadcast");
     if (result < 0 || run->recovery.is_alone)
         return result;
-    result = run_barrier(run, (struct call){CALL_BROADCAST, {bytes}});
-    if (result == 0)
-        result = broadcast(run, data, bytes, 0);
+    result =
+        run_barrier(run, (struct call){CALL_BROADCAST, {bytes, root < 0 ? 0 : (uint64_t)root}});
+    if (result == 0 && (root < 0 || members_include(present, root)))
+        result = broadcast(run, data, bytes, root < 0 ? 0 : members_below(present, root));
     return run_settle(run, result == NOT_CONFIRMED ? 0 : result);
 }
 

@@ -119,8 +119,9 @@ accel_result accel_forgo_recovery(accel_run *run, const char *why);
 /* Like accel_gather, with a part for each member of the group. */
 accel_result accel_gather_present(accel_run *run, const void *data, uint64_t bytes,
                                   const void **all, const uint64_t **sizes);
-/* Like accel_broadcast, from the group's first member. After a loss the bytes mean nothing. */
-accel_result accel_broadcast_present(accel_run *run, void *data, uint64_t bytes);
+/* Like accel_broadcast. A root of -1 is the group's first member. After a loss, or if the root is
+ * absent, the bytes that arrive mean nothing. */
+accel_result accel_broadcast_present(accel_run *run, void *data, uint64_t bytes, int root);
 
 /* What accel_next_batch does first. If the dealing is then another, so is the mean's layout. */
 accel_result accel_prepare_step(accel_run *run);

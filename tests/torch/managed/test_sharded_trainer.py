@@ -6,7 +6,7 @@ import pytest
 
 from e2e.exchanges import IN_ROUNDS
 from e2e.loopback import TOKEN
-from e2e.saved_runs import digests, replaced
+from e2e.saved_runs import digests, replaced, resumes
 from harness import LAUNCHER, settings
 
 FIXED = {"training__reference_workers": 2}
@@ -25,12 +25,19 @@ def sharded_outcome(job):
 
 
 @pytest.mark.parametrize(
-    ("optimizer", "n", "values"), [("adamw", 5, {**SHARDED, **IN_ROUNDS}), ("sgd", 2, ONE_COPY)]
+    ("optimizer", "n", "values"),
+    [
+        # So one save is cut short by the loss, and the next is made without that rank.
+        ("adamw", 5, {**SHARDED, **IN_ROUNDS, "mishaps": "kill:2:4:gathering"}),
+        ("sgd", 2, ONE_COPY),
+    ],
 )
 def test_the_weights_and_the_saved_optimizer_are_the_unsharded_runs(managed, optimizer, n, values):
     alone = managed(SCRIPT, optimizer, n=1, name="alone", **FIXED)
     job = managed(SCRIPT, optimizer, n=n, **values)
     assert sharded_outcome(job) == outcome(alone)
+    assert replaced(job) == [2] * (optimizer == "adamw") and not resumes(job)
+    assert "need all ranks" not in job.err
     assert job.err.count("Clips.on_pre_optimizer_step may read .grad") == (optimizer == "sgd")
     assert job.err.count("may read .grad") == (optimizer == "sgd")
 

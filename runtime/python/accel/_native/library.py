@@ -18,6 +18,7 @@ EXCHANGED, EXCHANGE_PUT_OFF = 0, 1
 STREAM = NOT_IN_MEAN = 2**64 - 1
 REQUEST_SAVE, REQUEST_FINISH = 1, 4
 MAX_DIMENSIONS = 8
+FIRST_PRESENT = -1
 
 u64, pointer = c.c_uint64, c.c_void_p
 
@@ -174,7 +175,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "describe_group": (None, pointer, pointer),
     "forgo_recovery": (c.c_int, pointer, c.c_char_p),
     "gather_present": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
-    "broadcast_present": (c.c_int, pointer, pointer, u64),
+    "broadcast_present": (c.c_int, pointer, pointer, u64, c.c_int),
     "prepare_step": (c.c_int, pointer),
     "exchange": (c.c_int, pointer, c.c_bool),
     "deal_again": (c.c_bool, pointer),

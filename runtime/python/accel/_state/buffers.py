@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from accel._errors import UsageError
+from accel._native.library import FIRST_PRESENT
 from accel._native.session import Session
 from accel._state.batch_norm import RunningStatistics, batch_norms
 from accel._state.codec import version_of
@@ -135,7 +136,7 @@ class Buffers:
         """Collective. The first worker that is present has had the first micro-batch."""
         if self.saved:
             flat = self._first_outcome
-            self._session.call("broadcast_present", flat.data_ptr(), flat.nbytes)
+            self._session.call("broadcast_present", flat.data_ptr(), flat.nbytes, FIRST_PRESENT)
         if self._statistics:
             self._statistics.share()
 

@@ -13,7 +13,7 @@ class Owners:
     Attributes:
         trained: The trained parameters.
         is_asked_for: Whether `training.shard` is on, even if there are too few workers for it.
-        first: The rank of each one's first owner. Empty unless the run is sharded.
+        divided: Those that have owners. Empty unless the run is sharded.
         foreign: Those that this worker does not own.
     """
 
@@ -23,11 +23,12 @@ class Owners:
         self.is_asked_for = session.setting("training.shard") != "off"
         if self.is_asked_for:
             refuse_shared_memory({name: each.fetch() for name, each in trained.items()})
-        ranks = {name: lib.accel_first_owner(each.handle) for name, each in trained.items()}
-        self.first: dict[str, int] = {name: rank for name, rank in ranks.items() if rank >= 0}
-        self.foreign = {name for name in self.first if not lib.accel_owns(trained[name].handle)}
+        self.divided = {
+            name for name in trained if lib.accel_first_owner(trained[name].handle) >= 0
+        }
+        self.foreign = {name for name in self.divided if not lib.accel_owns(trained[name].handle)}
         session.check()
 
     @property
     def is_sharded(self) -> bool:
-        return bool(self.first)
+        return bool(self.divided)

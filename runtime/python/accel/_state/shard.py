@@ -51,8 +51,10 @@ class Shard:
         owners: Owners,
     ) -> None:
         """Collective, and before the run's start. The optimizer is never whole again."""
-        self._session, self._optimizer, self._first = session, optimizer, owners.first
-        self._parameters = {name: each for name, each in parameters.items() if name in owners.first}
+        self._session, self._optimizer = session, optimizer
+        self._parameters = {
+            name: each for name, each in parameters.items() if name in owners.divided
+        }
         self._foreign = {name: each for name, each in parameters.items() if name in owners.foreign}
         self._owned = [name for name in self._parameters if name not in self._foreign]
         self.foreign_plain: dict[str, State] = {}
@@ -95,26 +97,17 @@ class Shard:
             if (state := self._state(name))
         }
 
-    def _broadcast(
-        self, layout: _Layout, root: int | None
-    ) -> Iterator[tuple[str, str, torch.Tensor]]:
-        """Gives the root's tensors one at a time, in the host's memory. Collective.
-
-        None stands for rank 0 before the start, when a replacement is alone and keeps its own.
-        """
-        session = self._session
+    def _broadcast(self, layout: _Layout, root: int) -> Iterator[tuple[str, str, torch.Tensor]]:
+        """Gives the root's tensors one at a time, in the host's memory. Collective."""
         for name, entries in layout.items():
             for key, form in entries.items():
                 if not form:
                     continue
-                if session.group().index == (root or 0):
+                if self._session.rank == root:
                     tensor = self._state(name)[key].detach().cpu().contiguous()
                 else:
                     tensor = torch.empty(form[0], dtype=form[1], device="cpu")
-                if root is None:
-                    session.call("broadcast_present", tensor.data_ptr(), tensor.nbytes)
-                else:
-                    session.call("broadcast", tensor.data_ptr(), tensor.nbytes, root)
+                self._session.call("broadcast_present", tensor.data_ptr(), tensor.nbytes, root)
                 yield name, key, tensor
 
     def _take_rank_zeros(self) -> None:
@@ -126,7 +119,9 @@ class Shard:
                     f"the optimizer's state has other tensors on rank {rank} than on rank 0; load "
                     "it on all ranks before the run"
                 )
-        for name, key, tensor in self._broadcast(layouts[0], None):
+        if len(layouts) == 1:  # a replacement, which gets its state when it joins
+            return
+        for name, key, tensor in self._broadcast(layouts[0], 0):
             if name not in self._foreign and self._session.rank != 0:
                 self._state(name)[key].detach().copy_(tensor)
 
@@ -175,10 +170,17 @@ class Shard:
                 "step(); with training.shard = optimizer the other workers cannot know of that"
             )
 
+    def _senders(self) -> Iterator[tuple[int, _Layout]]:
+        """Ranks, and what each sends: a parameter falls to its lowest owner that is present."""
+        sent: set[str] = set()
+        own = self._session.rank, self._layout(self._owned)
+        for rank, layout in self._session.gather_objects(own):
+            yield rank, {name: entries for name, entries in layout.items() if name not in sent}
+            sent.update(layout)
+
     def _gather(self, keeps: bool) -> dict[torch.Tensor, State]:
-        rank, gathered = self._session.rank, {}
-        own = self._layout(name for name in self._owned if self._first[name] == rank)
-        for root, layout in enumerate(self._session.gather_objects(own, from_all=True)):
+        gathered = {}
+        for root, layout in self._senders():
             for name in layout.keys() & self._foreign.keys() if keeps else ():
                 gathered[name] = {**layout[name], **self.foreign_plain.get(name, {})}
             for name, key, tensor in self._broadcast(layout, root):
@@ -192,12 +194,22 @@ class Shard:
                     gathered[name][key] = tensor
         return {self._parameters[name]: state for name, state in gathered.items()}
 
+    def _gather_despite_losses(self, keeps: bool) -> dict[torch.Tensor, State]:
+        """A loss meanwhile spoils the tensors, and the surviving owners then send them again."""
+        session = self._session
+        while True:
+            group = session.group().number
+            gathered = self._gather(keeps)
+            if not any(session.gather_objects(session.group().number != group)):
+                return gathered
+            gathered.clear()  # or the next try would need the memory twice
+
     @contextlib.contextmanager
     def gathered(self, keeps: bool) -> Iterator[None]:
         """Collective. On the ranks that `keeps` it, `state_dict()` is whole meanwhile, with the
         other workers' tensors in the host's memory."""
         optimizer, part = self._optimizer, self._optimizer.state
-        whole: dict[Any, State] = {**self._gather(keeps), **part}
+        whole: dict[Any, State] = {**self._gather_despite_losses(keeps), **part}
         parameters = [each for group in optimizer.param_groups for each in group["params"]]
         ordered = {each: whole[each] for each in parameters if each in whole}
         optimizer.state, self._is_whole = defaultdict(dict, {**ordered, **whole}), keeps

@@ -38,10 +38,14 @@ def reach(place):
             time.sleep(0.01)
 
 
+def is_within(function):
+    return any(frame.f_code.co_name == function for frame, _ in traceback.walk_stack(None))
+
+
 def before_forward(*_):
     if torch.is_grad_enabled():
         reach("forward")
-    elif any(frame.f_code.co_name == "evaluation_loop" for frame, _ in traceback.walk_stack(None)):
+    elif is_within("evaluation_loop"):
         reach("evaluation")
 
 
@@ -51,7 +55,14 @@ def save(value, path, *rest, stock=torch.save, **more):
     return stock(value, path, *rest, **more)
 
 
+def call(session, name, *arguments, stock=Session.call):
+    if name == "broadcast_present" and is_within("gathered"):
+        reach("gathering")
+    return stock(session, name, *arguments)
+
+
 if OWN:
+    Session.call = call
     torch.nn.modules.module.register_module_forward_pre_hook(before_forward)
     torch.save = save
 if any(where == "update" for *_, where in OWN):  # a sharded run would refuse this hook
