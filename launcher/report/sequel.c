@@ -41,7 +41,8 @@ const char *report_decision(const struct outcome *outcome, struct buffer *out) {
             break;
         buffer_printf(out,
                       "giving up: micro-batch %d of step %" PRIu64
-                      " has ended two workers, and would end the next too",
+                      " has ended two workers, and would end the next too; training.skip_steps "
+                      "gets past that step",
                       outcome->supervisor->recovery.repeat.batch.number - 1,
                       outcome->supervisor->recovery.repeat.batch.step + 1);
         return "note";

@@ -112,6 +112,17 @@ const char *run_why_wait(const accel_run *run) {
                : NULL;
 }
 
+/* A replacement that ran no step at all would lack what the loop leaves in the program's variables.
+ */
+const char *run_why_wait_for_step(const accel_run *run) {
+    const char *why = run_why_wait(run);
+    if (why || !run_is_shorthanded(run))
+        return why;
+    struct cursor next = run->cursor;
+    cursor_advance(&run->recipe.order, &next, 1);
+    return cursor_at_end(&run->recipe.order, &next) ? "all ranks take part in the last step" : NULL;
+}
+
 int run_await_replacement(accel_run *run, enum join_point point, const char *why) {
     struct recovery *recovery = &run->recovery;
     if (point == JOIN_IN_STEP && run->step.began_with_own_call)

@@ -182,7 +182,8 @@ static int act_on(accel_run *run, const struct pooled *pooled) {
     bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);
     bool ends = finished || pooled->stop_signal || run->requests & ACCEL_REQUEST_STOP ||
                 pooled->news & NEWS_OF_PAUSE;
-    const char *why = ends && run_is_shorthanded(run) ? "the loop ends there" : run_why_wait(run);
+    const char *why =
+        ends && run_is_shorthanded(run) ? "the loop ends there" : run_why_wait_for_step(run);
     bool is_ready = pooled->news & NEWS_OF_REPLACEMENT;
     if (why || is_ready) {
         int result = run_await_replacement(run, JOIN_AT_BOUNDARY, is_ready ? NULL : why);

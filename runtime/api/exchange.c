@@ -70,7 +70,7 @@ static int fit_to_members(accel_run *run) {
         result = run_confirm(run, ACCEL_ERROR_PEER);
     }
     while (result >= 0 && recovery->gradients_group != recovery->present.group) {
-        const char *why = run_why_wait(run);
+        const char *why = run_why_wait_for_step(run);
         if (why && (result = run_await_replacement(run, JOIN_IN_STEP, why)) == 0)
             result = run_confirm(run, ACCEL_ERROR_PEER);
         else if (!why)

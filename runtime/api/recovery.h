@@ -88,6 +88,8 @@ bool run_is_shorthanded(const accel_run *run);
 int run_note_own_call(accel_run *run);
 /* Why the survivors cannot go on without those who are absent; or NULL. */
 const char *run_why_wait(const accel_run *run);
+/* Likewise, for the micro-batches of the step at the cursor. */
+const char *run_why_wait_for_step(const accel_run *run);
 /* The next gather brings the replacements in, unless another loss comes first. `why` is NULL if one
  * is ready. */
 int run_await_replacement(accel_run *run, enum join_point point, const char *why);

@@ -13,6 +13,7 @@ from harness import json_lines
 RECOVERS = "recovers=1"
 PIECES = ("size=2000", "pieces=9")
 # The replacement stays away until the test releases step 0.
+LAST_STEP = "all ranks take part in the last step"
 STAYS_AWAY = "at=start:*:0:hold"
 
 
@@ -39,8 +40,8 @@ def test_the_others_finish_the_run_with_one_replacement(run, point, dealing):
 
 def test_steps_are_finished_while_the_rank_is_absent_and_the_records_say_so(run, ctl):
     job = run.start(RECOVERS, "at=compute:2:4:crash", STAYS_AWAY, n=3)
-    job.says("wait after step 26 for the replacement, because the loop ends there")
-    await_step(run, job, 26)
+    job.says(f"wait after step 25 for the replacement, because {LAST_STEP}")
+    await_step(run, job, 25)
     status = json.loads(ctl("status", "--json", run.path).finish().out)
     assert [rank["phase"] for rank in status["ranks"]] == ["waiting", "waiting", "absent"]
     run.release(0)
@@ -48,7 +49,22 @@ def test_steps_are_finished_while_the_rank_is_absent_and_the_records_say_so(run,
     in_place(run, job, 2)
     assert re.search(r"root cause: rank 2 .* SIGSEGV at step 4 in \"compute\"", job.err)
     (rejoin,) = run.events("rejoin")
-    assert (rejoin["rank"], rejoin["step"]) == (2, 26) and rejoin["seconds"] > 0
+    assert (rejoin["rank"], rejoin["step"]) == (2, 25) and rejoin["seconds"] > 0
+
+
+def test_the_replacement_takes_part_in_a_last_step_that_has_begun(run):
+    job = run.start(RECOVERS, "at=compute:1:26:kill", n=3)
+    run.ends_unbroken(job)
+    in_place(run, job, 1)
+    assert f"wait in step 26 for the replacement, because {LAST_STEP}" in job.err
+
+
+def test_an_early_end_waits_for_the_replacement(run):
+    job = run.start(RECOVERS, "at=compute:1:4:kill", "at=boundary:0:9:finish", STAYS_AWAY, n=3)
+    job.says("wait after step 9 for the replacement, because the loop ends there")
+    run.release(0)
+    run.ends_unbroken(job, training__steps=9)
+    in_place(run, job, 1)
 
 
 @pytest.mark.parametrize(
@@ -91,9 +107,9 @@ def test_a_replacement_that_dies_is_replaced(run, point):
 
 
 def test_a_donor_that_dies_while_it_gives_the_state_is_replaced_too(run):
-    mishaps = ("at=sync:1:4:kill", STAYS_AWAY, "at=save:0:26:kill")
+    mishaps = ("at=sync:1:4:kill", STAYS_AWAY, "at=save:0:25:kill")
     job = run.start("state=bytes", RECOVERS, *mishaps, n=3)
-    job.says("because the loop ends there")
+    job.says(LAST_STEP)
     run.release(0)
     run.ends_unbroken(job, "state=bytes")
     in_place(run, job, 1, 0)
@@ -122,7 +138,7 @@ def test_checkpoints_that_fall_due_in_an_absence_are_written_at_their_steps(run,
     script = (*PIECES, "hooks=1", "best=5")
     saving = {"checkpoint__every_steps": 6, "checkpoint__keep": "all"}
     job = run.start(*script, RECOVERS, "at=sync:1:2:kill", STAYS_AWAY, n=4, **saving, **values)
-    job.says("because the loop ends there")
+    job.says(LAST_STEP)
     assert run.steps() == [6, 12, 18, 24]
     best = json.loads((run.checkpoints / "best/manifest.json").read_text())
     assert best["cursor"]["step"] == 25

@@ -125,6 +125,28 @@ def test_a_replacement_logs_and_tells_of_skipped_steps_as_its_peers_do(python, t
     assert [line["user"]["rank"] for line in json_lines(tmp_path / "run/metrics.jsonl")] == [0] * 30
 
 
+def test_what_follows_a_break_in_an_absence_is_done_once_on_every_rank(python, tmp_path):
+    text = """
+        model = nn.Linear(4, 1)
+        with accel.Run(model, sgd(model), rows(64), micro_batch=2, global_batch=4) as run:
+            for step in run:
+                for x, y in step:
+                    step.backward(mse_loss(model(x), y))
+                    if run.workers > 1:
+                        die_once(run, step, 6)
+                step.update()
+                if step.number == 6:
+                    break
+            model.weight.data *= 0.5
+            run.evaluate(lambda batch: mse_loss(model(batch[0]), batch[1]), rows(8))
+        print(f"digest={digest(model)} {step.number}")
+        """
+    alone, job = python(text, n=1, folder="alone"), python(text, n=2)
+    assert len(digests(alone)) == 1 and digests(job) == digests(alone)
+    assert "in place, because the program has left its loop by `break`" in job.err
+    assert metrics(tmp_path / "run") == metrics(tmp_path / "alone")
+
+
 HABITS = """
     import accel._data.streamed
     accel._data.streamed._LONGEST_REPLAY_S = 0

@@ -38,7 +38,7 @@ void report_overview(const struct history *run, struct buffer *out) {
                   duration_text(ns_from_seconds(fmin(run->seconds, 1e9))).text, failures,
                   plural(failures), run->steps_repeated, plural(run->steps_repeated),
                   fmin(100, 100 * run->useful_seconds / run->seconds));
-    if (run->replacements > 0)
+    if (run->replacements > 0 || run->absent_seconds > 0)
         buffer_printf(out,
                       " %" PRIu64 " worker%s replaced in place, with ranks absent for %s in all.",
                       run->replacements, run->replacements == 1 ? " was" : "s were",

@@ -142,9 +142,10 @@ static void add_event(struct history *history, json_t *line) {
         json_array_append(history->failures, line);
     if (is_event(line, "warning") || is_event(line, "fallback"))
         json_array_append(history->warnings, line);
-    history->replacements += is_event(line, "replace");
-    if (is_event(line, "rejoin"))
+    if (is_event(line, "rejoin")) {
+        history->replacements++;
         history->absent_seconds += number_at(line, "seconds");
+    }
     const json_t *absent = json_object_get(line, "absent");
     for (size_t i = 0; i < json_array_size(absent); i++)
         history->absent_seconds += number_at(json_array_get(absent, i), "seconds");

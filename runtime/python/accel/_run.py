@@ -35,6 +35,7 @@ def _check_choice(name: str, value: object, *choices: str) -> None:
 
 
 _HAS_OWN_HOOKS = b"a rank has hooks that rank 0 lacks, which nobody would run in its absence"
+_BREAKS = b"the program has left its loop by `break`, where a replacement cannot follow"
 _NO_GRADIENT = (
     b"in a sharded run, .grad is None after step.update() unless step.sync() was called first, "
     b"and optimizer.state has only the worker's own parameters"
@@ -268,6 +269,9 @@ class Run:
             raw.check(result)
 
     def _finish_early(self) -> None:
+        # A replacement would get the state from after the code that follows the loop, and then
+        # run that code on it again.
+        self._engine.session.call("forgo_recovery", _BREAKS)
         # A step that is given up has no line in the metrics, so its values follow the last one.
         counts = self._engine.stage in (Stage.SYNCED, Stage.UPDATED)
         orphans = {} if counts else self._logged
