@@ -256,8 +256,8 @@ static void on_offer(struct supervisor *s, struct event event, int64_t now) {
     rank->can_rescue = event.code && !rank->killed && rank->history.absence == NOT_ABSENT;
     rank->offered_step = event.step;
     if (s->rescue == NO_RESCUE || s->rescue == DIAGNOSING) /* It was asked to hurry, or gives up. */
-        fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE}, OBSTACLE_PEER_GONE,
-                     now);
+        fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE},
+                     OBSTACLE_STEP_GIVEN_UP, now);
 }
 
 static void on_hung(struct supervisor *s, struct event event, int64_t now) {

@@ -134,6 +134,7 @@ enum obstacle {
     OBSTACLE_TOO_EARLY,    /* a member has yet to consent */
     OBSTACLE_REFUSED,
     OBSTACLE_PEER_GONE, /* another member has left, or has failed during the diagnosis */
+    OBSTACLE_STEP_GIVEN_UP,
     OBSTACLE_NO_SURVIVOR,
     OBSTACLE_BUDGET,
     OBSTACLE_TOO_MANY,

@@ -50,6 +50,7 @@ static void describe_obstacle(const struct outcome *outcome, struct buffer *out)
         [OBSTACLE_TOO_EARLY] = "it had not finished a step in this attempt",
         [OBSTACLE_REFUSED] = "a worker could not go on without its peers",
         [OBSTACLE_PEER_GONE] = "another worker had stopped training too",
+        [OBSTACLE_STEP_GIVEN_UP] = "a worker gave its step up, as for an exception in a hook",
         [OBSTACLE_NO_SURVIVOR] = "no other worker was left with the state",
         [OBSTACLE_TOO_MANY] = "too many ranks were absent at once",
         [OBSTACLE_BAD_MACHINE] = "its machine has reached cluster.max_failures",

@@ -139,9 +139,6 @@ int run_settle(accel_run *run, int result) {
 void accel_abandon(accel_run *run) {
     if (!run || run->result < 0 || run->state & (RUN_OPENED | RUN_ENDED))
         return;
-    if (run->recovery.is_on && !run->recovery.obstacle)
-        link_report(&run->link, LINK_RECOVERABLE, false, 0,
-                    "a hook or an evaluation raised an exception");
     /* Not reported as the cause: the program has its own reason, and may be retried. */
     run->result = fail_as(ACCEL_ERROR_USAGE, &run->fault, "the program has abandoned the run");
     take_part_in_rescue(run);

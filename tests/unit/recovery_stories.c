@@ -261,3 +261,8 @@ Test(recovery_story, a_job_that_finishes_without_its_replacement_has_succeeded) 
     end_attempt(0);
     cr_assert(asked(ACTION_VERDICT, -1, 0));
 }
+
+Test(recovery_story, a_worker_that_gives_its_step_up_is_not_replaced) {
+    tell(EVENT_OFFER, 1, true, STEP);
+    expect_fallback(OBSTACLE_STEP_GIVEN_UP, 1);
+}
