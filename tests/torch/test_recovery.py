@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from e2e.exchanges import IN_ROUNDS
-from e2e.kills import MANY_RESTARTS, Killer, kill_count
+from e2e.kills import IN_FULL, MANY_RESTARTS, Killer, kill_count
 from e2e.saved_runs import SHARDED, digests, replaced, resumes
 from harness import json_lines
 
@@ -197,9 +197,10 @@ PACED = """
 )
 def test_random_kills_change_nothing(python, tmp_path, streams, values):
     same = {"STREAMS": streams, "STEPS": 10**6}
-    paced = text_of(PACED, PACE_S=0.1, LAST=0, LOADERS=int(not streams), **same)
+    pace = 0.4 if IN_FULL else 0.1  # of a micro-batch, so that the hooks are little of a step
+    paced = text_of(PACED, PACE_S=pace, LAST=0, LOADERS=int(not streams), **same)
     job = python(paced, n=3, **values, **MANY_RESTARTS)
-    assert Killer(job, tmp_path / "run", 0.25).kill(kill_count(2, 20)) >= 0.9
+    assert Killer(job, tmp_path / "run", 2.5 * pace).kill(kill_count(2, 20)) >= 0.9
     (tmp_path / "enough").touch()
     job.finish()
     (tmp_path / "enough").unlink()
