@@ -23,6 +23,10 @@ def kill_count(usually, in_full):
     return in_full if IN_FULL else usually
 
 
+def kinds(usually, in_full):
+    return [usually, *in_full] if IN_FULL else [usually]
+
+
 def reasons_for_restarts(folder):
     texts = [event.get("text", "") for event in json_lines(folder / "events.jsonl")]
     return [line.strip() for text in texts for line in text.splitlines() if "in place" in line]

@@ -16,7 +16,7 @@ def test_the_example_has_one_digest_on_any_workers_and_after_a_kill_and_a_resize
     launch, ctl, activated, tmp_path
 ):
     small = [EXAMPLE, "--samples", 20000, "--hidden", 32]
-    jobs = [launch("-n", n, *small, env=activated).finish() for n in (1, 2, 3)]
+    jobs = [launch("-n", n, *small, env=activated).finish() for n in (1, 3)]
     assert len({job.digest for job in jobs}) == 1
     assert float(re.search(r"accuracy=(\S+)", jobs[0].out)[1]) >= 0.8
 

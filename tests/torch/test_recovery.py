@@ -5,7 +5,7 @@ import textwrap
 import pytest
 
 from e2e.exchanges import IN_ROUNDS
-from e2e.kills import IN_FULL, MANY_RESTARTS, Killer, kill_count
+from e2e.kills import IN_FULL, MANY_RESTARTS, Killer, kill_count, kinds
 from e2e.saved_runs import SHARDED, digests, replaced, resumes
 from harness import json_lines
 
@@ -190,12 +190,10 @@ PACED = """
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize(
-    ("streams", "values"),
-    [(True, {}), (False, {**IN_ROUNDS, **SHARDED})],
-    ids=["stream", "sharded"],
-)
-def test_random_kills_change_nothing(python, tmp_path, streams, values):
+@pytest.mark.parametrize("kind", kinds("stream", in_full=["sharded"]))
+def test_random_kills_change_nothing(python, tmp_path, kind):
+    streams = kind == "stream"
+    values = {} if streams else {**IN_ROUNDS, **SHARDED}
     same = {"STREAMS": streams, "STEPS": 10**6}
     pace = 0.4 if IN_FULL else 0.1  # of a micro-batch, so that the hooks are little of a step
     paced = text_of(PACED, PACE_S=pace, LAST=0, LOADERS=int(not streams), **same)

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from e2e.exchanges import IN_ROUNDS
-from e2e.kills import MANY_RESTARTS, Killer, kill_count
-from e2e.saved_runs import SHARDED, digests, replaced, resumes
+from e2e.kills import MANY_RESTARTS, Killer, kill_count, kinds
+from e2e.saved_runs import RESTARTS, SHARDED, digests, replaced, resumes
 
 FIXED = {"training__reference_workers": 2}
 
@@ -70,7 +70,7 @@ def check_stream(history):
 @pytest.mark.parametrize(
     ("script", "kill", "resumed", "check"),
     [
-        ("classify.py", "kill:2:9:evaluation", 9, check_classifier),
+        ("classify.py", "kill:1:9:evaluation", 9, check_classifier),
         ("translate.py", "kill:0:6:forward", 5, check_translator),
         ("prefer.py", "kill:1:6:evaluation", 6, check_preferences),
         ("stream.py", "kill:1:6:evaluation", 6, check_stream),
@@ -81,14 +81,18 @@ def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check)
     assert len(digests(alone)) == 1
     check(either.history("alone"))
 
-    mishaps = f"pause:1:4:forward {kill}"
-    interrupted(either(script, n=2, mishaps=mishaps, **FIXED), tmp_path, "pause:1:4:forward")
-    recovery = {"oldest": "restart", "newest": "auto"}[either.end]
-    job = either(script, n=3, mishaps=mishaps, supervisor__recovery=recovery, **FIXED, **IN_ROUNDS)
+    # Each start costs seconds of imports, so the two ends of the versions share the ways to go on.
+    if either.end == "oldest":
+        job = either(script, n=2, mishaps=kill, **RESTARTS, **FIXED, **IN_ROUNDS)
+        outcome = [resumed], []
+    else:
+        pause = "pause:0:4:forward"
+        interrupted(either(script, n=1, mishaps=pause, **FIXED), tmp_path, pause)
+        job = either(script, n=3, mishaps=kill, **FIXED, **IN_ROUNDS)
+        outcome = [4], [int(kill.split(":")[1])]
     assert digests(job) == digests(alone)
     assert "go in rounds" in job.err and "leave only after" not in job.err
-    outcomes = {"restart": ([4, resumed], []), "auto": ([4], [int(kill.split(":")[1])])}
-    assert (resumes(job), replaced(job)) == outcomes[recovery]
+    assert (resumes(job), replaced(job)) == outcome
     assert json.dumps(either.history("run")) == json.dumps(either.history("alone"))
     metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
     assert metrics[0] == metrics[1]
@@ -122,8 +126,9 @@ PACED = """
 
 
 @pytest.mark.kills
-@pytest.mark.parametrize("values", [{}, {**IN_ROUNDS, **SHARDED}], ids=["whole", "sharded"])
-def test_random_kills_change_nothing(managed, tmp_path, values):
+@pytest.mark.parametrize("kind", kinds("sharded", in_full=["whole"]))
+def test_random_kills_change_nothing(managed, tmp_path, kind):
+    values = {**IN_ROUNDS, **SHARDED} if kind == "sharded" else {}
     job = managed(PACED, 0.2, 0, n=3, **FIXED, **values, **MANY_RESTARTS)
     killer = Killer(job, tmp_path / "run/run", 0.5)
     assert killer.kill(kill_count(1, 20)) >= 0.9
