@@ -4,26 +4,9 @@
 
 #include "launcher/policy/recovery.h"
 #include "runtime/protocol/board.h"
+#include "tests/unit/supervised.h"
 
-#define GRACE_NS (10 * NS_PER_S)
 enum { KILLED = 128 + SIGKILL, CRASHED = 128 + SIGSEGV, STEP = 7 };
-
-static struct supervisor supervisor;
-static int64_t now;
-
-static void tell(enum event_kind kind, int rank, int code, uint64_t step) {
-    buffer_truncate(&supervisor.actions, 0);
-    supervisor_handle(&supervisor, (struct event){kind, rank, code, step}, now);
-}
-
-/* Whether the last event led to this action. */
-static bool asked(enum action_kind kind, int rank, int code) {
-    const struct action *actions = (const struct action *)supervisor.actions.data;
-    for (size_t i = 0; i < supervisor.actions.size / sizeof *actions; i++)
-        if (actions[i].kind == kind && actions[i].rank == rank && actions[i].code == code)
-            return true;
-    return false;
-}
 
 static void begin(void) {
     supervisor_begin(&supervisor,
@@ -34,10 +17,6 @@ static void begin(void) {
         tell(EVENT_JOINED, rank, 0, 0);
         tell(EVENT_RECOVERABLE, rank, true, 0);
     }
-}
-
-static void end(void) {
-    supervisor_free(&supervisor);
 }
 
 static void die(int rank, int status, uint64_t step) {

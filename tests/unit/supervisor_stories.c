@@ -6,24 +6,11 @@
 #include "launcher/policy/supervisor.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
-
-#define GRACE_NS (10 * NS_PER_S)
-
-static struct supervisor supervisor;
-static int64_t now;
+#include "tests/unit/supervised.h"
 
 static void begin(void) {
     supervisor_begin(&supervisor, (struct supervisor_policy){.workers = 3, .grace_ns = GRACE_NS},
                      now);
-}
-
-static void end(void) {
-    supervisor_free(&supervisor);
-}
-
-static void tell(enum event_kind kind, int rank, int code, uint64_t step) {
-    buffer_truncate(&supervisor.actions, 0);
-    supervisor_handle(&supervisor, (struct event){kind, rank, code, step}, now);
 }
 
 static void join_all(void) {
@@ -34,15 +21,6 @@ static void join_all(void) {
 static void fire_timer(void) {
     now = supervisor_next_timer(&supervisor);
     tell(EVENT_TIMER, 0, 0, 0);
-}
-
-/* Whether the last event led to this action. */
-static bool asked(enum action_kind kind, int rank, int code) {
-    const struct action *actions = (const struct action *)supervisor.actions.data;
-    for (size_t i = 0; i < supervisor.actions.size / sizeof *actions; i++)
-        if (actions[i].kind == kind && actions[i].rank == rank && actions[i].code == code)
-            return true;
-    return false;
 }
 
 TestSuite(supervisor_story, .init = begin, .fini = end);
