@@ -147,7 +147,6 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "eval_add": (c.c_int, pointer, pointer),
     "eval_end": (c.c_int, pointer, pointer),
     "barrier": (c.c_int, pointer),
-    "broadcast": (c.c_int, pointer, pointer, u64, c.c_int),
     "gather": (c.c_int, pointer, c.c_char_p, u64, pointer, pointer),
     # These are from runtime/api/managed.h.
     "reword": (None, c.c_char_p, c.c_char_p),

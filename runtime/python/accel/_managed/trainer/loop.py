@@ -166,9 +166,8 @@ class Loop:
                 or self._trainer.control.should_epoch_stop
             ):
                 self._end_epoch()
-                engine.session.call(
-                    "barrier"
-                )  # outside the hooks, this shows that rank 0 has saved
+                # Outside the hooks, this shows that rank 0 has saved.
+                engine.session.call("barrier")
             epoch = max(cursor.epoch, place.first_epoch)
             if self._trainer.control.should_training_stop or epoch >= self._recipe.epochs:
                 return 0
