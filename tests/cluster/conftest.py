@@ -12,3 +12,11 @@ def cluster(start, launch, tmp_path):
     cluster = Cluster(start, launch, tmp_path)
     yield cluster
     cluster.restore()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and "cluster" in item.funcargs:
+        report.sections += item.funcargs["cluster"].describe()
+    return report

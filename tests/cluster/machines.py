@@ -17,6 +17,7 @@ from harness import (
     LAUNCHER,
     ROOT,
     clean_environment,
+    excerpt,
     settings,
     variables_of,
     wait_until,
@@ -183,16 +184,18 @@ class Cluster:
                 self.revive(node)
         wait_until(lambda: self.job(job)["JobState"] != "COMPLETING", "the nodes' release")
 
-    def start_again(self, job, restarts=1):
-        """Waits for that many requeues, and spares the job the two minutes that follow one. The
-        status of its earlier start is removed, so that batch_output waits for the next."""
-        self.await_job(job, Restarts=restarts)
-        # Slurm sometimes skips those minutes when a node that is marked down ends COMPLETING.
-        subprocess.run(["scontrol", "hold", job], check=False)
-        if self.job(job)["JobState"] not in ("PENDING", "COMPLETING"):
-            subprocess.run(["scontrol", "release", job], check=False)
-            return
+    def start_again(self, job, reboot=()):
+        """Waits for a requeue, reboots those nodes, and spares the job the two minutes that follow.
+        The status of its earlier start is removed, so that batch_output waits for the next."""
+        self.await_job(job, Restarts=1)
+        # Without the hold, Slurm sometimes starts the job as soon as a node is marked down.
+        self.slurm("scontrol", "hold", job)
+        for node in reboot:
+            self.revive(node)
         self.release_nodes(job)
+        # Slurm tries for ten seconds to tell each node to end the earlier start. These nodes reboot
+        # within that time, and an order that came late would end the new start, which has its id.
+        wait_until(lambda: re.search(r"Agent count: +0\b", self.slurm("sdiag")), "Slurm's orders")
         (self.folder / f"status-{job.rpartition('_')[2]}").unlink(missing_ok=True)
         # Not at once, since credentials from the second of the requeue are revoked.
         self.slurm("scontrol", "update", f"job={job}", "StartTime=now+2")
@@ -201,6 +204,17 @@ class Cluster:
     def text(self, name):
         path = self.folder / name
         return path.read_text() if path.exists() else ""
+
+    def describe(self):
+        """Sections for the report of a test that has failed. Jobs that Slurm started are no jobs of
+        the test's, and it often takes Slurm's logs to tell why one has ended."""
+        state = Path(self.env["SLURM_CONF"]).parent
+        logs = [state / "controller.log", *(state / f"slurmd-{node}.log" for node in NODES)]
+        sections = []
+        for path in [*logs, self.run.path / "events.jsonl", *sorted(self.folder.glob("out-*"))]:
+            with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+                sections.append((path.name, excerpt(file)))
+        return sections
 
     def batch_output(self, name, status=0):
         """Waits for the script to end with that status."""

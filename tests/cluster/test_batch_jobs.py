@@ -71,8 +71,7 @@ def test_a_job_of_fixed_size_requeues_itself_away_from_a_lost_node(cluster, vict
     await_verdicts(cluster, 1)
     cluster.await_job(job, Restarts=1, ExcNodeList=victim)
     # This spares the test the time for which srun waits for a dead node.
-    cluster.revive("n2" if victim == "n1" else "n1")
-    cluster.start_again(job)
+    cluster.start_again(job, reboot=["n2" if victim == "n1" else "n1"])
     ends_unbroken(cluster, [1, 0])
     assert f"requeueing Slurm job {job}, away from {victim}" in said(cluster, "note")
     assert await_end(cluster, job)["JobState"] == "COMPLETED"
@@ -130,9 +129,7 @@ def test_every_node_dies_in_turn_and_the_coordinator_twice(cluster):
     (third,) = set(NODES) - {"n1", second}
     cut_power(cluster, second, 6, 2)
     await_verdicts(cluster, 1)
-    cluster.start_again(job)
-    for node in ("n1", second):
-        cluster.revive(node)
+    cluster.start_again(job, reboot=["n1", second])
     cut_power(cluster, third, 9, 3)
     ends_unbroken(cluster, [1, 0])
     assert [event["host"] for event in run.events("takeover")] == [second, third]
