@@ -199,6 +199,8 @@ int link_await_group(struct link *link, struct fault *fault) {
     link_report(link, LINK_AWAITS, 0, link->members.group, NULL);
     for (uint32_t heard; heard = atomic_load(&link->board->bell), !link_interrupted(link);)
         board_sleep(link->board, heard);
+    /* Like the time of a restart, this is no part of a step, and must not count as training. */
+    link->phase_since_ns = clock_now_ns();
     link_enter(link, interrupted);
     return link_aborted(link) ? fail_aborted(fault) : 0;
 }

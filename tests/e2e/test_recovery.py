@@ -52,6 +52,25 @@ def test_steps_are_finished_while_the_rank_is_absent_and_the_records_say_so(run,
     assert (rejoin["rank"], rejoin["step"]) == (2, 25) and rejoin["seconds"] > 0
 
 
+def test_a_wait_for_the_replacement_delays_a_save_aloud_and_is_no_useful_time(run, ctl):
+    job = run.start(RECOVERS, "at=compute:0:4:kill", STAYS_AWAY, n=3)
+    job.says("the others wait in step 4")
+    save = ctl("save", run.path)
+    save.says("a worker is being replaced, and the save may have to wait")
+
+    def absence():
+        status = json.loads(ctl("status", "--json", run.path).finish().out)
+        return status["ranks"][0]["absent_seconds"]
+
+    waited_from = absence()
+    job.until(lambda: absence() > waited_from + 1, "a second of waiting")
+    run.release(0)
+    run.ends_unbroken(job)
+    assert "is saved" in save.finish().out and save.err.count("\n") == 1
+    report = json.loads(ctl("report", "--json", run.path).finish().out)
+    assert 0 < report["useful_seconds"] < report["seconds"] - 1
+
+
 def test_the_replacement_takes_part_in_a_last_step_that_has_begun(run):
     job = run.start(RECOVERS, "at=compute:1:26:kill", n=3)
     run.ends_unbroken(job)

@@ -114,6 +114,14 @@ int ctl_stacks(const struct wish *wish) {
     return answer ? 0 : EXIT_FAILURE;
 }
 
+static bool lacks_a_rank(const json_t *status) {
+    const json_t *ranks = json_object_get(status, "ranks");
+    for (size_t i = 0; i < json_array_size(ranks); i++)
+        if (json_object_get(json_array_get(ranks, i), "absent_seconds"))
+            return true;
+    return false;
+}
+
 int ctl_save(const struct wish *wish) {
     const char *folder = wish->folders[0];
     size_t failures = history_failed_saves(folder);
@@ -121,9 +129,12 @@ int ctl_save(const struct wish *wish) {
     if (!status)
         return EXIT_FAILURE;
     double wanted = number_at(status, "step");
+    bool has_explained = false;
     while (status && history_failed_saves(folder) == failures &&
            (!json_is_integer(json_object_get(status, "saved_step")) ||
             number_at(status, "saved_step") < wanted)) {
+        if (!has_explained && (has_explained = lacks_a_rank(status)))
+            complain("a worker is being replaced, and the save may have to wait until it is back");
         json_decref(status);
         status = client_ask(folder, "status", true);
     }
