@@ -245,6 +245,11 @@ static void show_consequence(struct summary *summary, const char *ranks, const s
     add_group(summary, "consequences", ranks, end);
 }
 
+/* A fault that follows a micro-batch has ended this rank too, and report_fallback says so. */
+static bool died_in_same_batch(const struct recovery *recovery, int rank) {
+    return recovery->obstacle == OBSTACLE_SAME_BATCH && rank == recovery->repeat.second;
+}
+
 static void add_consequences(struct summary *summary) {
     const struct outcome *outcome = summary->outcome;
     const char *error = outcome->workers[summary->cause->rank].error;
@@ -252,6 +257,7 @@ static void add_consequences(struct summary *summary) {
     for (int rank = 0; rank < outcome->world; rank++) {
         const struct rank_record *worker = &outcome->workers[rank];
         if (rank == summary->cause->rank || outcome->supervisor->ranks[rank].hung ||
+            died_in_same_batch(&outcome->supervisor->recovery, rank) ||
             (error && worker->error && strcmp(error, worker->error) == 0))
             continue;
         if (worker->facts.released)

@@ -232,6 +232,17 @@ def test_a_fault_that_follows_a_micro_batch_ends_the_job_and_loses_no_step(run, 
     run.ends_unbroken(run.start(n=workers))
 
 
+def test_the_second_death_in_a_micro_batch_is_not_called_a_consequence(run):
+    """The first victim is slow to exit, as Python is, and so both are in one summary."""
+    slow = '"$@"; status=$?; until [ -e go-0 ]; do sleep 0.01; done; exit $status'
+    job = run.start(RECOVERS, "poison=5", n=3, wrapper=["sh", "-c", slow, "sh"])
+    job.until(lambda: (run.checkpoints / "step-4").exists(), "the rescue")
+    run.release(0)
+    job.finish(128 + signal.SIGSEGV)
+    assert "rank 2 and then rank 1 died in micro-batch 3" in job.err
+    assert not re.search("as a consequence, ranks? [0,]*1", job.err), job.err
+
+
 def test_replacements_count_against_the_restart_budget(run):
     kills = ("at=compute:1:4:kill", "at=compute:2:9:kill")
     job = run.start(RECOVERS, "sum=1", *kills, n=3, supervisor__max_restarts=1)
