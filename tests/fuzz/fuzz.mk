@@ -1,4 +1,4 @@
-# make fuzz                      every target in turn, FUZZ_SECONDS each
+# make fuzz                      every target, FUZZ_SECONDS each, one on each core
 # make fuzz FUZZ=ini             one of them
 # Each NAME.c here is a target, which starts from seeds/NAME/ and NAME.dict where those exist.
 # Its corpus grows in $(BUILD)/fuzz/corpus/NAME/, and a failing input is left in $(BUILD)/fuzz/.
@@ -13,7 +13,7 @@ FUZZ_BUILD = BUILD=$(BUILD)/fuzz CC=clang SANITIZE=fuzzer-no-link,address,undefi
 fuzz:
 	@scripts/packages.sh install build fuzz
 	@$(SUBMAKE) $(FUZZ_BUILD) fuzzers
-	@$(MAKE) --no-print-directory -j1 $(FUZZ_BUILD) fuzz-runs
+	@$(SUBMAKE) --output-sync $(FUZZ_BUILD) fuzz-runs
 
 fuzzers: $(FUZZ:%=$(BUILD)/fuzzers/%)
 fuzz-runs: $(FUZZ:%=fuzz-run-%)

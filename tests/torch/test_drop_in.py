@@ -6,11 +6,16 @@ import signal
 
 import pytest
 
+from e2e.kills import kill_count
 from harness import ROOT
 
 SCRIPTS = ROOT / "tests/torch/scripts"
 BIN = ROOT / os.environ["TORCH_ENV"] / "bin"
-ACTIVATED = {"PATH": f"{BIN}:{os.environ['PATH']}", "HF_HUB_OFFLINE": "1"}
+ACTIVATED = {
+    "PATH": f"{BIN}:{os.environ['PATH']}",
+    "PYTHONPATH": str(SCRIPTS),
+    "HF_HUB_OFFLINE": "1",
+}
 # What torchrun gives for ddp.py on two workers, found once.
 reference = {}
 
@@ -32,14 +37,14 @@ def losses(job):
 
 @pytest.mark.parametrize("program", [[SCRIPTS / "ddp.py"], ["-m", "ddp"]], ids=["script", "module"])
 def test_ddp_trains_to_the_weights_that_torchrun_gives(launch, torchrun_digest, program):
-    env = {**ACTIVATED, "PYTHONPATH": str(SCRIPTS)}
-    job = launch("--standalone", "--nproc_per_node=2", *program, env=env).finish()
+    job = launch("--standalone", "--nproc_per_node=2", *program, env=ACTIVATED).finish()
     assert job.out.count("world=2") == 2
     assert re.findall(r"digest=(\w+)", job.out) == [torchrun_digest] * 2
     assert max(losses(job)) < 0.01
 
 
-@pytest.mark.parametrize("trial", range(10))
+@pytest.mark.kills
+@pytest.mark.parametrize("trial", range(kill_count(2, in_full=10)))
 def test_ddp_recovers_from_a_killed_worker(launch, torchrun_digest, trial):
     step, victim = 2 + 2 * trial, trial % 2
     flags = ["--nproc-per-node", 2, "--max-restarts", 1]

@@ -122,6 +122,7 @@ def test_an_exception_is_raised_on_all_ranks_and_training_can_go_on(keeps_the_pr
             for step in run:
                 with raises(torch.OutOfMemoryError, "too long"):
                     run.evaluate(failing(torch.OutOfMemoryError("too long")), range(12))
+                gc.unfreeze()  # This undoes the work of scripts/sitecustomize.py.
                 gc.collect()
                 assert not any(each() is not None for each in held)
                 with raises(Peculiar, "1 and 2"):

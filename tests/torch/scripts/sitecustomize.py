@@ -37,8 +37,15 @@ class KnownModels:
         return spec
 
 
-# A third of importing and exiting would go on garbage.
+# A third of importing and exiting would go on looking for garbage. So each automatic collection
+# sets all objects aside instead, which makes the libraries' own calls of gc.collect() quick too.
+def set_aside(phase, facts):
+    if phase == "start" and facts["generation"] == 0:
+        gc.freeze()
+
+
 gc.set_threshold(200_000)
+gc.callbacks.append(set_aside)
 atexit.register(gc.freeze)
 
 if MODEL_INDEX.exists():
