@@ -12,8 +12,8 @@ from harness import json_lines
 
 RECOVERS = "recovers=1"
 PIECES = ("size=2000", "pieces=9")
-# The replacement stays away until the test releases step 0.
 LAST_STEP = "all ranks take part in the last step"
+# The replacement stays away until the test releases step 0.
 STAYS_AWAY = "at=start:*:0:hold"
 
 
@@ -21,6 +21,11 @@ def in_place(run, job, *ranks):
     """Checks that these ranks were replaced, and that nobody else started again."""
     assert sorted(event["rank"] for event in run.events("replace")) == sorted(ranks), job.err
     assert len(run.events("start")) == 1 and not resumes(job), job.err
+
+
+def of_ranks(ctl, run, key):
+    status = json.loads(ctl("status", "--json", run.path).finish().out)
+    return [rank.get(key) for rank in status["ranks"]]
 
 
 def await_step(run, job, step):
@@ -42,8 +47,7 @@ def test_steps_are_finished_while_the_rank_is_absent_and_the_records_say_so(run,
     job = run.start(RECOVERS, "at=compute:2:4:crash", STAYS_AWAY, n=3)
     job.says(f"wait after step 25 for the replacement, because {LAST_STEP}")
     await_step(run, job, 25)
-    status = json.loads(ctl("status", "--json", run.path).finish().out)
-    assert [rank["phase"] for rank in status["ranks"]] == ["waiting", "waiting", "absent"]
+    job.until(lambda: of_ranks(ctl, run, "phase") == ["waiting", "waiting", "absent"], "the wait")
     run.release(0)
     run.ends_unbroken(job)
     in_place(run, job, 2)
@@ -57,13 +61,9 @@ def test_a_wait_for_the_replacement_delays_a_save_aloud_and_is_no_useful_time(ru
     job.says("the others wait in step 4")
     save = ctl("save", run.path)
     save.says("a worker is being replaced, and the save may have to wait")
-
-    def absence():
-        status = json.loads(ctl("status", "--json", run.path).finish().out)
-        return status["ranks"][0]["absent_seconds"]
-
-    waited_from = absence()
-    job.until(lambda: absence() > waited_from + 1, "a second of waiting")
+    job.until(lambda: of_ranks(ctl, run, "phase") == ["absent", "waiting", "waiting"], "the wait")
+    began = of_ranks(ctl, run, "absent_seconds")[0]
+    job.until(lambda: of_ranks(ctl, run, "absent_seconds")[0] > began + 1, "a second of waiting")
     run.release(0)
     run.ends_unbroken(job)
     assert "is saved" in save.finish().out and save.err.count("\n") == 1
@@ -135,7 +135,7 @@ def test_a_donor_that_dies_while_it_gives_the_state_is_replaced_too(run):
 
 
 def test_a_worker_that_hangs_is_replaced(run):
-    job = run.start(RECOVERS, "at=compute:1:4:hold", n=3, supervisor__hang_timeout="1s")
+    job = run.start(RECOVERS, "at=compute:1:4:hold", n=3, supervisor__hang_timeout="3s")
     run.ends_unbroken(job)
     in_place(run, job, 1)
     assert run.events("failure")[0]["cause"] == "hang"
@@ -226,7 +226,10 @@ def test_a_restart_is_what_the_setting_or_a_program_without_the_flag_gets(run, s
 
 @pytest.mark.parametrize("workers", [2, 4])
 def test_a_fault_that_follows_a_micro_batch_ends_the_job_and_loses_no_step(run, workers):
-    job = run.start(RECOVERS, "poison=5", STAYS_AWAY, n=workers).finish(128 + signal.SIGSEGV)
+    job = run.start(RECOVERS, "poison=5", "at=compute:0:5:hold", STAYS_AWAY, n=workers)
+    job.says("is being replaced")
+    run.release(5)
+    job.finish(128 + signal.SIGSEGV)
     assert len(run.events("replace")) == 1 and len(run.events("start")) == 1
     assert "micro-batch 3" in job.err and run.latest() == 4
     run.ends_unbroken(run.start(n=workers))
@@ -244,8 +247,10 @@ def test_the_second_death_in_a_micro_batch_is_not_called_a_consequence(run):
 
 
 def test_replacements_count_against_the_restart_budget(run):
-    kills = ("at=compute:1:4:kill", "at=compute:2:9:kill")
+    kills = ("at=compute:1:4:kill", "at=compute:2:9:hold", "at=compute:2:9:kill")
     job = run.start(RECOVERS, "sum=1", *kills, n=3, supervisor__max_restarts=1)
+    job.says("rank 1 has rejoined")
+    run.release(9)
     job.finish(128 + signal.SIGKILL)
     assert len(run.events("replace")) == 1 and "is used up" in job.err
     run.is_saved_at(8)

@@ -4,7 +4,7 @@ import os
 import signal
 
 from e2e.saved_runs import replaced, resumes
-from harness import ROOT, TORCH_PYTHON, found, json_lines, settings
+from harness import ROOT, TORCH_PYTHON, json_lines, preloading, settings
 
 # Little enough for a second epoch, under a name that is no pattern.
 TEXT = "a licence [1].txt"
@@ -19,6 +19,26 @@ EXAMPLE = [
     "--evaluate-every",
     2,
 ]
+
+# Kills whoever is about to finish the first file of a model, which is rank 0 with the best one.
+DIES_IN_THE_WRITING = r"""
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+int fsync(int fd) {
+    char name[32], path[4096] = "";
+    snprintf(name, sizeof name, "/proc/self/fd/%d", fd);
+    readlink(name, path, sizeof path - 1);
+    if (fnmatch("*/.accel-writing-*/model*", path, 0) == 0 &&
+        open("died", O_CREAT | O_EXCL, 0666) >= 0)
+        raise(SIGKILL);
+    return syscall(SYS_fsync, fd);
+}
+"""
 
 EXPORTED_PERPLEXITY = f"""
 import torch
@@ -42,11 +62,9 @@ def test_it_has_one_digest_and_equal_metrics_and_exports_its_best_model(
         return job.finish().digest, (tmp_path / folder / "metrics.jsonl").read_text()
 
     alone = outcome(finetune(1, "one"), "one")
-    env = activated  # the model has been downloaded by now
+    # The model has been downloaded by now.
+    env = {**activated, **preloading(DIES_IN_THE_WRITING, tmp_path / "dies.so")}
     job = finetune(2, "run")
-    unfinished = "run/checkpoints/.accel-writing-*/model*.safetensors"
-    job.until(lambda: found(tmp_path, unfinished), "the best model's writing")
-    os.kill(job.workers()[0], signal.SIGKILL)
     job.says("step 4: perplexity")
     os.kill(job.workers()[1], signal.SIGKILL)
     assert outcome(job, "run") == alone

@@ -133,8 +133,10 @@ int ctl_save(const struct wish *wish) {
     while (status && history_failed_saves(folder) == failures &&
            (!json_is_integer(json_object_get(status, "saved_step")) ||
             number_at(status, "saved_step") < wanted)) {
-        if (!has_explained && (has_explained = lacks_a_rank(status)))
+        if (!has_explained && lacks_a_rank(status)) {
             complain("a worker is being replaced, and the save may have to wait until it is back");
+            has_explained = true;
+        }
         json_decref(status);
         status = client_ask(folder, "status", true);
     }

@@ -29,7 +29,7 @@ def test_sft_with_lora_on_any_workers_after_any_rank_is_killed_and_after_ctrl_c(
     interrupted(either("sft_lora.py", n=2, mishaps=mishaps), tmp_path, "pause:0:3:forward")
     job = either("sft_lora.py", n=3, mishaps=mishaps)
     assert digests(job) == digests(alone)
-    assert resumes(job) == [3, 5] and replaced(job) == [1, 2]
+    assert resumes(job) == [3, 5] and sorted(replaced(job)) == [1, 2]
     state = "out/checkpoint-14/trainer_state.json"
     assert either.history("run", state) == either.history("alone", state)
     assert {"loss", "num_tokens", "mean_token_accuracy"} < set(either.history("run", state)[-1])

@@ -39,6 +39,7 @@ class KnownModels:
 
 # A third of importing and exiting would go on looking for garbage. So each automatic collection
 # sets all objects aside instead, which makes the libraries' own calls of gc.collect() quick too.
+# Cycles among those objects are never freed, unless a test calls gc.unfreeze().
 def set_aside(phase, facts):
     if phase == "start" and facts["generation"] == 0:
         gc.freeze()
