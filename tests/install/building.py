@@ -12,7 +12,8 @@ OLD_LIBRARIES = ROOT / "build/old-libraries"
 
 def make(folder, *arguments, env=None, status=0):
     """Returns what it prints besides its progress. Optimising would only take time."""
-    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
+    steering = re.compile(".*MAKE.*|PREFIX|DESTDIR")
+    environment = {key: value for key, value in os.environ.items() if not steering.fullmatch(key)}
     done = subprocess.run(
         ["make", "-s", f"-j{os.cpu_count()}", "CFLAGS=-O0", *arguments],
         cwd=folder,
