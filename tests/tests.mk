@@ -97,10 +97,10 @@ lint: $(VENV)/linters
 .PHONY: tidy
 tidy: $(if $(filter tidy,$(MAKECMDGOALS)),$(TIDIED))
 
-# clang-tidy and PyTorch spend much of their time on fresh pages, unless malloc keeps what is freed.
+# clang-tidy is quicker if malloc uses huge pages and keeps what is freed. The PyTorch tests are not.
 KEEPING_MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864
 KEEPING_MALLOC := $(KEEPING_MALLOC):glibc.malloc.mmap_threshold=33554432:glibc.malloc.trim_threshold=268435456
-tidy test-torch: export GLIBC_TUNABLES := $(KEEPING_MALLOC)
+tidy: export GLIBC_TUNABLES := $(KEEPING_MALLOC)
 
 $(BUILD)/tidy/%.ok: %.c $(BUILD)/obj/%.o .clang-tidy
 	@mkdir -p $(@D)
