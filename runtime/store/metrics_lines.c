@@ -8,6 +8,27 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 
+static double figure_after(const char *text, const char *key) {
+    const char *found = strstr(text, key);
+    double figure = NAN;
+    return found && number_scan(found + strlen(key), &figure) ? figure : NAN;
+}
+
+/* Not through jansson, which would take ten times as long. These keys come before the user's. */
+bool metrics_read_line(const char *text, struct metrics_line *line) {
+    const char *skipped = strstr(text, "\"skipped\":");
+    double step = starts_with(text, METRICS_STEP_KEY) ? figure_after(text, METRICS_STEP_KEY) : NAN;
+    if (!skipped || strstr(text, ",\"after_loop\":true,\"user\"") || !(step >= 0 && step < 1e18))
+        return false;
+    *line = (struct metrics_line){.step = (uint64_t)step,
+                                  .samples = figure_after(text, "\"samples\":"),
+                                  .loss = figure_after(text, "\"loss\":"),
+                                  .learning_rate = figure_after(text, "\"lr\":"),
+                                  .gradient_norm = figure_after(text, "\"grad_norm\":"),
+                                  .skipped = starts_with(skipped, "\"skipped\":true")};
+    return true;
+}
+
 /* Where the line that holds the byte at `offset` begins. */
 static uint64_t start_of_line(int fd, uint64_t offset) {
     char chunk[4096];

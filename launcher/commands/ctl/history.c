@@ -9,6 +9,7 @@
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/metrics_lines.h"
 
 struct lines {
     FILE *file;
@@ -63,21 +64,17 @@ static void add_to_curve(struct history *history, struct point point, double *ea
     curve[history->points++] = point;
 }
 
-/* Not through jansson, which would take ten times as long. These keys come before the user's. */
 static void read_metrics(struct history *history) {
     double each = 1;
-    for (struct lines lines = lines_of(history->folder, "metrics.jsonl"); next_line(&lines);) {
-        const char *loss = strstr(lines.text, "\"loss\":"),
-                   *skipped = strstr(lines.text, "\"skipped\":");
-        struct point point = {.count = 1};
-        if (!loss || !skipped || !starts_with(lines.text, "{\"step\":") ||
-            !number_scan(strchr(lines.text, ':') + 1, &point.step) ||
-            !(point.step >= 0 && point.step < 1e18))
+    for (struct lines lines = lines_of(history->folder, METRICS_FILE); next_line(&lines);) {
+        struct metrics_line line;
+        if (!metrics_read_line(lines.text, &line))
             continue;
-        history->steps = (uint64_t)point.step;
-        history->skipped += starts_with(skipped, "\"skipped\":true");
-        if (!number_scan(strchr(loss, ':') + 1, &point.loss))
+        history->steps = line.step;
+        history->skipped += line.skipped;
+        if (isnan(line.loss))
             continue;
+        struct point point = {(double)line.step, line.loss, .count = 1};
         history->first_loss = history->points == 0 ? point.loss : history->first_loss;
         history->last_loss = point.loss;
         add_to_curve(history, point, &each);
