@@ -1,46 +1,15 @@
 #include "launcher/commands/ctl/history.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "config/base/files.h"
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
+#include "launcher/commands/ctl/lines.h"
 #include "runtime/protocol/run_folder.h"
 #include "runtime/store/metrics_lines.h"
-
-struct lines {
-    FILE *file;
-    char *text;
-    size_t room;
-    json_t *object;
-};
-
-static struct lines lines_of(const char *folder, const char *name) {
-    return (struct lines){.file = fopen(path_join(folder, name).text, "re")};
-}
-
-/* Frees all at the end. A last line without its newline is still being written. */
-static bool next_line(struct lines *lines) {
-    json_decref(lines->object);
-    lines->object = NULL;
-    ssize_t size = lines->file ? getline(&lines->text, &lines->room, lines->file) : 0;
-    if (size > 0 && lines->text[size - 1] == '\n')
-        return true;
-    if (lines->file)
-        fclose(lines->file);
-    free(lines->text);
-    return false;
-}
-
-static json_t *next_object(struct lines *lines) {
-    while (next_line(lines))
-        if ((lines->object = json_loads(lines->text, JSON_ALLOW_NUL, NULL)))
-            return lines->object;
-    return NULL;
-}
 
 static struct point joined(struct point a, struct point b) {
     double count = a.count + b.count;
@@ -66,7 +35,7 @@ static void add_to_curve(struct history *history, struct point point, double *ea
 
 static void read_metrics(struct history *history) {
     double each = 1;
-    for (struct lines lines = lines_of(history->folder, METRICS_FILE); next_line(&lines);) {
+    for (struct lines lines = lines_of(history->folder, METRICS_FILE); lines_next(&lines);) {
         struct metrics_line line;
         if (!metrics_read_line(lines.text, &line))
             continue;
@@ -113,7 +82,7 @@ static void read_timings(struct history *history) {
     double furthest = 0, pending = 0;
     const json_t *line;
     for (struct lines lines = lines_of(history->folder, "timings.jsonl");
-         (line = next_object(&lines));) {
+         (line = lines_next_object(&lines));) {
         double step = number_at(line, "step"),
                steps = fmin(fmax(number_at(line, "steps"), 0), 1e18);
         double repeated = fmax(0, fmin(steps, furthest - (step - steps)));
@@ -154,7 +123,7 @@ void history_read(struct history *history, const char *folder) {
     read_metrics(history);
     read_timings(history);
     json_t *line;
-    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = next_object(&lines));)
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = lines_next_object(&lines));)
         add_event(history, line);
     history->absent_seconds = fmin(fmax(history->absent_seconds, 0), 1e9);
 }
@@ -169,7 +138,7 @@ json_t *history_last_words(const char *folder) {
     json_t *status =
                json_pack("{ss sn sn s[]}", "state", "not running", "status", "saved_step", "ranks"),
            *line;
-    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = next_object(&lines));) {
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = lines_next_object(&lines));) {
         if (is_event(line, "start"))
             json_object_set_new(status, "status", json_null());
         if (is_event(line, "verdict")) {
@@ -187,7 +156,7 @@ json_t *history_last_words(const char *folder) {
 
 size_t history_failed_saves(const char *folder) {
     size_t count = 0;
-    for (struct lines lines = lines_of(folder, EVENTS_FILE); next_line(&lines);)
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); lines_next(&lines);)
         count += strstr(lines.text, " was not saved: ") != NULL;
     return count;
 }
