@@ -1,4 +1,4 @@
-/* What rewind and fork share: the checkpoint that the user has chosen. */
+/* What rewind, fork and diff share: the checkpoint of a chosen step. */
 #pragma once
 
 #include "runtime/store/reader.h"

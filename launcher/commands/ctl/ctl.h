@@ -6,7 +6,7 @@
 #include "launcher/base/support.h"
 
 struct wish {
-    const char *folders[2]; /* the second is for comparing reports, or NULL */
+    const char *folders[2]; /* the second is for comparing two runs, or NULL */
     const char *number;     /* for resize */
     uint64_t step;          /* for rewind and fork */
     const char *new_folder; /* for fork */
@@ -39,6 +39,9 @@ int ctl_fork(const struct wish *wish);
 
 /* report.c */
 int ctl_report(const struct wish *wish);
+
+/* diff.c */
+int ctl_diff(const struct wish *wish);
 
 /* main.c */
 /* Without control characters, since it may be a worker's. */

@@ -27,6 +27,7 @@ static const struct command {
     {"fork", "DIR STEP NEW", "Begin another run from a checkpoint", ctl_fork},
     {"report", "[DIR [OTHER]] [--html FILE] [--json]", "Loss, time and failures; or compare two",
      ctl_report},
+    {"diff", "DIR OTHER [--json]", "Where two runs part, and what differs", ctl_diff},
 };
 
 void print_text(const char *text) {
@@ -124,7 +125,8 @@ static int read_wish(const struct command *command, char **words, struct wish *w
             return fail(fault, "unexpected \"%.80s\"; usage: accel-ctl %s %s", *words,
                         command->name, command->arguments);
     }
-    if (*command->arguments == 'N' && !wish->number)
+    if ((*command->arguments == 'N' && !wish->number) ||
+        (starts_with(command->arguments, "DIR OTHER") && count < 2))
         return fail(fault, "usage: accel-ctl %s %s", command->name, command->arguments);
     if (wish->prometheus && (wish->json || wish->watch))
         return fail(fault, "--prometheus cannot be combined with --json or --watch");
