@@ -44,6 +44,14 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                         .fallback = "off",
                         .help = "Run an unchanged Trainer or Accelerate script on the runtime, and "
                                 "watch any other PyTorch script. See accel-managed(7)."},
+    [LAUNCH_VERIFY_STEPS] = {.name = "launch.verify_steps",
+                             .type = TYPE_INTEGER,
+                             .least = 2,
+                             .most = 10000,
+                             .fallback = "8",
+                             .flag = "verify-steps",
+                             .placeholder = "N",
+                             .help = "How many steps each run of --verify makes."},
     [LAUNCH_INJECT] = {.name = "launch.inject",
                        .type = TYPE_WORD,
                        .words = SWITCH,
@@ -431,6 +439,15 @@ const struct setting_spec setting_table[SETTING_COUNT] = {
                                .help =
                                    "How many workers own each parameter under `shard`. With one, "
                                    "a worker's death takes the job back to its last checkpoint."},
+    [TRAINING_AUDIT_EVERY] = {.name = "training.audit_every",
+                              .type = TYPE_INTEGER,
+                              .least = 1,
+                              .most = 1e9,
+                              .words = OFF,
+                              .fallback = "off",
+                              .help = "In every so many steps, have the other workers compute one "
+                                      "micro-batch again, to find a worker that computes wrongly. "
+                                      "It does not change the result. See accel-verify(7)."},
     [SCHEDULER_KIND] =
         {.name = "scheduler.kind",
          .type = TYPE_WORD,

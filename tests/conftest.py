@@ -37,6 +37,9 @@ def start(request, tmp_path, tmp_path_factory):
     yield start_job
     for job in jobs:
         job.kill()
+    # So every test, the chaos tests among them, is also one for false alarms.
+    if not request.node.get_closest_marker("alarms"):
+        assert not [alarm for job in jobs if (alarm := job.alarm())]
 
 
 @pytest.fixture

@@ -30,6 +30,14 @@ HEAD_BYTES, TAIL_BYTES = 2000, 4000
 # The one reason for which a test may be skipped in CI.
 NEEDS_GPU = "needs a real GPU: make test-gpu"
 
+# With this, `make test-verify` adds the verifications that do not fit into CI.
+VERIFIES_IN_FULL = bool(os.environ.get("VERIFIES_IN_FULL"))
+
+ALARM = re.compile(
+    rb'(" differs (from that of|between (its owners|ranks))|replicas (that )?differ|audit of step'
+    rb"|differs from the first time|data set differs|data set's fingerprint was).*"
+)
+
 
 def worker(name):
     """The program built from tests/workers/NAME.c."""
@@ -181,6 +189,12 @@ class Job:
         found = re.search(r"done steps=.*digest=(\w+)", self.out)
         assert found, f"no done line:\n{self.out}\n{self.err}"
         return found[1]
+
+    def alarm(self):
+        """The first line in which one of the checks of the promise has found something."""
+        with self._err.open("rb") as err:
+            found = ALARM.search(err.read(1 << 20))
+        return found and found[0].decode(errors="replace")
 
     def describe(self):
         """Its command, status and output so far, for the report of a test that has failed."""

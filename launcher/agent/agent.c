@@ -192,6 +192,7 @@ static void carry_out(struct agent *agent, const struct message *command) {
         break;
     case ACTION_REPORT_LOSS:
     case ACTION_REPORT_RETURN:
+    case ACTION_REPORT_DISSENT:
     case ACTION_START:
     case ACTION_GATHER:
     case ACTION_GRACE_EXTENDED:

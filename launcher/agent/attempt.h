@@ -8,6 +8,7 @@
 #include "launcher/policy/health.h"
 #include "launcher/system/mpi/host.h"
 #include "launcher/system/process/children.h"
+#include "runtime/protocol/protocol.h"
 
 struct worker {
     struct worker_facts facts;
@@ -91,6 +92,7 @@ struct agent {
     bool shares_terminal;      /* with rank 0 */
     bool terminal_interrupt;   /* the last stop came from the terminal */
     bool is_stopping, uses_runtime;
+    bool has_warned[WARNING_TOPICS];
     json_t *recorded_error; /* of the latest attempt; or NULL */
 };
 

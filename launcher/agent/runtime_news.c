@@ -49,6 +49,13 @@ static void take_consent(struct agent *agent, int rank, const struct link_messag
     tell_event(agent, (struct event){EVENT_RECOVERABLE, rank, !refusal, 0});
 }
 
+static void take_warning(struct agent *agent, const struct link_message *message) {
+    unsigned topic = (unsigned)message->header.code % WARNING_TOPICS;
+    if (topic == WARNING_OF_ANY_KIND || !agent->has_warned[topic])
+        tell_user(agent, "warning", "%s", message->text);
+    agent->has_warned[topic] = true;
+}
+
 void runtime_news_take(struct agent *agent, int rank, const struct link_message *message,
                        struct bootstrap *bootstrap) {
     struct worker *worker = attempt_worker(&agent->attempt, rank);
@@ -109,6 +116,15 @@ void runtime_news_take(struct agent *agent, int rank, const struct link_message 
     case LINK_CANNOT_RECOVER:
         pass_text_on(agent, TEXT_WHY_NO_RECOVERY, rank, message->text);
         tell_of_rank(agent, EVENT_CANNOT_RECOVER, rank, 0, 0);
+        break;
+    case LINK_WARNING:
+        take_warning(agent, message);
+        break;
+    case LINK_DIGEST:
+        tell_event(agent, (struct event){EVENT_DIGEST, rank, code, message->header.number});
+        break;
+    case LINK_TAINTED:
+        tell_event(agent, (struct event){.kind = EVENT_TAINTED, .rank = rank});
         break;
     default:
         break;

@@ -68,6 +68,10 @@ static void act(struct coordinator *coordinator, struct action action) {
         announce(coordinator, "failure", report_lost_worker, action.rank);
     } else if (action.kind == ACTION_REPORT_RETURN) {
         announce(coordinator, "rejoin", report_return, action.rank);
+    } else if (action.kind == ACTION_REPORT_DISSENT) {
+        free(coordinator->attempt.why_no_rescue);
+        coordinator->attempt.why_no_rescue = format_text("the survivors' replicas differ");
+        say_report(coordinator, report_dissent(&coordinator->attempt, action.rank, &words), &words);
     } else if (action.kind == ACTION_REPLACE) {
         announce(coordinator, "replace", report_replacement, action.rank);
         relay_forget_process(coordinator, action.rank);

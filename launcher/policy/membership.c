@@ -14,19 +14,20 @@ enum scope {
 };
 
 static const enum scope scopes[EVENT_KINDS] = {
-    [EVENT_SIGNAL] = OF_JOB,         [EVENT_RELAYED_SIGNAL] = OF_JOB,
-    [EVENT_WARNING] = OF_JOB,        [EVENT_CANNOT_START] = OF_RANK,
-    [EVENT_EXITED] = OF_RANK,        [EVENT_EXITED_FOR_PEER] = OF_RANK,
-    [EVENT_JOINED] = OF_RANK,        [EVENT_STATELESS] = OF_RANK,
-    [EVENT_LEFT] = OF_RANK,          [EVENT_FAILED] = OF_RANK,
-    [EVENT_FAULTED] = OF_RANK,       [EVENT_STOPPING] = OF_RANK,
-    [EVENT_OFFER] = OF_RANK,         [EVENT_RESCUED] = OF_RANK,
-    [EVENT_SAVING] = OF_RANK,        [EVENT_ABANDONED] = OF_RANK,
-    [EVENT_KEEPER_LOST] = OF_RANK,   [EVENT_DIAGNOSED] = OF_MACHINE,
-    [EVENT_SWEPT] = OF_MACHINE,      [EVENT_RECOVERABLE] = OF_RANK,
-    [EVENT_IN_BATCH] = OF_RANK,      [EVENT_READY] = OF_RANK,
-    [EVENT_AWAITS] = OF_RANK,        [EVENT_REJOINED] = OF_RANK,
-    [EVENT_CANNOT_RECOVER] = OF_RANK};
+    [EVENT_SIGNAL] = OF_JOB,          [EVENT_RELAYED_SIGNAL] = OF_JOB,
+    [EVENT_WARNING] = OF_JOB,         [EVENT_CANNOT_START] = OF_RANK,
+    [EVENT_EXITED] = OF_RANK,         [EVENT_EXITED_FOR_PEER] = OF_RANK,
+    [EVENT_JOINED] = OF_RANK,         [EVENT_STATELESS] = OF_RANK,
+    [EVENT_LEFT] = OF_RANK,           [EVENT_FAILED] = OF_RANK,
+    [EVENT_FAULTED] = OF_RANK,        [EVENT_STOPPING] = OF_RANK,
+    [EVENT_OFFER] = OF_RANK,          [EVENT_RESCUED] = OF_RANK,
+    [EVENT_SAVING] = OF_RANK,         [EVENT_ABANDONED] = OF_RANK,
+    [EVENT_KEEPER_LOST] = OF_RANK,    [EVENT_DIAGNOSED] = OF_MACHINE,
+    [EVENT_SWEPT] = OF_MACHINE,       [EVENT_RECOVERABLE] = OF_RANK,
+    [EVENT_IN_BATCH] = OF_RANK,       [EVENT_READY] = OF_RANK,
+    [EVENT_AWAITS] = OF_RANK,         [EVENT_REJOINED] = OF_RANK,
+    [EVENT_CANNOT_RECOVER] = OF_RANK, [EVENT_DIGEST] = OF_RANK,
+    [EVENT_TAINTED] = OF_RANK};
 
 static bool is_running(const struct membership *m) {
     return m->supervisor.phase == SUPERVISING || m->supervisor.phase == SWEEPING;
@@ -148,7 +149,9 @@ bool membership_next(struct membership *m, struct effect *effect, int64_t now) {
         if (action.kind == ACTION_DIAGNOSE)
             await_diagnoses(m);
         /* Not sooner, or a failure that ends the attempt after all would count twice. */
-        if (action.kind == ACTION_REPORT_RETURN && m->policy.most > 1)
+        bool has_failed = action.kind == ACTION_REPORT_RETURN ||
+                          (action.kind == ACTION_REPORT_DISSENT && action.rank >= 0);
+        if (has_failed && m->policy.most > 1)
             blame_add(&m->blame, m->roster.members[m->roster.holders[action.rank]].is.id, now);
         if (action.kind == ACTION_GATHER)
             gathering_begin(m, now);

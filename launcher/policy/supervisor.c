@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "config/base/clock.h"
+#include "launcher/policy/dissent.h"
 #include "launcher/policy/recovery.h"
 #include "runtime/protocol/board.h"
 #include "runtime/protocol/protocol.h"
@@ -30,7 +31,8 @@ static void start_attempt(struct supervisor *s, int64_t now) {
     s->linked = s->offered = 0;
     s->cause = (struct cause){.kind = CAUSE_NONE, .rank = -1};
     s->rescue = NO_RESCUE;
-    s->forced = s->paused = s->lasting = s->interrupted = false;
+    s->forced = s->paused = s->lasting = s->interrupted = s->is_tainted = false;
+    buffer_truncate(&s->digests, 0);
     s->wants_pause = s->warned;
     recovery_begin_attempt(s);
     s->started_ns = now;
@@ -179,8 +181,12 @@ static void spare_workers(struct supervisor *s, int64_t now) {
 /* Only once no linked worker can still be writing. Node 0's are preferred even when a step behind,
  * since what the others write may lie on a disk that the next attempt cannot see. */
 static void choose_rescuer(struct supervisor *s, int64_t now) {
+    int dissent = s->is_tainted ? NO_DISSENT : dissent_find(s);
+    if (dissent != NO_DISSENT)
+        supervisor_act(s, ACTION_REPORT_DISSENT, dissent, 0);
+    s->is_tainted |= dissent != NO_DISSENT;
     s->rescuer = -1;
-    for (int rank = 0; rank < s->policy.workers; rank++) {
+    for (int rank = 0; !s->is_tainted && rank < s->policy.workers; rank++) {
         if (rank == s->first_node_workers && s->rescuer >= 0)
             break;
         if (s->ranks[rank].can_rescue &&
@@ -258,6 +264,13 @@ static void on_offer(struct supervisor *s, struct event event, int64_t now) {
     if (s->rescue == NO_RESCUE || s->rescue == DIAGNOSING) /* It was asked to hurry, or gives up. */
         fail_attempt(s, (struct cause){CAUSE_LEFT, event.rank, EXIT_FAILURE},
                      OBSTACLE_STEP_GIVEN_UP, now);
+}
+
+static void on_evidence(struct supervisor *s, struct event event, int64_t now) {
+    (void)now;
+    if (event.kind == EVENT_DIGEST)
+        buffer_append(&s->digests, &event, sizeof event);
+    s->is_tainted |= event.kind == EVENT_TAINTED;
 }
 
 static void on_hung(struct supervisor *s, struct event event, int64_t now) {
@@ -384,13 +397,15 @@ static void on_swept(struct supervisor *s, struct event event, int64_t now) {
     }
     bool failed = s->cause.kind != CAUSE_NONE;
     s->lasting |= recovery_blames_batch(s);
+    /* A program that has failed a check in its first step has shown that it can train. */
+    uint64_t reached = max_u64(s->highest_step, s->is_tainted);
     s->decision = (struct restart_decision){.outcome = RESTART_NOT_WANTED};
     if (failed && !s->final && event.code == PARDON_NEWCOMER)
         s->decision.outcome = RESTART_FREE;
     else if (failed && !s->final && !s->lasting && event.code == PARDON_MACHINE)
         s->decision = restarts_pardon(&s->restarts, s->highest_step, s->policy.resumes);
     else if (failed && !s->final && !s->lasting)
-        s->decision = restarts_decide(&s->restarts, s->highest_step, now - s->started_ns);
+        s->decision = restarts_decide(&s->restarts, reached, now - s->started_ns);
     else
         restarts_note_step(&s->restarts, s->highest_step);
     supervisor_act(s, ACTION_REPORT, -1,
@@ -568,6 +583,8 @@ static void (*const table[EVENT_KINDS][DECIDED])(struct supervisor *, struct eve
     [EVENT_AWAITS] =          {ignore,         recovery_hear,  ignore,         ignore},
     [EVENT_REJOINED] =        {ignore,         recovery_hear,  ignore,         ignore},
     [EVENT_CANNOT_RECOVER] =  {ignore,         on_no_recovery, ignore,         ignore},
+    [EVENT_DIGEST] =          {ignore,         on_evidence,    ignore,         ignore},
+    [EVENT_TAINTED] =         {ignore,         on_evidence,    ignore,         ignore},
     [EVENT_SWEPT] =           {ignore,         ignore,         on_swept,       ignore},
     [EVENT_GATHERED] =        {on_gathered,    ignore,         ignore,         ignore},
     [EVENT_GAVE_UP] =         {on_gave_up,     ignore,         ignore,         ignore},
@@ -614,5 +631,6 @@ bool supervisor_is_calm(const struct supervisor *s) {
 
 void supervisor_free(struct supervisor *s) {
     free(s->ranks);
+    buffer_free(&s->digests);
     buffer_free(&s->actions);
 }

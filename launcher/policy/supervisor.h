@@ -52,6 +52,8 @@ enum event_kind {
     EVENT_AWAITS,   /* rank: it stands still for a replacement; step: the group's number */
     EVENT_REJOINED, /* rank; step: the one whose state its replacement has */
     EVENT_CANNOT_RECOVER, /* rank */
+    EVENT_DIGEST,         /* rank; code and step: the code and the number of a LINK_DIGEST */
+    EVENT_TAINTED,        /* rank */
     EVENT_KINDS,
 };
 
@@ -85,6 +87,7 @@ enum action_kind {
     ACTION_REPORT_LOSS,    /* rank: its lost process has been reaped */
     ACTION_REPLACE,        /* rank */
     ACTION_REPORT_RETURN,  /* rank: its replacement has rejoined */
+    ACTION_REPORT_DISSENT, /* no rescue; rank: whose replica differs from the majority's, or -1 */
 };
 
 struct action {
@@ -230,6 +233,8 @@ struct supervisor {
     bool lasting; /* the cause would end another attempt on the same machines too */
     enum rescue_state rescue;
     int rescuer;
+    struct buffer digests; /* the EVENT_DIGESTs so far */
+    bool is_tainted;       /* a wrong value may have reached every worker, so there is no rescue */
     bool forced;
     int64_t started_ns, deadline_ns;
     int64_t spared_until_ns;  /* for the sake of a save, no deadline kills before this */

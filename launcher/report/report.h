@@ -38,6 +38,8 @@ void report_fallback(const struct outcome *outcome, json_t *event, struct buffer
 json_t *report_absent_at_end(const struct outcome *outcome, int64_t now, struct buffer *out);
 
 /* sequel.c: what follows an attempt, and the job */
+/* `rank` is as in ACTION_REPORT_DISSENT. */
+const char *report_dissent(const struct outcome *outcome, int rank, struct buffer *out);
 const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out);
 const char *report_decision(const struct outcome *outcome, struct buffer *out);
 /* A line or none. `folder` is the run's, as this machine shows it. */

@@ -3,6 +3,21 @@
 #include "launcher/policy/recovery.h"
 #include "launcher/report/report.h"
 
+const char *report_dissent(const struct outcome *outcome, int rank, struct buffer *out) {
+    if (rank < 0) {
+        buffer_puts(out, "the survivors' replicas differ, and no majority shows which are right");
+    } else {
+        append_worker(outcome, rank, out);
+        buffer_puts(out, " holds replicas that differ from those of most survivors");
+    }
+    buffer_puts(out, ", so the job goes back to its last checkpoint");
+    if (rank >= 0 && outcome->samples[rank].card.known) {
+        buffer_printf(out, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
+        reading_describe(&outcome->samples[rank].card, out);
+    }
+    return "warning";
+}
+
 const char *report_unsaved_step(const struct outcome *outcome, struct buffer *out) {
     const char *why = outcome->why_no_rescue;
     if (outcome->supervisor->highest_step <= outcome->run->saved_step)

@@ -130,6 +130,10 @@ int run_await_replacement(accel_run *run, enum join_point point, const char *why
                                         "which a replacement would make alone");
     if (point == JOIN_IN_STEP && !run_state_is_unchanged(run, true, &run->fault))
         return run_give_up(run);
+    /* A replacement that copied a wrong replica would make that look like a second opinion. */
+    int result = run_compare_replicas(run);
+    if (result != 0)
+        return result == NOT_CONFIRMED ? 0 : result;
     recovery->shared.join_point = point;
     if (!run_group_is_intact(run))
         return 0;

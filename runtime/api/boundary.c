@@ -91,6 +91,7 @@ static int record_step(accel_run *run) {
     buffer_truncate(&run->user_metrics, 0);
     logbook_format(&run->logbook, &run->user_metrics);
     logbook_clear(&run->logbook);
+    replay_compare(&run->checks.replay, &run->link, &run->step.facts);
     return journal_record(&run->journal, &run->step.facts, &run->user_metrics, &run->fault);
 }
 
@@ -191,6 +192,9 @@ static int act_on(accel_run *run, const struct pooled *pooled) {
     }
     if (run->recovery.saver_group != run->recovery.present.group)
         return save_after_loss(run, pooled->news, ends);
+    int result = ends || run->requests & ACCEL_REQUEST_SAVE ? run_compare_replicas(run) : 0;
+    if (result != 0)
+        return result;
     return ends ? end_with_everyone(run, pooled, finished) : save_if_asked(run, pooled->news);
 }
 
@@ -230,13 +234,17 @@ static int cross_boundary(accel_run *run) {
     else
         run_forecast_save(run);
     struct pooled pooled = {0};
-    int result = run_pool(run, CALL_NEXT_STEP, &pooled);
+    int result = run_trace_trial(run, after_step);
+    if (result == 0)
+        result = run_pool(run, CALL_NEXT_STEP, &pooled);
     if (result == 0 && gives_up && !run->step.is_exchanged && run_can_exchange(run))
         result = gradients_give_up(run->group.gradients, &run->fault);
     run->finishing = run->requests & ACCEL_REQUEST_FINISH;
     run->finished_early |= run->finishing;
     int recorded = after_step ? record_step(run) : 0;
     result = recorded < 0 ? recorded : result;
+    if (result == 0)
+        result = run_end_trial(run);
     if (result == 0 && run_service(run) == SERVICE_FULL) {
         page_set(run->link.page->long_work_until_ns, 0);
         while ((result = act_on(run, &pooled)) == POOL_AGAIN &&

@@ -10,6 +10,8 @@
 struct contribution {
     uint64_t requests;
     uint64_t logged_bytes;
+    uint64_t balance; /* of the replicas */
+    uint64_t opinion; /* in an audit */
 };
 
 static void copy_buffer(struct buffer *to, const struct buffer *from) {
@@ -27,6 +29,7 @@ void run_deal_again(accel_run *run) {
     if (step->dealt.group != run->recovery.present.group)
         run_deal(run, &run->recovery.present);
     step->share = run_share(run, step->window.micro_batches, step->dealt.index);
+    step->repeats_first = run_repeats_first_batch(run, run->cursor.step + 1);
     step->taken = 0;
     step->place = PLACE_BEFORE_BATCHES;
     step->is_prepared = step->is_exchanged = false;
@@ -98,13 +101,16 @@ bool run_can_exchange(const accel_run *run) {
            !link_is_outdated(&run->link);
 }
 
-static int contribute(accel_run *run, enum call_kind kind) {
+static int contribute(accel_run *run, enum call_kind kind, uint64_t balance) {
+    const struct step *step = &run->step;
+    uint64_t opinion = run_audits(run, step->facts.number) ? run_audit_opinion(run) : 0;
     const struct buffer *logged = &run->logbook.unsent;
     struct buffer *message =
         collective_prepare(&run->group.collective, (struct call){kind, {run->step.facts.number}});
-    buffer_append(message, &(struct contribution){run->requests, logged->size},
+    buffer_append(message, &(struct contribution){run->requests, logged->size, balance, opinion},
                   sizeof(struct contribution));
-    buffer_append(message, run->step.leaves, run->step.share.count * sizeof *run->step.leaves);
+    buffer_append(message, step->leaves + step->repeats_first,
+                  step->share.count * sizeof *step->leaves);
     buffer_append(message, logged->data, logged->size);
     buffer_append(message, run->group.gradients->given, run->registry.trainable_count);
     return run_gather(run);
@@ -130,6 +136,8 @@ static void take_contribution(accel_run *run, int member) {
         }
     }
     run->requests |= (unsigned)head->requests;
+    sums->balance += head->balance;
+    run->step.opinions[member] = head->opinion;
     buffer_append(&run->logbook.received, leaf, head->logged_bytes);
     const uint8_t *given = (const uint8_t *)leaf + head->logged_bytes;
     for (size_t i = 0; i < run->registry.trainable_count; i++)
@@ -168,17 +176,21 @@ static int form_mean(accel_run *run) {
     return result;
 }
 
-static int exchange(accel_run *run, bool is_early) {
+static int exchange(accel_run *run, bool is_early, uint64_t balance) {
     int result =
         run_can_exchange(run) ? gradients_await_machine(run->group.gradients, &run->fault) : 0;
     if (result == 0 || (result == ACCEL_ERROR_PEER && link_regroups(&run->link)))
-        result = contribute(run, is_early ? CALL_EXCHANGE : CALL_SYNC);
+        result = contribute(run, is_early ? CALL_EXCHANGE : CALL_SYNC, balance);
     if (result != 0)
         return result == GATHER_VOID ? EXCHANGE_PUT_OFF : result;
     if (run->recovery.present.group != run->step.dealt.group)
         return EXCHANGE_LOST;
     take_contributions(run);
-    result = run_confirm(run, form_mean(run));
+    result = run_judge_part(run, run->step.sums.balance);
+    if (result == 0 && run_audits(run, run->step.facts.number))
+        result = run_judge_audit(run, run->step.opinions);
+    if (result == 0)
+        result = run_confirm(run, form_mean(run));
     return result == NOT_CONFIRMED ? EXCHANGE_LOST : result;
 }
 
@@ -187,11 +199,14 @@ int run_exchange(accel_run *run, bool is_early) {
     /* Before the collective, so that a GPU that is stuck or broken is known as this rank's. */
     if (result == 0 && run->gpu)
         result = run->gpu->ops->wait(run->gpu, &run->fault);
+    uint64_t balance = 0;
+    if (result == 0)
+        result = run_balance_part(run, &balance);
     if (result < 0)
         return result;
     run->step.place = PLACE_AFTER_BATCHES;
     link_enter(&run->link, PHASE_EXCHANGE);
-    result = exchange(run, is_early);
+    result = exchange(run, is_early, balance);
     if (result == EXCHANGE_LOST && !is_early)
         return run_give_up_because(run, "the loss came after the loop over the micro-batches");
     run->step.is_exchanged = result == EXCHANGED;

@@ -12,6 +12,7 @@
 
 struct figures {
     struct consensus shared;
+    struct findings findings;
     struct saver_legacy saver;
     uint64_t flags, dealing;
 };
@@ -79,8 +80,8 @@ int run_recall_briefing(accel_run *run) {
 }
 
 static int describe_run(accel_run *run, struct buffer *pieces) {
-    struct figures figures = {run->recovery.shared, saver_legacy_of(&run->saver),
-                              run->options.flags, run->dealing};
+    struct figures figures = {run->recovery.shared, run->checks.shared,
+                              saver_legacy_of(&run->saver), run->options.flags, run->dealing};
     buffer_append(&pieces[FIGURES], &figures, sizeof figures);
     buffer_append(&pieces[RATES], run->step.own_rates.data, run->step.own_rates.size);
     journal_pack(&run->journal, &pieces[JOURNAL]);
@@ -187,6 +188,7 @@ static int take_on(accel_run *run, struct inheritance *inheritance) {
     saver_inherit(&run->saver, &figures->saver);
     run->dealing = (enum dealing)figures->dealing;
     recovery->shared = figures->shared;
+    run->checks.shared = figures->findings;
     recovery->gradients_group = recovery->saver_group = GROUP_OF_ONE;
     recovery->lacks_state = false;
     run_deal(run,

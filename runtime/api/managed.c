@@ -125,6 +125,8 @@ int accel_enter(accel_run *run, enum phase phase) {
 void accel_watch_step(accel_run *run, double learning_rate) {
     if (run_expect(run, RUN_OPENED, __func__) < 0)
         return;
+    if (run_is_trial(run))
+        run_decline_trial(run);
     struct status_page *page = run->link.page;
     page_set(page->loss, NAN);
     page_set(page->learning_rate, learning_rate);

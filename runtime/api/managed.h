@@ -88,6 +88,13 @@ accel_result accel_describe_model(accel_run *run, const char *config);
  * micro-batch, so that the program need not wait for a GPU to finish each. */
 accel_result accel_set_loss(accel_run *run, uint64_t index, double loss);
 
+/* Before accel_start: the ranks' copies of the tensor may differ between steps, and rank 0's
+ * counts, as for a buffer under DDP. It is then left out of the comparisons. */
+void accel_follow_rank_0(accel_tensor *tensor);
+/* Before a save of the program's own: compares the replicas in full, as the runtime's saves do.
+ * Collective. */
+accel_result accel_compare_replicas(accel_run *run);
+
 /* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
  * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks
  * for that. */

@@ -169,7 +169,7 @@ static const char among_batches[] = "the program makes collective calls among it
 static bool is_among_batches(const accel_run *run, uint64_t kind) {
     return run->state & (RUN_IN_STEP | RUN_IN_BATCH) && run->step.taken > 0 &&
            !run->step.is_exchanged && kind != CALL_EXCHANGE && kind != CALL_SYNC &&
-           kind != CALL_RECOVERY;
+           kind != CALL_RECOVERY && kind != CALL_COMPARE;
 }
 
 int run_gather(accel_run *run) {

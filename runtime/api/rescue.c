@@ -34,6 +34,10 @@ bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct faul
 
 static bool can_rescue(const accel_run *run, struct fault *why_not) {
     why_not->text[0] = '\0';
+    if (run->checks.is_tainted) {
+        fault_set(why_not, "a wrong value may have reached every worker through the gradients");
+        return false;
+    }
     bool has_news =
         run->link.briefing ||
         (run->state == RUN_IN_HOOKS ? !run->hooks_due : page_get(run->link.page->steps_here) > 0);
@@ -96,7 +100,9 @@ static void take_part_in_rescue(accel_run *run) {
     if (run_service(run) != SERVICE_FULL)
         return;
     struct fault fault;
-    bool able = can_rescue(run, &fault);
+    if (run->checks.is_tainted)
+        link_report(&run->link, LINK_TAINTED, 0, 0, NULL);
+    bool able = can_rescue(run, &fault) && run_report_digests(run, &fault) == 0;
     if (able && registry_is_sharded(&run->registry)) {
         able = program_would_serialise(run);
         if (!able)

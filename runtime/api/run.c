@@ -106,6 +106,7 @@ static int join_job(accel_run *run) {
     if (result < 0)
         return result;
     run->recovery.present = run->link.members;
+    run_read_trial(run);
     declare_service(run);
     if (run_service(run) == SERVICE_WATCH)
         return 0;
@@ -175,6 +176,8 @@ static void free_run(accel_run *run, bool together) {
     /* Only now may the launcher take this worker to have stopped writing. */
     link_close(&run->link);
     registry_free(&run->registry);
+    digester_free(&run->checks.digester);
+    replay_free(&run->checks.replay);
     if (run->gpu)
         run->gpu->ops->close(run->gpu);
     recipe_free(&run->recipe);

@@ -1,6 +1,7 @@
 /* The run, as the files that implement accel.h share it. */
 #pragma once
 
+#include "runtime/api/checks.h"
 #include "runtime/api/recipe.h"
 #include "runtime/api/recovery.h"
 #include "runtime/api/step.h"
@@ -68,6 +69,7 @@ struct accel_run {
     struct saver saver;
     struct journal journal;
     struct logbook logbook;
+    struct checks checks;
 
     struct cursor cursor; /* after the last finished step */
     struct step step;

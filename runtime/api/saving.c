@@ -34,6 +34,8 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
         manifest.environment = json_deep_copy(run->environment);
         manifest.chosen = overrides_record(&run->settings);
         manifest.hooks_due = has_open_step(run) ? run_describe_open_step(run) : NULL;
+        if (*run->checks.shared.suspicion)
+            manifest.suspicion = json_string(run->checks.shared.suspicion);
         journal_fill_manifest(&run->journal, &manifest);
         /* Without its open step the checkpoint would be wrong, so it is not written at all. */
         manifest.metrics_lines.failed |= has_open_step(run) && !manifest.hooks_due;
@@ -169,11 +171,14 @@ int run_save_shorthanded(accel_run *run, enum checkpoint_kind kind, const char *
     uint32_t group = run->recovery.present.group;
     if (kind == KIND_RESCUE && !run_state_is_unchanged(run, true, &run->fault))
         return run_give_up(run);
+    int result = run_compare_replicas(run);
+    if (result != 0)
+        return result;
     enum phase interrupted = link_enter(&run->link, PHASE_CHECKPOINT);
     saver_stop(&run->saver);
     if (run->link.rank == 0)
         rescuer_forget_shards(&run->saver);
-    int result = pass_barrier_in(run, group);
+    result = pass_barrier_in(run, group);
     if (result == 0 && registry_is_sharded(&run->registry))
         result = leave_shards_for(run, kind, group);
     if (result == 0)
@@ -204,8 +209,8 @@ static int check_ranks_have_one_name(accel_run *run, const char *name) {
 /* Returns ACCEL_ERROR_CHECKPOINT only for what the run cannot outlive. `*is_written` otherwise
  * tells, with the reason in the run's fault. */
 static int save_named(accel_run *run, const char *name, bool *is_written) {
-    int result = NOT_CONFIRMED;
-    if (has_saver(run)) {
+    int result = has_saver(run) ? run_compare_replicas(run) : NOT_CONFIRMED;
+    if (result == 0) {
         enum phase interrupted = link_enter(&run->link, PHASE_CHECKPOINT);
         struct manifest manifest = make_manifest(run, KIND_NAMED, run->link.rank == 0);
         result = run_group_is_intact(run)

@@ -171,6 +171,11 @@ accel_result accel_move(accel_tensor *tensor, void *data) {
     return ACCEL_OK;
 }
 
+void accel_follow_rank_0(accel_tensor *tensor) {
+    if (tensor && run_expect(tensor->run, RUN_OPENED, __func__) == 0)
+        tensor->follows_rank_0 = true;
+}
+
 accel_result accel_depends_on(accel_run *run, const char *what, const char *value) {
     int result = run_expect(run, RUN_OPENED, __func__);
     if (result < 0)

@@ -12,6 +12,7 @@
 #include "runtime/api/overrides.h"
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
+#include "runtime/protocol/trial.h"
 #include "runtime/recovery/environment.h"
 #include "runtime/recovery/matching.h"
 #include "runtime/recovery/restore.h"
@@ -145,6 +146,16 @@ static int choose_owners(accel_run *run, struct start *start) {
     return agree(run, run_choose_owners(run));
 }
 
+static int begin_checks(accel_run *run, struct start *start) {
+    int result = run_begin_checks(run, start->saved);
+    return result < 0 ? result : run_compare_data(run);
+}
+
+static int check_audits(accel_run *run, struct start *start) {
+    (void)start;
+    return agree(run, run_check_audits(run));
+}
+
 static int check_ranks_agree(accel_run *run, struct start *start) {
     (void)start;
     return run_check_agreement(run);
@@ -157,11 +168,14 @@ int run_allocate(accel_run *run) {
     json_decref(declared);
     if (run->gpu)
         json_object_set_new(run->environment, "the GPU", json_string(run->gpu->model));
-    if (!step_init(&run->step, &run->recipe.order, run->group.whole.machines) || !run->environment)
+    if (!step_init(&run->step, &run->recipe.order, &run->group.whole) || !run->environment)
         return fail_memory(&run->fault);
     run->group.timeout_s = settings_real(&run->settings, TRAINING_EXCHANGE_TIMEOUT);
-    run->saver.snapshots = (struct snapshots){
-        .group = &run->group, .registry = &run->registry, .config = run->model_config};
+    run->saver.snapshots =
+        (struct snapshots){.group = &run->group,
+                           .registry = &run->registry,
+                           .config = run->model_config,
+                           .replicas_differ = &run->checks.shared.replicas_differ};
     run->saver.store.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
     run->saver.store.keep_every = settings_count(&run->settings, CHECKPOINT_KEEP_EVERY);
     return 0;
@@ -189,6 +203,7 @@ static int compare_machines(accel_run *run, struct start *start) {
     free(own);
     int result = collective_broadcast(&run->group.collective, &first, 0, &run->fault);
     json_t *theirs = json_loadb(buffer_text(&first), first.size, 0, NULL);
+    json_object_del(theirs, DATA_FINGERPRINT); /* That is compared rank by rank. */
     if (result == 0 && link->rank == link->first_local && link->attempt == 0)
         environment_compare(theirs, run->environment, &differences);
     if (differences.size > 0)
@@ -282,8 +297,27 @@ static void announce_resume(const accel_run *run, const struct start *start) {
         buffer_printf(&differences, "%sthe reduction is fast, on %d workers instead of %" PRIu64,
                       differences.size > 0 ? "; " : "", link->workers, start->saved->workers);
     if (differences.size > 0)
-        link_say(link, "the result may differ from an unbroken run's: %s", differences.data);
+        link_warn(link, WARNING_OF_ANY_KIND, "the result may differ from an unbroken run's: %s",
+                  differences.data);
     buffer_free(&differences);
+    if (start->saved->suspicion && link->attempt == 0)
+        link_warn(link, WARNING_OF_ANY_KIND,
+                  "this checkpoint is suspect, and so will all later ones be: %s; accel-ctl rewind "
+                  "goes back to one that is not",
+                  json_string_value(start->saved->suspicion));
+}
+
+/* Whether the steps in the metrics that follow the checkpoint must come out as they did. They may
+ * be wrong if the run has gone back for a difference. */
+static bool expects_same_steps(const accel_run *run, const struct start *start) {
+    const struct findings *findings = &run->checks.shared;
+    const struct manifest *saved = start->saved;
+    if (run_service(run) != SERVICE_FULL || findings->earlier.times > 0 || *findings->suspicion)
+        return false;
+    if (!saved)
+        return run->link.attempt > 0 && run->recipe.exact;
+    return start->changes.size == 0 &&
+           (run->recipe.exact || saved->workers == (uint64_t)run->link.workers);
 }
 
 static int take_over_folder(accel_run *run, struct start *start) {
@@ -291,6 +325,8 @@ static int take_over_folder(accel_run *run, struct start *start) {
     if (run->link.rank == 0) {
         if (run->link.attempt == 0 && run_service(run) == SERVICE_FULL)
             announce_recipe(run);
+        if (expects_same_steps(run, start))
+            replay_remember(&run->checks.replay, &run->link, start->saved);
         result = resume_point_apply(&start->point, &run->saver.store, &run->fault);
         if (result == 0)
             result = journal_start(&run->journal, start->saved,
@@ -348,9 +384,9 @@ bool accel_recall(accel_run *run) {
 
 static int start_together(accel_run *run) {
     static int (*const stages[])(accel_run *, struct start *) = {
-        choose_owners,     find_checkpoint, read_saved_names, adopt_saved_state,
-        check_ranks_agree, resolve_recipe,  check_tensors,    allocate,
-        compare_machines,  load_tensors,    take_place,       take_over_folder};
+        choose_owners,  find_checkpoint, read_saved_names, adopt_saved_state, check_ranks_agree,
+        resolve_recipe, check_tensors,   check_audits,     allocate,          compare_machines,
+        load_tensors,   take_place,      begin_checks,     take_over_folder};
     int result = open_start(run);
     for (size_t i = 0; result == 0 && i < COUNT_OF(stages); i++)
         result = stages[i](run, run->start);

@@ -8,21 +8,27 @@
 
 enum { FARTHEST_PEEK = 65536 };
 
-bool step_init(struct step *step, const struct order *order, int machines) {
+bool step_init(struct step *step, const struct order *order, const struct topology *whole) {
     uint64_t micro_batches = divide_up(order->global_batch, order->micro_batch);
     step->indices = calloc(order->micro_batch, sizeof *step->indices);
     step->peeked_indices = calloc(order->micro_batch, sizeof *step->peeked_indices);
-    step->leaves = calloc(micro_batches, sizeof *step->leaves);
+    step->opinions = calloc((size_t)topology_workers(whole), sizeof *step->opinions);
+    step->leaves = calloc(micro_batches + 1, sizeof *step->leaves);
     step->losses = calloc(micro_batches, sizeof *step->losses);
     step->weights = calloc(micro_batches, sizeof *step->weights);
-    step->dealt.topology.firsts = calloc((size_t)machines + 1, sizeof(int));
+    step->dealt.topology.firsts = calloc((size_t)whole->machines + 1, sizeof(int));
     return step->indices && step->peeked_indices && step->leaves && step->losses && step->weights &&
-           step->dealt.topology.firsts;
+           step->opinions && step->dealt.topology.firsts;
 }
 
 void step_free(struct step *step) {
-    void *arrays[] = {step->indices, step->peeked_indices, step->leaves,
-                      step->losses,  step->weights,        (void *)step->dealt.topology.firsts};
+    void *arrays[] = {step->indices,
+                      step->peeked_indices,
+                      step->leaves,
+                      step->losses,
+                      step->weights,
+                      step->opinions,
+                      (void *)step->dealt.topology.firsts};
     for (size_t i = 0; i < COUNT_OF(arrays); i++)
         free(arrays[i]);
     buffer_free(&step->own_rates);
@@ -80,21 +86,38 @@ void run_begin_step(accel_run *run) {
     link_enter(&run->link, PHASE_COMPUTE);
 }
 
+/* This worker's micro-batch at `index` in the step at the cursor. */
+static accel_batch batch_at(const accel_run *run, const struct cursor *cursor, struct share share,
+                            uint64_t index, uint64_t *indices) {
+    bool repeats = run_repeats_first_batch(run, cursor->step + 1), is_audit = repeats && index == 0;
+    accel_batch batch = cursor_batch(&run->recipe.order, cursor,
+                                     is_audit ? 0 : share_at(share, index - repeats), indices);
+    batch.is_audit = is_audit;
+    return batch;
+}
+
+static bool is_in_audited_batch(const accel_run *run) {
+    return run->step.taken == 1 && run_audits(run, run->cursor.step + 1);
+}
+
 static bool open_batch(accel_run *run) {
-    run->step.place = PLACE_AFTER_BATCHES;
-    if (!step_has_batches_left(&run->step) || run_check_abort(run) < 0)
+    struct step *step = &run->step;
+    step->place = PLACE_AFTER_BATCHES;
+    if (!step_has_batches_left(step) || run_check_abort(run) < 0)
         return false;
     if (!run_can_exchange(run)) {
-        run->step.taken = run->step.share.count;
+        step->taken = step_batches_in_all(step);
         return false;
     }
-    uint64_t number = share_at(run->step.share, run->step.taken++);
-    run->step.batch = cursor_batch(&run->recipe.order, &run->cursor, number, run->step.indices);
-    *step_open_leaf(&run->step) =
-        (struct leaf){.items = run->step.batch.count, .samples = run->step.batch.count};
-    run->step.place = number + 1;
-    page_set(run->link.page->open_batch, (uint32_t)number + 1);
-    gradients_begin_batch(run->group.gradients);
+    step->batch = batch_at(run, &run->cursor, step->share, step->taken++, step->indices);
+    struct batch_use use = {is_in_audited_batch(run) ? &run->checks.digester : NULL,
+                            step->batch.is_audit};
+    if (use.digester && run_record(run, digester_begin(use.digester, run->gpu, 1, &run->fault)) < 0)
+        return false;
+    *step_open_leaf(step) = (struct leaf){.items = step->batch.count, .samples = step->batch.count};
+    step->place = step->batch.is_audit ? PLACE_IN_AUDIT : step->batch.number + 1;
+    page_set(run->link.page->open_batch, (uint32_t)step->batch.number + 1);
+    gradients_begin_batch(run->group.gradients, use);
     run->state = RUN_IN_BATCH;
     return true;
 }
@@ -184,6 +207,10 @@ accel_result accel_add(accel_run *run, double loss, double weight) {
                                  is_skipped || step_open_leaf(&run->step)->items == 0, &run->fault);
     if (result == ACCEL_ERROR_PEER && link_regroups(&run->link))
         result = 0; /* The micro-batches will be dealt again. */
+    if (result == 0 && is_in_audited_batch(run)) {
+        result = digester_end(&run->checks.digester, &run->fault);
+        run->step.audited_gradient = run->checks.digester.sums[0];
+    }
     if (run_settle(run, result) < 0)
         return result;
     run->state = RUN_IN_STEP;
@@ -241,16 +268,20 @@ const accel_batch *accel_peek(accel_run *run, uint64_t ahead) {
         }
         struct window window = cursor_window(order, &cursor);
         struct share share = run_share(run, window.micro_batches, run->step.dealt.index);
-        if (ahead < share.count) {
-            run->step.peeked =
-                cursor_batch(order, &cursor, share_at(share, ahead), run->step.peeked_indices);
+        uint64_t count = share.count + run_repeats_first_batch(run, cursor.step + 1);
+        if (ahead < count) {
+            run->step.peeked = batch_at(run, &cursor, share, ahead, run->step.peeked_indices);
             return &run->step.peeked;
         }
         /* Only an epoch's last window can be smaller than another, so no later one has more. */
-        if (share.count == 0 && (!window.ends_epoch || cursor.position == 0))
+        bool is_idle = share.count == 0 && (!window.ends_epoch || cursor.position == 0);
+        passed = is_idle ? run_steps_until_audit(run, cursor.step + 1) : 0;
+        if (passed == UINT64_MAX)
             break;
-        ahead -= share.count;
+        ahead -= count;
         cursor_consume(&cursor, &window);
+        if (passed > 0)
+            cursor_advance(order, &cursor, passed);
     }
     return NULL;
 }

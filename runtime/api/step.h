@@ -22,6 +22,7 @@ struct dealt {
 struct sums {
     double loss, weight, gradient_norm;
     uint64_t items, samples;
+    uint64_t balance; /* 0 if the replicas agree */
     bool has_mean;
     /* Of a stream: */
     bool ended;
@@ -39,8 +40,11 @@ struct step {
     struct sums sums;
     struct buffer logged_before; /* the micro-batches, for another try at those */
     struct share share;          /* this worker's micro-batches */
-    uint64_t taken;              /* how many of them have been handed out */
-    struct leaf *leaves;         /* this worker's */
+    bool repeats_first;          /* before those it computes another's, for an audit */
+    uint64_t taken;              /* how many of all these have been handed out */
+    struct leaf *leaves;         /* one for each of them */
+    uint64_t audited_gradient;   /* the digest of the first, in a step with an audit */
+    uint64_t *opinions;          /* on that, by member */
     double *losses, *weights;    /* everyone's */
     uint64_t place;              /* for the logbook */
     bool owes_update;        /* in a sharded run, from the sync until the new values are shared */
@@ -50,11 +54,15 @@ struct step {
 };
 
 /* Makes room for any step of the order. False if memory runs out; call step_free even then. */
-bool step_init(struct step *step, const struct order *order, int machines);
+bool step_init(struct step *step, const struct order *order, const struct topology *whole);
 void step_free(struct step *step);
 
+static inline uint64_t step_batches_in_all(const struct step *step) {
+    return step->repeats_first + step->share.count;
+}
+
 static inline bool step_has_batches_left(const struct step *step) {
-    return step->taken < step->share.count;
+    return step->taken < step_batches_in_all(step);
 }
 
 static inline struct leaf *step_open_leaf(struct step *step) {

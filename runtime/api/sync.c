@@ -75,7 +75,10 @@ static int handle_non_finite(accel_run *run) {
     if (skips && (scaled || ++*told > MOST_SKIPS_TOLD))
         return 0;
     const char *name = NULL;
-    int result = find_not_finite(run, &name);
+    /* A flipped exponent looks just like this, and going back cures it. */
+    int result = skips ? 0 : run_compare_replicas(run);
+    if (result >= 0)
+        result = find_not_finite(run, &name);
     if (result < 0 || (skips && run->link.rank > 0))
         return result;
     struct buffer text = {0};

@@ -49,6 +49,7 @@ static void describe(struct buffer *out, const struct gathered *all, int rank) {
         [CALL_SHARE_UPDATE] = {"accel_share_update", {"step"}},
         [CALL_EXCHANGE] = {"accel_next_batch", {"step"}},
         [CALL_RECOVERY] = {"a recovery", {0}},
+        [CALL_COMPARE] = {"a comparison of the replicas", {0}},
         [CALL_SHARE_MEANS] = {"a request for the whole mean gradient", {"step"}},
     };
     const struct call *call = gathered_part(all, rank);

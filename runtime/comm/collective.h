@@ -23,6 +23,7 @@ enum call_kind {
     CALL_SHARE_MEANS,
     CALL_EXCHANGE,
     CALL_RECOVERY,
+    CALL_COMPARE,
 };
 
 struct call {

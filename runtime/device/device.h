@@ -32,6 +32,9 @@ struct device_ops {
     /* Also leaves the sum of the squares of each block of `out` in `squares`. */
     void (*divide)(struct device *, float *out, const float *in, float divisor, uint64_t count,
                    double *squares);
+    /* Adds a digest of the bytes to `*sum`, which lies on the device too. */
+    void (*digest)(struct device *, uint64_t *sum, const void *memory, uint64_t bytes,
+                   uint64_t seed);
     /* Marks this point in the stream. Another handle's `follow` makes its own stream wait for that
      * point, and uses the mark up. */
     void *(*mark)(struct device *);

@@ -5,6 +5,7 @@
 #include "runtime/device/device.h"
 #include "runtime/math/convert.h"
 #include "runtime/math/kernels.h"
+#include "runtime/store/checksum.h"
 
 /* The host needs no handle. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
@@ -61,6 +62,11 @@ static void divide(struct device *host, float *out, const float *in, float divis
                                                                 min_u64(BLOCK_FLOATS, count - at));
 }
 
+static void digest(struct device *host, uint64_t *sum, const void *memory, uint64_t bytes,
+                   uint64_t seed) {
+    *sum += XXH3_64bits_withSeed(memory, bytes, seed);
+}
+
 static void *mark(struct device *host) {
     return NULL;
 }
@@ -91,8 +97,8 @@ static void close_host(struct device *host) {
 
 /* NOLINTEND(misc-unused-parameters) */
 
-static const struct device_ops ops = {available,     allocate,      release,     holds,     zero,
-                                      copy,          widen,         narrow,      scale,     add,
-                                      divide,        mark,          follow,      forget,    wait,
-                                      copy_and_wait, copy_and_wait, open_stream, close_host};
+static const struct device_ops ops = {
+    available, allocate, release,       holds,         zero,        copy,      widen,
+    narrow,    scale,    add,           divide,        digest,      mark,      follow,
+    forget,    wait,     copy_and_wait, copy_and_wait, open_stream, close_host};
 struct device host_device = {.ops = &ops};

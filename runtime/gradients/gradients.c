@@ -99,8 +99,9 @@ void gradients_engage(struct gradients *gradients) {
         rounds_begin(gradients->rounds, gradients->micro_batches);
 }
 
-void gradients_begin_batch(struct gradients *gradients) {
+void gradients_begin_batch(struct gradients *gradients, struct batch_use use) {
     const struct registry *registry = gradients->registry;
+    gradients->use = use;
     if (gradients->rounds)
         packer_begin_batch(&gradients->packer);
     else
@@ -136,8 +137,14 @@ void gradients_finish_part(struct gradients *gradients, const accel_tensor *para
     part->is_final = true;
     if (is_void)
         part->values = NULL;
+    gradients->has_taken_values |= part->values != NULL;
+    if (part->values && gradients->use.digester)
+        digester_add(gradients->use.digester, 0, gradients->reducer.device, part->values,
+                     parameter->elements * type_size(part->type), parameter->name_hash);
+    if (gradients->use.is_dropped)
+        return;
     if (part->values)
-        gradients->given[index] = gradients->has_taken_values = true;
+        gradients->given[index] = true;
     if (!gradients->rounds)
         accumulator_take(&gradients->accumulator, parameter, part);
 }
@@ -148,19 +155,23 @@ void gradients_take_part(struct gradients *gradients, const accel_tensor *parame
     gradients_finish_part(gradients, parameter, false);
 }
 
+static bool sends_parts(const struct gradients *gradients) {
+    return gradients->rounds && !gradients->use.is_dropped;
+}
+
 int gradients_send(struct gradients *gradients, struct fault *fault) {
-    return gradients->rounds ? packer_send(&gradients->packer, gradients->parts, fault) : 0;
+    return sends_parts(gradients) ? packer_send(&gradients->packer, gradients->parts, fault) : 0;
 }
 
 size_t gradients_first_sent(const struct gradients *gradients) {
-    return gradients->rounds ? gradients->packer.unsent : 0;
+    return sends_parts(gradients) ? gradients->packer.unsent : 0;
 }
 
 int gradients_end_batch(struct gradients *gradients, uint64_t number, bool is_void,
                         struct fault *fault) {
     for (size_t i = 0; i < gradients->registry->trainable_count; i++)
         gradients_finish_part(gradients, gradients->registry->trainable[i], is_void);
-    if (!gradients->rounds)
+    if (!gradients->rounds && !gradients->use.is_dropped)
         accumulator_end_batch(&gradients->accumulator, number);
     return gradients_send(gradients, fault);
 }

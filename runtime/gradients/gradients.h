@@ -5,6 +5,13 @@
 #include "runtime/gradients/accumulator.h"
 #include "runtime/gradients/packer.h"
 #include "runtime/gradients/sharing.h"
+#include "runtime/state/digester.h"
+
+/* What becomes of a micro-batch's gradient. */
+struct batch_use {
+    struct digester *digester; /* whose first sum gets its digest; or NULL */
+    bool is_dropped;           /* rather than summed; only a worker's first in a step can be */
+};
 
 struct gradients {
     const struct registry *registry;
@@ -17,6 +24,7 @@ struct gradients {
     float *leaf;             /* where a program that asks for buffers writes */
     struct leaf_part *parts; /* of the open micro-batch, by trainable parameter */
     bool has_taken_values;   /* of the open micro-batch */
+    struct batch_use use;    /* likewise */
     uint8_t *given;          /* by trainable parameter: whether it got a gradient in this step */
     uint64_t micro_batches;
 };
@@ -36,7 +44,7 @@ void gradients_begin_step(struct gradients *gradients, uint64_t micro_batches);
 /* From here on the worker takes in the others' gradients, whether or not it has any of its own. */
 void gradients_engage(struct gradients *gradients);
 
-void gradients_begin_batch(struct gradients *gradients);
+void gradients_begin_batch(struct gradients *gradients, struct batch_use use);
 /* Where the program writes the parameter's gradient. */
 void *gradients_buffer(struct gradients *gradients, const accel_tensor *parameter);
 /* That buffer will not change again. With `is_void` it counts as never having been asked for. */

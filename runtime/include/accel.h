@@ -47,7 +47,7 @@ typedef enum accel_result {
     ACCEL_ERROR_NOT_FINITE = -6, /* the gradient holds an infinity or a NaN */
     ACCEL_ERROR_MISMATCH = -7,   /* the ranks disagree on what they are doing */
     ACCEL_ERROR_PEER = -8,       /* another worker failed */
-    ACCEL_ERROR_HARDWARE = -9,   /* a GPU or the network failed; the launcher may restart */
+    ACCEL_ERROR_HARDWARE = -9, /* a GPU, the network or a check failed; the launcher may restart */
 } accel_result;
 
 /* ---- Opening and closing ---- */
@@ -245,6 +245,10 @@ accel_result accel_group_factor(accel_run *run, uint32_t group, double factor);
  * it has changed. Before accel_start. */
 accel_result accel_depends_on(accel_run *run, const char *what, const char *value);
 
+/* Optional: adds bytes to the fingerprint of the data, such as its labels or its files' names. The
+ * run warns if that differs between ranks, or from a checkpoint's. Before accel_start. */
+accel_result accel_fingerprint_data(accel_run *run, const void *data, uint64_t bytes);
+
 /* Loads the newest sound checkpoint, or else copies rank 0's values to all. Collective. */
 accel_result accel_start(accel_run *run);
 
@@ -277,6 +281,10 @@ typedef struct accel_batch {
     uint64_t step; /* the number of its step; 0 in an evaluation */
     uint64_t epoch;
     uint64_t number; /* among all workers' micro-batches of the step or evaluation, from 0 */
+    /* It is another worker's, and is computed here only to compare (training.audit_every). Treat it
+     * as any other: the runtime drops its gradient, its loss and what it logs. */
+    bool is_audit;
+    uint8_t reserved[7];
 } accel_batch;
 
 /* Finishes the previous step, saves if that is due, and begins the next. NULL when training has

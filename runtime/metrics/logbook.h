@@ -12,6 +12,8 @@ enum logged_kind { LOGGED_AS_IS, LOGGED_SUM, LOGGED_MEAN };
 /* Where in its step a value was logged. Micro-batch n, and what follows it, has the place n + 1. */
 #define PLACE_BEFORE_BATCHES UINT64_C(0)
 #define PLACE_AFTER_BATCHES UINT64_MAX
+/* Another worker logs that micro-batch, so nothing is kept. */
+#define PLACE_IN_AUDIT (UINT64_MAX - 1)
 
 struct logged {
     char name[LONGEST_METRIC_NAME + 1];

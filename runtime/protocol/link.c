@@ -138,16 +138,29 @@ void link_report(const struct link *link, enum link_kind kind, int code, uint64_
         link_send(link->fd, header, text, text ? strlen(text) : 0, NULL);
 }
 
-void link_say(const struct link *link, const char *format, ...) {
+PRINTF_LIKE(4, 0)
+static void tell_user(const struct link *link, enum link_kind kind, int code, const char *format,
+                      va_list arguments) {
     char text[2048];
-    va_list arguments;
-    va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
     if (link->fd >= 0)
-        link_report(link, LINK_NOTE, 0, 0, text);
+        link_report(link, kind, code, 0, text);
     else
         fprintf(stderr, "accel: %s\n", text);
+}
+
+void link_say(const struct link *link, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tell_user(link, LINK_NOTE, 0, format, arguments);
+    va_end(arguments);
+}
+
+void link_warn(const struct link *link, enum warning_topic topic, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    tell_user(link, LINK_WARNING, (int)topic, format, arguments);
+    va_end(arguments);
 }
 
 enum link_kind link_await_command(const struct link *link) {

@@ -30,10 +30,12 @@ struct link {
 int link_open(struct link *link, struct settings *settings, struct fault *fault);
 void link_close(struct link *link);
 
-/* Any thread may call these two. `text` may be NULL. */
+/* Any thread may call these three. `text` may be NULL. */
 void link_report(const struct link *link, enum link_kind kind, int code, uint64_t number,
                  const char *text);
 void link_say(const struct link *link, const char *format, ...) PRINTF_LIKE(2, 3);
+void link_warn(const struct link *link, enum warning_topic topic, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 
 /* Waits for the launcher's next command; LINK_RELEASE if it has gone. */
 enum link_kind link_await_command(const struct link *link);

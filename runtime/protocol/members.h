@@ -23,6 +23,12 @@ static inline int members_below(const struct members *members, int rank) {
     return rank - absent;
 }
 
+static inline int members_rank_at(const struct members *members, int index) {
+    for (int i = 0; i < members->absent_count && members->absent[i] <= index; i++)
+        index++;
+    return index;
+}
+
 static inline bool members_include(const struct members *members, int rank) {
     return members_below(members, rank + 1) > members_below(members, rank);
 }

@@ -61,7 +61,17 @@ enum link_kind {
     LINK_AWAITS,         /* worker: it waits for group `number` to be followed by a larger one */
     LINK_REJOINED,       /* replacement: it has the state of step `number` */
     LINK_CANNOT_RECOVER, /* worker: the attempt has to end, and the text says why */
+
+    /* From a worker: */
+    LINK_WARNING, /* code: enum warning_topic; text for the user */
+    /* Before its offer. number: a digest of some of its state; code: which part that is, and at
+     * which point of the step, so that digests with the same code and step must agree. */
+    LINK_DIGEST,
+    LINK_TAINTED, /* before its offer: a check has failed, so nobody's state may be rescued */
 };
+
+/* A job gives one warning on each topic but the first, however often it restarts. */
+enum warning_topic { WARNING_OF_ANY_KIND, WARNING_OF_REPLAY, WARNING_OF_DATA, WARNING_TOPICS };
 
 enum { MOST_ABSENT = 1024 };
 

@@ -26,12 +26,6 @@ bool save_plan_make(struct save_plan *plan, const struct registry *registry,
                     const struct topology *topology, int machines);
 void save_plan_free(struct save_plan *plan);
 
-/* Whether any rank's copy of the tensor will do. */
-static inline bool tensor_is_alike_everywhere(const accel_tensor *tensor) {
-    return !tensor->per_worker && !tensor->changes_in_forward && !tensor_is_opaque(tensor) &&
-           !tensor->is_sharded;
-}
-
 /* Appends the text of the model's index, which is needed if that has several parts. */
 void save_plan_index(const struct save_plan *plan, const struct registry *registry,
                      struct buffer *text);

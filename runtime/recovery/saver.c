@@ -7,8 +7,8 @@
 #include "config/base/clock.h"
 #include "config/base/thread.h"
 #include "runtime/protocol/result.h"
+#include "runtime/recovery/constants.h"
 #include "runtime/recovery/preflight.h"
-#include "runtime/recovery/replicas.h"
 #include "runtime/recovery/restore.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/receipts.h"
@@ -209,7 +209,7 @@ int saver_open(struct saver *saver, bool is_finished, struct fault *fault) {
 int saver_start(struct saver *saver, const struct manifest *resumed, bool is_finished,
                 struct fault *fault) {
     const struct registry *registry = saver->snapshots.registry;
-    replicas_note_start(registry);
+    constants_note_start(registry);
     saver->last_commit = resumed ? resumed->commit : 0;
     saver->store.has_saved = resumed && sees_checkpoints(saver);
     saver->last_step = resumed ? resumed->cursor.step : UINT64_MAX;
@@ -227,7 +227,7 @@ void saver_inherit(struct saver *saver, const struct saver_legacy *legacy) {
     saver->last_commit = legacy->last_commit;
     saver->snapshots.shares_storage = legacy->shares_storage;
     saver->store.has_saved = saver->last_commit > 0 && sees_checkpoints(saver);
-    replicas_note_start(saver->snapshots.registry);
+    constants_note_start(saver->snapshots.registry);
 }
 
 int saver_reopen(struct saver *saver, uint64_t step, struct fault *fault) {
@@ -249,7 +249,7 @@ int saver_reopen(struct saver *saver, uint64_t step, struct fault *fault) {
         store_recover(&saver->store);
         store_forget_shards(&saver->store);
     }
-    replicas_note_start(saver->snapshots.registry);
+    constants_note_start(saver->snapshots.registry);
     saver->last_step = step;
     saver->prepared_for = saver->snapshots.registry->count;
     return snapshots_prepare(&saver->snapshots, fault);

@@ -9,7 +9,7 @@
 #include "runtime/protocol/result.h"
 #include "runtime/recovery/capture.h"
 #include "runtime/recovery/collect.h"
-#include "runtime/recovery/replicas.h"
+#include "runtime/recovery/constants.h"
 
 static bool is_on_machine(const struct link *link, int rank) {
     return rank >= link->first_local && rank - link->first_local < link->local_workers;
@@ -244,13 +244,10 @@ static int add_shards(struct snapshots *snapshots, struct snapshot *snapshot, bo
 int snapshots_take(struct snapshots *snapshots, struct snapshot *snapshot, bool *staged,
                    struct fault *fault) {
     struct group *group = snapshots->group;
-    bool equal = true;
     int result = agree_on_staging(snapshots, staged, fault);
+    constants_look_again(snapshots->registry);
     if (result == 0)
-        result = replicas_compare(snapshots->registry, &group->collective,
-                                  &snapshots->warned_of_divergence, &equal, fault);
-    if (result == 0)
-        result = make_plan(snapshots, !equal, fault);
+        result = make_plan(snapshots, *snapshots->replicas_differ, fault);
     if (result < 0)
         return result;
     snapshots->common.is_resident |= *staged;
@@ -286,7 +283,7 @@ json_t *snapshots_writers(const struct snapshots *snapshots) {
 
 int snapshots_take_replicated(struct snapshots *snapshots, struct snapshot *snapshot,
                               struct fault *fault) {
-    replicas_look_alone(snapshots->registry);
+    constants_look_again(snapshots->registry);
     int result = make_plan(snapshots, true, fault);
     return result < 0 ? result : add_planned(snapshots, snapshot, 0, false, fault);
 }

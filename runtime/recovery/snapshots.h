@@ -14,8 +14,8 @@ struct snapshots {
     const char *config;  /* the model's, or NULL */
     bool shares_storage; /* every machine sees the run folder */
     struct save_plan plan;
-    struct staging common, own; /* the machine's, and for this worker's shard */
-    bool warned_of_divergence;
+    struct staging common, own;  /* the machine's, and for this worker's shard */
+    const bool *replicas_differ; /* so that only rank 0's are to be saved */
 };
 
 /* Collective: at the start, and again whenever any rank has registered more. With no room for

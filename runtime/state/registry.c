@@ -49,6 +49,7 @@ static int append(struct registry *registry, const char *name, const accel_tenso
         return fail_memory(fault);
     *tensor = *draft;
     tensor->name = strdup(name);
+    tensor->name_hash = XXH3_64bits(name, strlen(name));
     *added = registry->tensors[registry->count++] = tensor;
     if (!tensor->name || json_object_set_new(registry->names, name,
                                              json_integer((json_int_t)registry->count - 1)) < 0)

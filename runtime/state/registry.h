@@ -23,6 +23,7 @@ struct gradient {
 struct accel_tensor {
     accel_run *run;
     char *name;
+    uint64_t name_hash;
     void *data;
     struct device *device;
     struct layout layout;
@@ -31,6 +32,7 @@ struct accel_tensor {
     uint64_t first_probe; /* of a frozen parameter, at the start */
     bool is_constant;     /* a frozen parameter whose probe has been that at every save */
     bool is_parameter, trainable, per_worker, changes_in_forward, optional;
+    bool follows_rank_0; /* the others' copies may differ from that one's, and do not count */
     /* In a sharded run, for trained parameters and their optimizer state: */
     int shard;
     bool is_others;  /* a parameter that this worker does not own */
@@ -81,6 +83,18 @@ static inline bool tensor_is_on_host(const accel_tensor *tensor) {
 
 static inline bool tensor_is_opaque(const accel_tensor *tensor) {
     return tensor->opaque.save != NULL;
+}
+
+/* Whether all workers that have the tensor must hold the same bytes. What a program serialises
+ * itself may have a clock in it, or a set in any order. */
+static inline bool tensor_has_replicas(const accel_tensor *tensor) {
+    return !tensor->per_worker && !tensor->changes_in_forward && !tensor_is_opaque(tensor) &&
+           !tensor->follows_rank_0;
+}
+
+/* Whether any rank's copy of the tensor will do. */
+static inline bool tensor_is_alike_everywhere(const accel_tensor *tensor) {
+    return tensor_has_replicas(tensor) && !tensor->is_sharded;
 }
 
 /* A hash of a small replicated tensor, or of a few places in a large one: weights that have been

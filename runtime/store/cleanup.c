@@ -109,15 +109,21 @@ void store_discard(const struct store *store, const char *path) {
         link_say(store->link, "cannot remove the old checkpoint %s: %s", path, strerror(errno));
 }
 
-/* A rescue never counts against `keep`, and is of no use once anything newer exists. */
+/* A rescue never counts against `keep`, and is of no use once anything newer exists. While
+ * the newest is suspect, the last that is not stays too, whatever its kind. */
 void store_prune(const struct store *store, const struct listing *older,
                  const struct manifest *newest) {
     uint64_t kept = newest->kind != KIND_RESCUE;
+    bool lacks_agreed = newest->suspicion != NULL;
     for (size_t i = 0; i < older->count; i++) {
         const struct entry *entry = &older->entries[i];
         if (entry->state != ENTRY_READABLE || entry->renamed || entry->run_id != newest->run_id ||
             entry->step == newest->cursor.step)
             continue;
+        if (lacks_agreed && !entry->is_suspect) {
+            lacks_agreed = false;
+            continue;
+        }
         bool is_for_good =
             entry->is_kept || (store->keep_every > 0 && entry->step % store->keep_every == 0);
         if (entry->kind == KIND_RESCUE || (store->keep > 0 && ++kept > store->keep && !is_for_good))

@@ -58,6 +58,7 @@ static bool examine(const char *checkpoints, const char *name, struct entry *ent
         entry->kind = manifest.kind;
         entry->hooks_due = manifest.hooks_due != NULL;
         entry->is_kept = manifest.is_kept;
+        entry->is_suspect = manifest.suspicion != NULL;
         entry->renamed = manifest.cursor.step != entry->step;
     }
     manifest_free(&manifest);

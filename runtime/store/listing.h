@@ -24,7 +24,7 @@ struct entry {
     enum entry_state state;
     uint64_t commit, run_id;
     enum checkpoint_kind kind;
-    bool hooks_due, is_kept;
+    bool hooks_due, is_kept, is_suspect;
     bool renamed;        /* the name is not its step's, so somebody else put it here */
     bool is_passed_over; /* for the listing's owner to set */
 };

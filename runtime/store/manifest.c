@@ -84,6 +84,8 @@ static json_t *to_json(const struct manifest *manifest) {
         root = with(root, "hooks_due", json_incref(manifest->hooks_due));
     if (manifest->forked_from)
         root = with(root, "forked_from", json_incref(manifest->forked_from));
+    if (manifest->suspicion)
+        root = with(root, "suspect", json_incref(manifest->suspicion));
     root = with(root, "files", manifest->files ? json_incref(manifest->files) : json_object());
     return with(root, "metrics",
                 json_pack("{so ss}", "length", count(manifest->metrics_length), "lines",
@@ -206,7 +208,9 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
     manifest->samples = ACCEL_STREAM;
     manifest->hooks_due = json_incref(json_object_get(root, "hooks_due"));
     manifest->forked_from = json_incref(json_object_get(root, "forked_from"));
-    return (json_is_null(json_object_get(root, "samples")) ||
+    manifest->suspicion = json_incref(json_object_get(root, "suspect"));
+    return (!manifest->suspicion || json_is_string(manifest->suspicion)) &&
+           (json_is_null(json_object_get(root, "samples")) ||
             get_count(root, "samples", &manifest->samples)) &&
            get_hex(root, "run", &manifest->run_id) &&
            get_count(root, "commit", &manifest->commit) && get_kind(root, &manifest->kind) &&
@@ -250,6 +254,7 @@ void manifest_free(struct manifest *manifest) {
     json_decref(manifest->hooks_due);
     json_decref(manifest->files);
     json_decref(manifest->forked_from);
+    json_decref(manifest->suspicion);
     buffer_free(&manifest->metrics_lines);
     *manifest = (struct manifest){0};
 }

@@ -41,6 +41,7 @@ struct manifest {
     json_t *chosen;      /* name -> text: the user's own values that a resume keeps; may be NULL */
     json_t *hooks_due;   /* the step, if its hooks had not ended and so it has no line; or NULL */
     json_t *forked_from; /* what `accel-ctl fork` notes in a run's first checkpoint; or NULL */
+    json_t *suspicion;   /* why the state may be wrong, as text; or NULL */
     uint64_t seconds_unsaved; /* of training since the last checkpoint that was no rescue */
     /* metrics.jsonl as of this step is its first `metrics_length` bytes, then `metrics_lines`. */
     uint64_t metrics_length;

@@ -8,7 +8,8 @@
 #define METRICS_FILE "metrics.jsonl"
 #define METRICS_STEP_KEY "{\"step\":"
 
-/* What a step's line says of it. A figure that is not finite is written as null, and read as NaN. */
+/* What a step's line says of it. A figure that is not finite is written as null, and read as NaN.
+ */
 struct metrics_line {
     uint64_t step;
     double samples, loss, learning_rate, gradient_norm;

@@ -7,7 +7,7 @@ from bench.growth import growth
 from bench.recovery import goodput, replace
 from bench.sharding import kills, shard, writers
 from bench.supervising import idle, launch, recover
-from bench.training import checkpoint, exact, exchange, managed, step, torch, train
+from bench.training import checkpoint, checks, exact, exchange, managed, step, torch, train
 
 ROWS = {
     row.__name__: row
@@ -27,6 +27,7 @@ ROWS = {
         torch,
         managed,
         checkpoint,
+        checks,
         recover,
         replace,
         goodput,

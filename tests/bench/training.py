@@ -122,8 +122,7 @@ def exact():
 def checkpoint():
     commands = {
         "accel": [*accel(), SYNTHETIC, f"state={2**27}", "saves=3"],
-        # With nothing to copy, what is left is the probes of the replicas and the collective calls.
-        "comparing replicas alone": [*accel(), SYNTHETIC, "saves=3"],
+        "with nothing to copy or compare": [*accel(), SYNTHETIC, "saves=3"],
         "peers": [*torchrun(), PEERS / "save.py"],
         "limit": ["sh", "-c", '"$0" $1 & "$0" $1; wait', LIMITS, f"floats={2**26}"],
     }
@@ -133,6 +132,22 @@ def checkpoint():
     show("training's stall for 512 MiB on 2 workers", "s", results["stall"] | peers | limit)
     ratio = results["stall"]["accel"].median / results["seconds"]["limit"].median
     return judge(f"{ratio:.2f} x a bare memcpy, of 1.2", ratio <= 1.2)
+
+
+def checks():
+    """The cost is far below a real step's noise, so it is timed on a state of the same size."""
+    floats = 3 * 81_912_576  # distilgpt2's weights, and AdamW's two moments
+    trainer = [*accel(training__steps=320), SYNTHETIC]
+    commands = {
+        "with nothing to compute": [*trainer, f"state={floats}"],
+        "and with no state": trainer,
+        "under Trainer": [*accel(), "--managed", PEERS / "trainer.py", 1, "full"],
+    }
+    times = alternate(3, running(commands))["step"]
+    show("a step of distilgpt2's state on 2 workers", "s", times)
+    cost, empty, whole = (figure.median for figure in times.values())
+    share = (cost - empty) / whole
+    return judge(f"the checks take {share:.2%} of a step, of under 1%", share < 0.01)
 
 
 def step():

@@ -3,6 +3,8 @@
  *
  *   kill=STEP   the last rank dies in that step, once      inf=STEP   a gradient overflows
  *   kill_in_batch=STEP   likewise, in a micro-batch
+ *   flip=STEP   after it, once, the last rank's weight flip_at=N has another last bit
+ *   wrong=RANK  its gradients are a little wrong
  *   misplace=1  registers host memory as the GPU's         overwrites=1   recovers=1 */
 #include <cuda.h>
 #include <fcntl.h>
@@ -10,6 +12,7 @@
 #include <signal.h>
 
 #include "runtime/math/convert.h"
+#include "runtime/math/element.h"
 #include "tests/workers/toy.h"
 
 /* With the runtime's f32 buffer, its bf16 buffer, the program's f16 and f32 buffers, and seldom
@@ -125,6 +128,16 @@ static void die_if_asked(accel_run *run, const accel_step *step, char **argv, co
         raise(SIGKILL);
 }
 
+static void flip_if_asked(accel_run *run, const accel_step *step, char **argv,
+                          const struct parameter *parameter) {
+    if ((int64_t)step->number != argument(argv, "flip", 0) ||
+        accel_rank(run) != accel_workers(run) - 1 || open("flipped", O_CREAT | O_EXCL, 0666) < 0)
+        return;
+    float *weight = parameter->values + argument(argv, "flip_at", 0);
+    inbox[1][0] = from_bits(to_bits(*fetch(0, weight, 4)) ^ 1);
+    copy(weight, inbox[1], 4);
+}
+
 static void train(accel_run *run, struct parameter *parameters, char **argv) {
     const accel_step *step;
     while ((step = accel_next_step(run))) {
@@ -134,9 +147,10 @@ static void train(accel_run *run, struct parameter *parameters, char **argv) {
             bool overflows =
                 (int64_t)step->number == argument(argv, "inf", 0) && batch->number == 1;
             double loss = 0;
+            float scale = (float)step->loss_scale *
+                          (argument(argv, "wrong", -1) == accel_rank(run) ? 1.00001F : 1);
             for (int i = 0; i < (batch->seed % 4 ? RARE : PARAMETERS); i++)
-                loss += backward(&parameters[i], batch,
-                                 overflows && i == OWN ? INFINITY : (float)step->loss_scale,
+                loss += backward(&parameters[i], batch, overflows && i == OWN ? INFINITY : scale,
                                  argument(argv, "overwrites", 0));
             accel_add(run, loss, (double)batch->count);
         }
@@ -144,6 +158,7 @@ static void train(accel_run *run, struct parameter *parameters, char **argv) {
             if (accel_owns(parameters[i].tensor))
                 update(&parameters[i], step);
         accel_share_update(run);
+        flip_if_asked(run, step, argv, &parameters[PLAIN]);
     }
 }
 

@@ -21,14 +21,14 @@ ENVIRONMENT = {
 def python(start, tmp_path):
     """Runs a program's text, with all of scripts/toys.py at hand. n=0 is without the launcher."""
 
-    def run_text(text, n=0, folder="run", env=None, **values):
+    def run_text(text, n=0, folder="run", env=None, flags=(), **values):
         path = tmp_path / f"program{len(list(tmp_path.glob('program*')))}.py"
         path.write_text(f"from toys import *\n{textwrap.dedent(text)}")
         if n == 0:
             return start(
                 TORCH_PYTHON, path, env={**ENVIRONMENT, "OMP_NUM_THREADS": "1", **(env or {})}
             )
-        flags = ["-n", n, "--run-dir", folder, *settings(**values)]
+        flags = [*flags, "-n", n, "--run-dir", folder, *settings(**values)]
         return start(LAUNCHER, *flags, path, env={**ENVIRONMENT, **(env or {})})
 
     return run_text
@@ -37,13 +37,14 @@ def python(start, tmp_path):
 @pytest.fixture
 def keeps_the_promise(python, tmp_path):
     """Checks that a program gives one digest and one metrics.jsonl alone, and on three workers
-    with kills. The program has KILLS, the steps at which to die, and LOADERS. They hit rank 0,
-    whose replacement has to go on from that very step. With `restarts` all workers resume."""
+    with kills and audits. The program has KILLS, the steps at which to die, and LOADERS. They hit
+    rank 0, whose replacement has to go on from that very step. With `restarts` all resume."""
 
     def check(text, kills, loaders=0, restarts=False):
         text = textwrap.dedent(text)
         alone = python(f"KILLS, LOADERS = [], 0\n{text}", n=1, folder="alone")
         how = RESTARTS if restarts else {"env": {"VICTIM": "0"}}
+        how = {**how, "training__audit_every": 3}
         job = python(f"KILLS, LOADERS = {kills}, {loaders}\n{text}", n=3, **how)
         assert len(digests(alone)) == 1
         assert digests(job) == digests(alone)

@@ -70,6 +70,7 @@ def test_dropout_augmentation_batchnorm_and_lazy_state_keep_the_promise(python, 
         AWKWARD.replace("LOADERS", "2").replace("KILLS", "[2, 11]"),
         n=3,
         checkpoint__every_steps=4,
+        training__audit_every=2,
         **RESTARTS,
     )
     assert digests(job) == digests(alone)

@@ -19,3 +19,9 @@ $(TORCH_ENV)/ready: scripts/torch-env.sh
 
 $(MANAGED_ENVS): $(TORCH_ENV)/%/ready: tests/torch/managed/%.txt scripts/managed-env.sh $(TORCH_ENV)/ready
 	@scripts/managed-env.sh $(TORCH_ENV) $* && touch $@
+
+# --verify on every example and managed script, which does not fit into CI.
+.PHONY: test-verify
+test-verify: all $(TORCH_ENV)/ready $(MANAGED_ENVS) $(VENV)/ready
+	VERIFIES_IN_FULL=1 BUILD='$(BUILD)' TORCH_ENV='$(TORCH_ENV)' $(VENV)/bin/python -m pytest \
+		tests/torch -m verifies -n $(JOBS) $(PYTEST_FLAGS)

@@ -6,7 +6,8 @@
  *             boundary (after the update), hook, evaluation, or save (in the callback of a state
  *             of bytes); in a replacement also start (before accel_start) and adopt (as those
  *             bytes arrive)
- *     ACTION  kill, crash, meddle (changes a weight), stop, finish, hold (until the file
+ *     ACTION  kill, crash, meddle (changes a weight), spoil (makes one infinite), flip (see
+ * flaws.h, which has more arguments), stop, finish, hold (until the file
  *             go-STEP exists), or crawl (from then on, a micro-batch takes 10 ms)
  *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
  *                 optional
@@ -32,7 +33,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "tests/workers/pieces.h"
+#include "tests/workers/flaws.h"
 
 struct mishap {
     char **argv;
@@ -63,6 +64,10 @@ static inline void mishap_act(struct mishap *mishap, const char *action) {
         raise(SIGSEGV);
     if (strcmp(action, "meddle") == 0 && mishap->toy.weights)
         mishap->toy.weights[0] += 1;
+    if (strcmp(action, "spoil") == 0 && mishap->toy.weights)
+        mishap->toy.weights[0] = INFINITY;
+    if (strcmp(action, "flip") == 0 && mishap->toy.weights)
+        flaws_flip(&mishap->pieces, &mishap->toy);
     if (strcmp(action, "stop") == 0)
         accel_request(mishap->run, ACCEL_REQUEST_STOP);
     if (strcmp(action, "finish") == 0)
@@ -146,6 +151,7 @@ static inline void mishap_update(struct mishap *mishap, const accel_step *step) 
         return;
     mishap->toy.weights[0] = first;
     pieces_update(&mishap->pieces, step);
+    flaws_after_update(&mishap->pieces, step);
 }
 
 static inline void mishap_take(const struct mishap *mishap, const char *name) {
@@ -189,7 +195,9 @@ static inline void mishap_step(struct mishap *mishap, const accel_step *step, co
             usleep(10000);
         if (logging)
             accel_log(run, "index", (double)batch->indices[0] / 7);
-        accel_add(run, pieces_backward(&mishap->pieces, batch), (double)batch->count);
+        double loss = pieces_backward(&mishap->pieces, batch);
+        flaws_after_backward(&mishap->pieces, batch);
+        accel_add(run, loss, (double)batch->count);
     }
     mishap_reach(mishap, "sync");
     if (argument(mishap->argv, "give_up", 0) == (int64_t)step->number || !accel_sync(run))
@@ -261,6 +269,7 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         mishap_sum(&mishap);
     if (getenv("ACCEL_REPLACEMENT"))
         mishap_reach(&mishap, "start");
+    flaws_before_start(&mishap.pieces);
     if (accel_start(run) == ACCEL_OK && on_start)
         on_start(run);
 

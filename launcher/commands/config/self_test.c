@@ -9,12 +9,13 @@
 #include <unistd.h>
 
 #include "config/sources.h"
+#include "launcher/base/command_line.h"
 #include "launcher/commands/config/findings.h"
 #include "launcher/commands/config/wizard.h"
 #include "launcher/plan/placement.h"
 #include "runtime/protocol/run_folder.h"
 
-enum { MOST_OWN_WORDS = 40, LONGEST_OUTPUT = 256 << 20 };
+enum { LONGEST_OUTPUT = 256 << 20 };
 
 struct trial {
     const struct call *call;
@@ -27,22 +28,6 @@ struct trial {
     struct findings findings;
 };
 
-struct command_line {
-    const char **words;
-    int count;
-};
-
-#define add_words(line, ...) add_list(line, (const char *const[]){__VA_ARGS__, NULL})
-
-static void add_list(struct command_line *line, const char *const *list) {
-    for (; *list; list++)
-        line->words[line->count++] = *list;
-}
-
-static struct command_line new_command_line(const struct call *call) {
-    return (struct command_line){allocate((size_t)call->count + MOST_OWN_WORDS, sizeof(char *)), 0};
-}
-
 static void add_users_words(struct command_line *line, const struct call *call) {
     if (call->file)
         add_words(line, "-c", call->file);
@@ -51,7 +36,7 @@ static void add_users_words(struct command_line *line, const struct call *call) 
 }
 
 static int read_settings(struct trial *trial, struct fault *fault) {
-    struct command_line line = new_command_line(trial->call);
+    struct command_line line = {0};
     add_words(&line, trial->launcher.text);
     add_users_words(&line, trial->call);
     add_words(&line, trial->worker.text);
@@ -98,23 +83,19 @@ static bool takes_what_there_is(const struct trial *trial) {
 
 static struct command_line compose(const struct trial *trial, const char *steps) {
     const struct settings *settings = &trial->request.settings;
-    struct command_line line = new_command_line(trial->call);
+    struct command_line line = {0};
     add_way_to_lone_node(&line, trial);
     add_words(&line, trial->launcher.text);
     add_users_words(&line, trial->call);
     if (takes_what_there_is(trial))
         add_words(&line, "--nodes=auto");
-    /* A test must not page anybody, upload its checkpoint, or requeue the job that it is in. */
-    if (settings_has(settings, HOOKS_ON_FAILURE) || settings_has(settings, HOOKS_ON_CHECKPOINT) ||
-        settings_has(settings, HOOKS_ON_END))
-        add_words(&line, "--set=hooks.on_failure=true", "--set=hooks.on_checkpoint=true",
-                  "--set=hooks.on_end=true");
-    add_words(&line, "--set=slurm.requeue=off", "--run-dir", trial->folder, "--max-restarts=0",
-              "--set=checkpoint.resume=auto", "--set=training.micro_batch=1",
-              "--set=training.global_batch=1024", "--set=training.last_window=keep",
-              "--set=training.clip_norm=off", "--set=training.loss_scale=off",
-              "--set=training.reduction=exact", "--set=training.shard=off",
-              "--set=training.skip_steps=off", steps, trial->worker.text);
+    command_line_make_harmless(&line, settings);
+    add_words(&line, "--run-dir", trial->folder, "--set=checkpoint.resume=auto",
+              "--set=training.micro_batch=1", "--set=training.global_batch=1024",
+              "--set=training.last_window=keep", "--set=training.clip_norm=off",
+              "--set=training.loss_scale=off", "--set=training.reduction=exact",
+              "--set=training.shard=off", "--set=training.skip_steps=off", steps,
+              trial->worker.text);
     return line;
 }
 
@@ -146,7 +127,7 @@ static int run_job(struct trial *trial, const char *steps, struct fault *fault) 
 }
 
 static int conclude(const struct trial *trial) {
-    struct command_line line = new_command_line(trial->call);
+    struct command_line line = {0};
     add_words(&line, "accel-config", "test");
     add_users_words(&line, trial->call);
     struct buffer command = {0};

@@ -27,18 +27,22 @@ static json_t *verify(const char *checkpoints, const char *name, uint64_t step_i
         json_pack("{ss sI sb ss sI sI}", "name", name, "step", (json_int_t)manifest->cursor.step,
                   "sound", true, "kind", checkpoint_kind_names[manifest->kind], "workers",
                   (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
+    if (manifest->suspicion)
+        json_object_set(row, "suspect", manifest->suspicion);
     checkpoint_close(&checkpoint);
     return row;
 }
 
 static void print_row(const json_t *row) {
+    bool is_suspect = json_object_get(row, "suspect") != NULL;
     printf("%-16s ", text_at(row, "name"));
     if (json_is_true(json_object_get(row, "sound")))
-        printf("sound    %-8s %10s", text_at(row, "kind"),
+        printf("%-8s %-8s %10s", is_suspect ? "SUSPECT" : "sound", text_at(row, "kind"),
                number_format_bytes((uint64_t)number_at(row, "bytes")).text);
     else
         fputs("DAMAGED  ", stdout);
-    print_text(text_at(row, "problem"));
+    fputs(is_suspect ? "  " : "", stdout);
+    print_text(text_at(row, is_suspect ? "suspect" : "problem"));
     putchar('\n');
     fflush(stdout);
 }

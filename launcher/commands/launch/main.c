@@ -9,7 +9,9 @@
 #include "launcher/base/support.h"
 #include "launcher/commands/launch/delegate.h"
 #include "launcher/commands/launch/job.h"
+#include "launcher/commands/launch/verify.h"
 #include "launcher/plan/cli/help.h"
+#include "runtime/protocol/trial.h"
 
 #define RUNTIME_LIBRARY "libaccel.so.0"
 
@@ -39,6 +41,9 @@ static const char *find_runtime(const struct settings *settings, struct path *pa
 }
 
 static int follow_plan(const struct plan *plan) {
+    /* Its short runs are this same command, and have the variable. */
+    if (plan->request->verifies && plan->request->kind == REQUEST_RUN && !getenv(TRIAL_VARIABLE))
+        return verify_run(plan);
     if (placement_delegates(&plan->placement) && plan->request->kind == REQUEST_RUN)
         return delegate_run(plan);
     const struct buffer *warnings = &plan->request->warnings;

@@ -45,6 +45,11 @@ static int run_module(const struct flag_use *use) {
     return 0;
 }
 
+static int verify(const struct flag_use *use) {
+    use->request->verifies = true;
+    return 0;
+}
+
 static int choose_kind(const struct flag_use *use) {
     static const char *const names[] = {[REQUEST_DRY_RUN] = "dry-run",
                                         [REQUEST_HELP] = "help",
@@ -66,6 +71,9 @@ const struct flag own_flags[] = {
     {"cpu", 0, NULL, hide_gpus, .help = "Use no GPU."},
     {"mpi", 0, NULL, host_mpi, .help = "The workers are MPI ranks."},
     {"module", 'm', NULL, run_module, .help = "PROGRAM is a Python module."},
+    {"verify", 0, NULL, verify,
+     .help =
+         "Run the first steps several times in scratch folders, and tell whether the bits repeat."},
     {"dry-run", 0, NULL, choose_kind,
      .help = "Show the plan and where each value came from, and start nothing."},
     {"help", 'h', NULL, choose_kind, .help = "Show this."},

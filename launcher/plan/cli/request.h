@@ -29,6 +29,7 @@ struct request {
     int options_end; /* where more options could be inserted */
     int program_at;
     bool as_module, without_python;
+    bool verifies;
     const char *expects_gpus; /* the flag or file that asks for several, or NULL */
     bool is_torchruns;        /* it has a flag that `accelerate launch` lacks */
     bool standalone;          /* one machine, whatever started this launcher */

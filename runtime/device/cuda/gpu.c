@@ -204,6 +204,16 @@ static void divide(struct device *device, float *out, const float *in, float div
                                  .floats = count});
 }
 
+static void digest(struct device *device, uint64_t *sum, const void *memory, uint64_t bytes,
+                   uint64_t seed) {
+    /* Each lane ends with an atomic addition to the one sum, so there are only as many as keep the
+     * memory busy. */
+    enum { BYTES_IN_LANE = 256, MOST_LANES = 1 << 17 };
+    launch(device, (struct task){OP_DIGEST, sum, memory,
+                                 min_u64(divide_up(bytes, BYTES_IN_LANE), MOST_LANES),
+                                 .bytes = bytes, .seed = seed});
+}
+
 static void *mark(struct device *device) {
     struct gpu *gpu = enter(device);
     CUevent event = NULL;
@@ -315,10 +325,10 @@ int gpu_choose(struct fault *fault) {
 static int open_stream(struct device *device, struct device **other, struct fault *fault);
 
 static int open_handle(int index, void *stream, struct device **device, struct fault *fault) {
-    static const struct device_ops ops = {available,   allocate,     release,     holds,    zero,
-                                          copy,        widen,        narrow,      scale,    add,
-                                          divide,      mark,         follow,      forget,   wait,
-                                          read_memory, write_memory, open_stream, close_gpu};
+    static const struct device_ops ops = {
+        available, allocate, release,     holds,        zero,        copy,     widen,
+        narrow,    scale,    add,         divide,       digest,      mark,     follow,
+        forget,    wait,     read_memory, write_memory, open_stream, close_gpu};
     struct gpu *gpu = calloc(1, sizeof *gpu);
     if (!gpu)
         return fail_memory(fault);

@@ -14,6 +14,34 @@ EVERYWHERE double block_squares(const float *values, uint64_t first, uint64_t fl
     return total;
 }
 
+/* The same wherever the bytes lie, since the ranks' copies of a tensor need not be aligned alike.
+ */
+EVERYWHERE uint64_t word_at(const struct task *task, uint64_t offset) {
+    const uint8_t *bytes = (const uint8_t *)task->in + offset;
+    uint64_t word = 0, left = task->bytes - offset;
+    if (left >= sizeof word && (uintptr_t)bytes % sizeof word == 0)
+        return *(const uint64_t *)bytes;
+    for (unsigned i = 0; i < sizeof word && i < left; i++)
+        word |= (uint64_t)bytes[i] << 8 * i;
+    return word;
+}
+
+/* Each step of the mixing can be undone, so a change in one word always changes the sum. */
+EVERYWHERE void digest_lane(const struct task *task, uint64_t lane) {
+    unsigned long long sum = 0;
+    for (uint64_t at = 8 * lane; at < task->bytes; at += 8 * task->count) {
+        uint64_t mixed = word_at(task, at) ^ (task->seed + at) * 0x9E3779B97F4A7C15U;
+        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U;
+        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U;
+        sum += mixed ^ mixed >> 32;
+    }
+#ifdef __CUDACC__
+    atomicAdd((unsigned long long *)task->out, sum);
+#else
+    *(uint64_t *)task->out += sum;
+#endif
+}
+
 EVERYWHERE void carry_out(const struct task *task, uint64_t i) {
     float *out = (float *)task->out;
     const float *in = (const float *)task->in;
@@ -38,6 +66,9 @@ EVERYWHERE void carry_out(const struct task *task, uint64_t i) {
         break;
     case OP_SQUARES:
         ((double *)task->out)[i] = block_squares(in, i * BLOCK_FLOATS, task->floats);
+        break;
+    case OP_DIGEST:
+        digest_lane(task, i);
         break;
     }
 }

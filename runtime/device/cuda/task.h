@@ -14,6 +14,7 @@ enum operation {
     OP_DIVIDE,     /* out[i] = in[i] / number */
     OP_SCALE,      /* out[i] = in[i] * number */
     OP_SQUARES,    /* out[i], a double, is the sum of the squares in block i of in's `floats` */
+    OP_DIGEST,     /* *out += the digests of the words i, i + count, ... among in's `bytes` */
 };
 
 struct task {
@@ -25,4 +26,5 @@ struct task {
     float number;
     const float *other;
     uint64_t floats;
+    uint64_t bytes, seed;
 };

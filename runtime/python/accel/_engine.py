@@ -61,7 +61,8 @@ class Engine:
         self.is_prepared = False  # for this try at the step's micro-batches
         self._exchange: int | None = None  # its outcome
         self._has_own_group = False
-        self._number, self._weight = 0, 0.0  # of the open micro-batch
+        self._weight = 0.0  # of the open micro-batch
+        self._number: int | None = 0  # likewise; None if it is only audited
         # This worker's in the step, each with its factor. Reading one would wait for a GPU.
         self._losses: list[tuple[torch.Tensor, float] | None] = []
 
@@ -285,7 +286,7 @@ class Engine:
             return None
         facts: raw.BatchFacts = batch.contents
         self.stage = Stage.IN_MICRO_BATCH
-        self._number, self._weight = facts.number, 0.0
+        self._number, self._weight = None if facts.is_audit else facts.number, 0.0
         self._losses.append(None)
         return facts
 

@@ -32,10 +32,19 @@ class Managed:
         path.write_text(textwrap.dedent(source))
         return path
 
-    def __call__(self, source, *arguments, n=2, name="run", mishaps="", env=None, **values):
+    def __call__(
+        self, source, *arguments, n=2, name="run", mishaps="", env=None, flags=(), **values
+    ):
         """The job works in the folder `name`. The keywords that are left over are settings."""
         (self.folder / name).mkdir(exist_ok=True)
-        flags = ["-n", n, "--run-dir", "run", *settings(**{"launch__managed": "on", **values})]
+        flags = [
+            *flags,
+            "-n",
+            n,
+            "--run-dir",
+            "run",
+            *settings(**{"launch__managed": "on", **values}),
+        ]
         program = [*[SCRIPTS / "mishaps.py"] * bool(mishaps), self.script(source), *arguments]
         env = {**self.env, "MISHAPS": mishaps, **(env or {})}
         return self._start(LAUNCHER, *flags, *program, env=env, cwd=self.folder / name)

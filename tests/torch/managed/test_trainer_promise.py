@@ -88,7 +88,7 @@ def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check)
     else:
         pause = "pause:0:4:forward"
         interrupted(either(script, n=1, mishaps=pause, **FIXED), tmp_path, pause)
-        job = either(script, n=3, mishaps=kill, **FIXED, **IN_ROUNDS)
+        job = either(script, n=3, mishaps=kill, training__audit_every=2, **FIXED, **IN_ROUNDS)
         outcome = [4], [int(kill.split(":")[1])]
     assert digests(job) == digests(alone)
     assert "go in rounds" in job.err and "leave only after" not in job.err

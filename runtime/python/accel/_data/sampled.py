@@ -48,6 +48,7 @@ class Sampled(Source):
         return self._length
 
     def register(self, objects: Objects) -> None:
+        super().register(objects)
         self._session.call("pin", "training.shuffle", "off", "its sampler decides the order")
         objects.register("accel/sampler", self._state_dict, self._load_state_dict)
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 
 from accel._data.batches import Batches
+from accel._data.contents import fingerprint_of_data
 from accel._data.feed import Feed, moved
 from accel._native import library as raw
 from accel._native.session import Session
@@ -16,6 +17,7 @@ class MicroBatch(NamedTuple):
     data: Any
     items: int  # of the runtime's order; fewer than it asked for at the end of a stream
     samples: int  # the same, unless the items are a batch sampler's batches
+    is_audit: bool = False  # only take_share tells
 
     def report(self, session: Session, facts: raw.BatchFacts) -> None:
         """Tells the runtime where this differs from the open micro-batch as it was handed out."""
@@ -23,6 +25,12 @@ class MicroBatch(NamedTuple):
             session.call("end_of_stream", self.items)
         if self.samples != self.items:
             session.call("count_samples", self.samples)
+
+
+def declare_data(session: Session, dataset: Any) -> None:
+    """Has the runtime compare the data set between the ranks, and with a checkpoint's."""
+    if (found := fingerprint_of_data(dataset)) is not None:
+        session.call("fingerprint_data", found.to_bytes(4, "little"), 4)
 
 
 class Source:
@@ -42,6 +50,7 @@ class Source:
 
     def register(self, objects: Objects) -> None:
         """Before the run starts."""
+        declare_data(self._session, self._batches.samples)
 
     def follow_fork(self, objects: Objects) -> None:
         """Once the run has started. Collective."""
@@ -123,7 +132,7 @@ class Source:
             facts = raw.BatchFacts.from_buffer_copy(peeked.contents)  # the next peek overwrites it
             facts.indices = (raw.u64 * facts.count)(*facts.indices[: facts.count])
             self._lead += 1
-            share.append((self.take(facts), facts.seed))
+            share.append((self.take(facts)._replace(is_audit=facts.is_audit), facts.seed))
             session.enter(raw.Phase.DATA)  # for the supervisor, each one is progress
         self._lead = 0
         return share

@@ -52,6 +52,7 @@ class Streamed(Source):
         def put(saved: Any) -> None:
             self._bookmark = Bookmark(*saved) if saved else None
 
+        super().register(objects)  # for a data set that a sampler indexes
         objects.register("accel/stream", lambda: self._bookmark, put)
 
     def _reader(self, epoch: int) -> Reader:
@@ -179,7 +180,8 @@ class Streamed(Source):
         found = self._load(batch)
         while isinstance(found, Progress):  # asked for ahead, while it was catching up
             found = next(self._feed_of(batch.epoch))
-        self._found[batch.number] = found._replace(data=None)
+        if not batch.is_audit:
+            self._found[batch.number] = found._replace(data=None)
         return MicroBatch(moved(found.data, self._device), found.items, found.samples)
 
     def collect(self) -> None:

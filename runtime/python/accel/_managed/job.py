@@ -9,6 +9,9 @@ import sys
 from accel._native import library as raw
 from accel._native.session import Session, say
 
+# A run of accel-launch --verify must not replace or prune the script's real checkpoints.
+IS_TRIAL = "ACCEL_TRIAL" in os.environ
+
 
 class Level(enum.Enum):
     TRAINER = "the whole promise"

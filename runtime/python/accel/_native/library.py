@@ -74,7 +74,7 @@ class StepFacts(c.Structure):
 class BatchFacts(c.Structure):
     _fields_ = (
         ("size", c.c_size_t), ("indices", c.POINTER(u64)), ("count", u64), ("seed", u64),
-        ("step", u64), ("epoch", u64), ("number", u64),
+        ("step", u64), ("epoch", u64), ("number", u64), ("is_audit", c.c_bool),
     )  # fmt: skip
 
 
@@ -114,6 +114,7 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "setting": (c.c_char_p, pointer, c.c_char_p),
     "ignore_in_names": (c.c_int, pointer, c.c_char_p),
     "depends_on": (c.c_int, pointer, c.c_char_p, c.c_char_p),
+    "fingerprint_data": (c.c_int, pointer, c.c_char_p, u64),
     "parameter": (pointer, pointer, pointer),
     "state": (pointer, pointer, pointer),
     "owns": (c.c_bool, pointer),
@@ -168,6 +169,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "share_means": (c.c_int, pointer, pointer),
     "describe_model": (c.c_int, pointer, c.c_char_p),
     "set_loss": (c.c_int, pointer, u64, c.c_double),
+    "follow_rank_0": (None, pointer),
+    "compare_replicas": (c.c_int, pointer),
     "enter": (c.c_int, pointer, c.c_int),
     "watch_step": (None, pointer, c.c_double),
     "watch_collectives": (None, pointer, u64),

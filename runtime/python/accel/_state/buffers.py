@@ -47,6 +47,8 @@ class Buffers:
             for name, optional in names.items()
             if name in persistent
         ]
+        for saved in self.saved:  # a rank may call the model by itself, and the next step evens out
+            session.lib.accel_follow_rank_0(saved.handle)
         self._unsaved = {name: self._mark(name) for name in names if name not in persistent}
         self._known = set(names)
         layers = list(batch_norms(module).values()) if chains_batch_norm else []
@@ -119,11 +121,12 @@ class Buffers:
     def reset(self) -> None:
         self._copy_from(self._starts)
 
-    def keep_outcome(self, micro_batch: int) -> None:
-        """A step ends with what its first micro-batch left, but for statistics that are chained."""
+    def keep_outcome(self, micro_batch: int | None) -> None:
+        """A step ends with what its first micro-batch left, but for statistics that are chained.
+        None stands for a micro-batch that is only audited."""
         if micro_batch == 0:
             self._copy_to(self._outcomes)
-        if self._statistics:
+        if self._statistics and micro_batch is not None:
             self._statistics.note(micro_batch)
         self._mark_all()
 

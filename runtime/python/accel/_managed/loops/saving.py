@@ -14,6 +14,7 @@ from typing import Any
 
 from accel._errors import Error, SettingsError, UsageError
 from accel._managed.job import job
+from accel._managed.job import IS_TRIAL
 from accel._managed.loops import publishing
 from accel._managed.loops.loader import Deck, Place
 from accel._managed.loops.training import Training
@@ -106,7 +107,7 @@ class States:
         if output_dir is None:
             raise UsageError("save_state needs a folder, or automatic_checkpoint_naming")
         with self._training.session.timing(raw.Phase.CHECKPOINT):
-            if self._handles_files:
+            if self._handles_files and not IS_TRIAL:
                 self._write(stock, Path(output_dir), *rest, **more)
             else:
                 self._call_hooks_aside()

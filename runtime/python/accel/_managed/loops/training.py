@@ -12,6 +12,7 @@ from torch import nn
 from torch.optim import optimizer as optimizers
 
 from accel._data.randomness import FORWARD, UPDATE, seed_all, seed_of_epoch
+from accel._data.source import declare_data
 from accel._errors import SettingsError, UsageError
 from accel._managed.job import Level, job
 from accel._managed.loops.loader import DealtLoader, Deck, Pass, Place, Turn
@@ -298,6 +299,8 @@ class Training:
             # With a scale the runtime takes an overflow as routine, and leaves it to the scaler.
             "training.loss_scale": 1 if accelerator.scaler else "off",
         }
+        if turn.of:
+            declare_data(self.session, turn.of.deck.plain.dataset)
         self.sums.start(defaults)
 
     def _advance(self, turn: Turn) -> None:

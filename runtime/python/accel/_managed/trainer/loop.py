@@ -15,7 +15,7 @@ from transformers import TrainerCallback
 from accel._data.randomness import HOOKS, seed_all, seed_of_epoch
 from accel._engine import Engine
 from accel._errors import UsageError
-from accel._managed.job import job
+from accel._managed.job import IS_TRIAL, job
 from accel._managed.patching import replaced
 from accel._managed.trainer import best, schedule
 from accel._managed.trainer.forks import follow_fork
@@ -118,6 +118,8 @@ class Loop:
             or trainer.control.should_save
         ):
             return
+        if trainer.control.should_save:
+            self._engine.session.call("compare_replicas")
         before = len(logged)
         with self._world.hidden(), replaced(self._saving, is_between_steps=True):
             trainer._maybe_log_save_evaluate(
@@ -259,6 +261,8 @@ class Loop:
     ) -> Any:
         """It has the arguments of `Trainer._inner_training_loop`."""
         trainer, self._ignored_keys = self._trainer, ignore_keys_for_eval
+        if IS_TRIAL:
+            trainer.args.output_dir = str(job.session().folder / "output")
         folder = None if self._has_checkpoint else resume_from_checkpoint
         resume = Resume(trainer, folder) if folder else None
         saved = resume.saved if resume else None

@@ -74,10 +74,11 @@ class MicroBatches:
             return
         with self._world.hidden():
             for batch, seed in loaded:
-                if self._is_trained_on(batch):
-                    own.append(self._count_tokens(batch, seed))
-                else:
+                if not self._is_trained_on(batch):
                     self._share.append(batch)
+                    continue
+                count = self._count_tokens(batch, seed)
+                own += [] if batch.is_audit else [count]
         self._engine.seed_step()  # for the callbacks that come next
         counts = [each for part in session.gather_objects(own) for each in part]
         self._count, self._tokens, self._is_empty = len(counts), None, False
@@ -180,9 +181,10 @@ class MicroBatches:
                 if self._is_trained_on(batch) and not self._is_empty:
                     accumulation._set_sync_gradients(facts.number == self._count - 1)
                     engine.begin_forward(facts.seed)
-                    results.append(self._compute(facts.number, batch.data, side))
+                    result = self._compute(facts.number, batch.data, side)
+                    results += [] if batch.is_audit else [result]
                 engine.end_micro_batch()
-                if any(map(self._is_trained_on, self._share[:1])):
+                if not batch.is_audit and any(map(self._is_trained_on, self._share[:1])):
                     handler = trainer.callback_handler
                     trainer.control = handler.on_substep_end(
                         trainer.args, trainer.state, trainer.control

@@ -1,0 +1,37 @@
+"""--verify on unchanged scripts. Most cases are for `make test-verify` alone."""
+
+import pytest
+
+from harness import VERIFIES_IN_FULL
+
+TRAINERS = ["stream.py", "classify.py", "translate.py", "prefer.py", "sft_lora.py"]
+LOOPS = [["loop.py", "save=2"], ["loop.py", "stream", "scaler"], ["accelerate_cases.py", "A"]]
+
+pytestmark = pytest.mark.verifies
+
+
+@pytest.mark.parametrize("script", TRAINERS if VERIFIES_IN_FULL else TRAINERS[:1])
+def test_a_trainer_is_verified_and_writes_no_checkpoint_of_its_own(managed, tmp_path, script):
+    job = managed(script, n=1, flags=["--verify"], env={"HF_HUB_OFFLINE": "0"})
+    assert job.finish().out.endswith("and a resume\nverified: the same bits up to step 8\n")
+    assert not list(tmp_path.glob("run/**/checkpoint-*"))
+
+
+if VERIFIES_IN_FULL:
+
+    @pytest.mark.parametrize("command", LOOPS, ids=" ".join)
+    def test_an_accelerate_loop_is_verified_without_a_kill(managed, tmp_path, command):
+        out = managed(*command, flags=["--verify"]).finish().out
+        assert "a kill and a resume is left out, because the script does its own saving" in out
+        assert out.endswith("verified: the same bits up to step 8, in the runs that were made\n")
+        assert not list((tmp_path / "run").iterdir())
+
+    def test_a_script_that_is_only_watched_is_refused(managed):
+        script = """
+            import torch
+            weight = torch.zeros(1, requires_grad=True)
+            optimizer = torch.optim.SGD([weight], 0.1)
+            while True:
+                optimizer.step()
+            """
+        assert "is only watched" in managed(script, n=1, flags=["--verify"]).finish(2).out
