@@ -134,7 +134,7 @@ $(BUILD)/bin/accel-config: $(call objects,$(wildcard launcher/commands/config/*.
 
 $(BUILD)/bin/accel-ctl: $(call objects,$(wildcard launcher/commands/ctl/*.c config/base/*.c) launcher/base/support.c \
 		launcher/system/mailbox.c runtime/protocol/board.c runtime/protocol/run_folder.c \
-		$(addprefix runtime/store/,fence.c latest.c layout.c listing.c manifest.c metrics_lines.c parts.c reader.c safetensors.c))
+		$(addprefix runtime/store/,evidence.c fence.c latest.c layout.c listing.c manifest.c metrics_lines.c parts.c reader.c safetensors.c))
 	@mkdir -p $(@D)
 	@$(LINK) $^ $(call libraries,jansson)
 

@@ -69,7 +69,7 @@ const char *report_decision(const struct outcome *outcome, struct buffer *out) {
 
 void report_verdict(const struct plan *plan, const struct verdict *verdict, const char *folder,
                     struct buffer *out) {
-    if (verdict->is_resumable) {
+    if (verdict->is_resumable && !plan->request->verifies) {
         buffer_printf(out, "step %" PRIu64 " is saved; to resume, run:\n  ", verdict->saved_step);
         request_resume_command(plan->request, folder, verdict->folder_moved, out);
     } else if (verdict->folder_removed && verdict->status != 0) {

@@ -40,6 +40,10 @@ int run_check_audits(accel_run *run) {
     return 0;
 }
 
+bool run_is_audited(const accel_run *run) {
+    return run->link.workers > 1 && settings_count(&run->settings, TRAINING_AUDIT_EVERY) > 0;
+}
+
 bool run_audits(const accel_run *run, uint64_t step) {
     uint64_t every = steps_between_audits(run);
     return every > 0 && step % every == 0 && step_ranges_run_from(&run->recipe.skipped, step) == 0;
@@ -59,20 +63,16 @@ uint64_t run_audit_opinion(const accel_run *run) {
                                 run->step.audited_gradient);
 }
 
-static void describe_fault(accel_run *run, size_t agreeing) {
+static int convict(accel_run *run, bool is_at_fault, size_t agreeing) {
     uint64_t passed = run->checks.shared.last_audit;
+    if (run->recovery.present.index == 0)
+        doubt_write(run->link.folder.fd, passed);
     fault_set(&run->fault,
               "the audit of step %" PRIu64 " has found rank %d at fault: its result for a "
-              "micro-batch differs from that of %zu other ranks, which agree",
-              run->step.facts.number, run->link.rank, agreeing);
-    if (passed > 0)
-        fault_set(&run->fault,
-                  "%s. It passed at step %" PRIu64 ", so any later checkpoint is in doubt",
-                  run->fault.text, passed);
-    else
-        fault_set(&run->fault,
-                  "%s. It has passed none since it started, so any checkpoint since is in doubt",
-                  run->fault.text);
+              "micro-batch differs from that of %zu other ranks, which agree. Every step after "
+              "%" PRIu64 " is in doubt",
+              run->step.facts.number, run->link.rank, agreeing, passed);
+    return run_go_back(run, is_at_fault);
 }
 
 static void go_on_undecided(accel_run *run, int rival) {
@@ -92,7 +92,7 @@ int run_judge_audit(accel_run *run, const uint64_t *opinions) {
     size_t count = (size_t)run->recovery.present.count, rival = 0;
     uint64_t right = 0;
     size_t agreeing = majority_of(opinions, count, &right);
-    if (agreeing == count)
+    if (agreeing == count && !*shared->suspicion)
         shared->last_audit = run->step.facts.number;
     /* In a program that does not repeat, most workers will sometimes agree by chance. */
     if (agreeing == count || shared->replicas_differ || shared->audit_was_undecided ||
@@ -105,10 +105,8 @@ int run_judge_audit(accel_run *run, const uint64_t *opinions) {
         return run_give_up_because(run, "an audit had just failed");
     if (result < 0 || shared->replicas_differ)
         return result;
-    if (agreeing > 0) {
-        describe_fault(run, agreeing);
-        return run_go_back(run, opinions[run->recovery.present.index] != right);
-    }
+    if (agreeing > 0)
+        return convict(run, opinions[run->recovery.present.index] != right, agreeing);
     while (opinions[rival] == opinions[0])
         rival++;
     run->checks.is_tainted = false;

@@ -8,14 +8,14 @@
 #include "runtime/include/accel.h"
 #include "runtime/metrics/replay.h"
 #include "runtime/state/digester.h"
-#include "runtime/store/difference.h"
+#include "runtime/store/evidence.h"
 
 /* What is the same on all members, and which a replacement therefore takes over. */
 struct findings {
     struct difference earlier; /* until the run has passed its step without it */
     bool replicas_differ;      /* for good, so they are compared no more */
     bool audit_was_undecided;
-    uint64_t last_audit; /* the last step whose audit passed in this attempt, or 0 */
+    uint64_t last_audit; /* the last step whose audit passed, or after which the audits began */
     char suspicion[512]; /* why the checkpoints are suspect; or empty */
 };
 
@@ -36,8 +36,9 @@ struct checks {
 
 /* comparing.c */
 
-/* In accel_start, with the checkpoint that it has loaded or NULL. Collective. */
-int run_begin_checks(accel_run *run, const struct manifest *saved);
+/* In accel_start, with the checkpoint that it has loaded or NULL. `doubt` is rank 0's, as from
+ * doubt_read. Collective. */
+int run_begin_checks(accel_run *run, const struct manifest *saved, uint64_t doubt);
 /* For the step's exchange, in which the state is the one that the gradients came from: this
  * worker's word on a part of it. The members' words add up to 0 if their replicas agree. */
 int run_balance_part(accel_run *run, uint64_t *balance);
@@ -48,7 +49,8 @@ int run_compare_replicas(accel_run *run);
 /* Before the offer of a rescue: gives the launcher what it needs to compare the survivors. */
 int run_report_digests(accel_run *run, struct fault *fault);
 
-/* On all members, with the reason in `run->fault` on those that are `at_fault`. */
+/* Once the first member has left the evidence, with the reason in `run->fault` on those that are at
+ * fault. Collective. */
 int run_go_back(accel_run *run, bool is_at_fault);
 /* On all members, with the reason in `run->fault`: warns, and marks the later checkpoints. */
 void run_suspect(accel_run *run);
@@ -57,6 +59,8 @@ void run_suspect(accel_run *run);
 
 /* Refuses training.audit_every where a micro-batch cannot be computed twice. */
 int run_check_audits(accel_run *run);
+/* Whether this attempt has audits. */
+bool run_is_audited(const accel_run *run);
 /* Whether all members compute the first micro-batch of the step with this number. */
 bool run_audits(const accel_run *run, uint64_t step);
 /* The same, and it is not this worker's own. */

@@ -11,15 +11,22 @@
 
 _Static_assert(TENSOR_NAME_BYTES > (int)LONGEST_TENSOR_NAME, "a difference holds any name");
 
-int run_begin_checks(accel_run *run, const struct manifest *saved) {
+int run_begin_checks(accel_run *run, const struct manifest *saved, uint64_t doubt) {
     struct findings *shared = &run->checks.shared;
-    if (saved && json_is_string(saved->suspicion))
+    if (saved)
+        shared->last_audit = saved->is_audited ? saved->last_audit : saved->cursor.step;
+    if (saved && saved->suspicion)
         snprintf(shared->suspicion, sizeof shared->suspicion, "%s",
                  json_string_value(saved->suspicion));
+    else if (saved && saved->cursor.step > doubt)
+        snprintf(shared->suspicion, sizeof shared->suspicion,
+                 "a worker has failed an audit, and no checkpoint was from step %" PRIu64
+                 " or before, when it was last known to be right",
+                 doubt);
     if (run->link.rank == 0)
-        shared->earlier = difference_read(&run->link.folder);
-    return run->group.channel->ops->broadcast(run->group.channel, &shared->earlier,
-                                              sizeof shared->earlier, 0, &run->fault);
+        shared->earlier = difference_read(run->link.folder.fd);
+    return run->group.channel->ops->broadcast(run->group.channel, shared, sizeof *shared, 0,
+                                              &run->fault);
 }
 
 /* A trial traces every rank's tensors, and so sees a difference for itself. */
@@ -33,23 +40,16 @@ static uint64_t step_of_state(const accel_run *run) {
     return run->state == RUN_UPDATING ? run->step.next.step : run->cursor.step;
 }
 
-int run_go_back(accel_run *run, bool is_at_fault) {
-    run->checks.is_tainted = true;
-    if (is_at_fault)
-        return ACCEL_ERROR_HARDWARE;
-    /* The first to fail counts as the cause. */
-    link_await_interruption(&run->link);
-    return fail_aborted(&run->fault);
-}
-
 void run_suspect(accel_run *run) {
     struct findings *shared = &run->checks.shared;
+    const char *sequel = "training goes on, but its checkpoints are marked as suspect, and any "
+                         "last sound one is kept";
+    if (run->state == RUN_ENDED)
+        sequel = "rank 0's values are saved, and marked as suspect";
+    else if (run_service(run) != SERVICE_FULL || *shared->suspicion)
+        sequel = "training goes on";
     if (run->recovery.present.index == 0)
-        link_warn(&run->link, WARNING_OF_ANY_KIND, "%s; training goes on%s", run->fault.text,
-                  run_service(run) != SERVICE_FULL || *shared->suspicion
-                      ? ""
-                      : ", but its checkpoints are marked as suspect, and the last one from "
-                        "before is kept");
+        link_warn(&run->link, WARNING_OF_ANY_KIND, "%s; %s", run->fault.text, sequel);
     if (!*shared->suspicion)
         snprintf(shared->suspicion, sizeof shared->suspicion, "%.511s", run->fault.text);
 }
@@ -58,13 +58,24 @@ static struct buffer *prepare(accel_run *run) {
     return collective_prepare(&run->group.collective, (struct call){.kind = CALL_COMPARE});
 }
 
-/* A difference is known by now, and the lost worker may have taken the evidence with it. */
+/* Something is known to be wrong by now, and a lost worker may have been the one at fault. */
 static int gather_from_same_members(accel_run *run) {
     uint32_t group = run->recovery.present.group;
     int result = run_gather(run);
     return result == 0 && run->recovery.present.group != group
-               ? run_give_up_because(run, "the replicas had been found to differ")
+               ? run_give_up_because(run, "a check had just failed")
                : result;
+}
+
+int run_go_back(accel_run *run, bool is_at_fault) {
+    run->checks.is_tainted = true;
+    prepare(run); /* Nobody may end the attempt before the evidence is written. */
+    int result = gather_from_same_members(run);
+    if (result < 0 || is_at_fault)
+        return result < 0 ? result : ACCEL_ERROR_HARDWARE;
+    /* The first to fail counts as the cause. */
+    link_await_interruption(&run->link);
+    return fail_aborted(&run->fault);
 }
 
 static int judge_own_copies(accel_run *run, struct judgement *own) {
@@ -160,14 +171,18 @@ static int investigate(accel_run *run) {
     struct difference now = difference_in(run, &worst);
     bool is_outvoted = worst.standing == COPY_IS_OUTVOTED;
     bool is_own = is_outvoted && comes_again(&shared->earlier, &now);
-    if (!is_outvoted || is_own || *shared->suspicion || run_service(run) != SERVICE_FULL)
+    /* The final checkpoint has been compared, and one rank may well change its model after that. */
+    bool can_go_back =
+        run_service(run) == SERVICE_FULL && run->state != RUN_ENDED && !*shared->suspicion;
+    /* All ranks together may have a majority, and a fault of the hardware will not come again. */
+    if (can_go_back && !is_outvoted && run_is_shorthanded(run)) {
+        describe(run, &worst);
+        return run_give_up(run);
+    }
+    if (!can_go_back || !is_outvoted || is_own)
         return go_on_with_difference(run, &worst, is_own);
     if (run->recovery.present.index == 0)
-        difference_write(&run->link.folder, &now);
-    prepare(run); /* Nobody may end the attempt before that is written. */
-    result = gather_from_same_members(run);
-    if (result < 0)
-        return result;
+        difference_write(run->link.folder.fd, &now);
     describe(run, &own);
     return run_go_back(run, own.standing == COPY_IS_OUTVOTED);
 }
@@ -203,7 +218,7 @@ int run_judge_part(accel_run *run, uint64_t total) {
     if (has_reached_earlier_difference(run) && !shared->replicas_differ) {
         shared->earlier.times = 0;
         if (run->recovery.present.index == 0)
-            difference_forget(&run->link.folder);
+            difference_forget(run->link.folder.fd);
     }
     return 0;
 }
@@ -235,6 +250,17 @@ accel_result accel_compare_replicas(accel_run *run) {
     while ((result = run_compare_replicas(run)) == NOT_CONFIRMED)
         continue;
     return run_settle(run, result);
+}
+
+const char *accel_suspicion(const accel_run *run) {
+    return run ? run->checks.shared.suspicion : "";
+}
+
+void accel_suspect(accel_run *run, const char *why) {
+    if (run_expect(run, RUN_STARTED, __func__) < 0)
+        return;
+    fault_set(&run->fault, "%s", why);
+    run_suspect(run);
 }
 
 int run_report_digests(accel_run *run, struct fault *fault) {

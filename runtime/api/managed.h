@@ -95,6 +95,11 @@ void accel_follow_rank_0(accel_tensor *tensor);
  * Collective. */
 accel_result accel_compare_replicas(accel_run *run);
 
+/* Why the run's checkpoints are suspect; or empty. */
+const char *accel_suspicion(const accel_run *run);
+/* On all ranks, for state that has come from a suspect run by another way than its checkpoints. */
+void accel_suspect(accel_run *run, const char *why);
+
 /* Counts the time from now on towards `phase`, and counts as progress. Returns the phase that it
  * leaves, or an error. Like accel_next_batch, it gives the step up if the launcher asks
  * for that. */

@@ -102,7 +102,10 @@ static void take_part_in_rescue(accel_run *run) {
     struct fault fault;
     if (run->checks.is_tainted)
         link_report(&run->link, LINK_TAINTED, 0, 0, NULL);
-    bool able = can_rescue(run, &fault) && run_report_digests(run, &fault) == 0;
+    bool able = can_rescue(run, &fault);
+    /* Only the program can tell whether it has changed a GPU's tensors since the step's end. */
+    if (able && (!run->gpu || program_would_serialise(run)))
+        able = run_report_digests(run, &fault) == 0;
     if (able && registry_is_sharded(&run->registry)) {
         able = program_would_serialise(run);
         if (!able)

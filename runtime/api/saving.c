@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "config/base/clock.h"
+#include "config/base/words.h"
 #include "runtime/api/overrides.h"
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
@@ -34,8 +35,12 @@ static struct manifest make_manifest(accel_run *run, enum checkpoint_kind kind, 
         manifest.environment = json_deep_copy(run->environment);
         manifest.chosen = overrides_record(&run->settings);
         manifest.hooks_due = has_open_step(run) ? run_describe_open_step(run) : NULL;
-        if (*run->checks.shared.suspicion)
-            manifest.suspicion = json_string(run->checks.shared.suspicion);
+        manifest.is_audited = run_is_audited(run);
+        manifest.last_audit = run->checks.shared.last_audit;
+        const char *why = run->checks.shared.suspicion;
+        if (*why)
+            manifest.suspicion =
+                json_string(utf8_valid(why, strlen(why)) ? why : "a check has failed");
         journal_fill_manifest(&run->journal, &manifest);
         /* Without its open step the checkpoint would be wrong, so it is not written at all. */
         manifest.metrics_lines.failed |= has_open_step(run) && !manifest.hooks_due;

@@ -147,7 +147,7 @@ static int choose_owners(accel_run *run, struct start *start) {
 }
 
 static int begin_checks(accel_run *run, struct start *start) {
-    int result = run_begin_checks(run, start->saved);
+    int result = run_begin_checks(run, start->saved, start->point.doubt);
     return result < 0 ? result : run_compare_data(run);
 }
 
@@ -300,19 +300,20 @@ static void announce_resume(const accel_run *run, const struct start *start) {
         link_warn(link, WARNING_OF_ANY_KIND, "the result may differ from an unbroken run's: %s",
                   differences.data);
     buffer_free(&differences);
-    if (start->saved->suspicion && link->attempt == 0)
+    if (*run->checks.shared.suspicion && (link->attempt == 0 || !start->saved->suspicion))
         link_warn(link, WARNING_OF_ANY_KIND,
-                  "this checkpoint is suspect, and so will all later ones be: %s; accel-ctl rewind "
-                  "goes back to one that is not",
-                  json_string_value(start->saved->suspicion));
+                  "this checkpoint is suspect, and so will all later ones be: %s; accel-ctl "
+                  "checkpoints shows whether there is a sound one to rewind to",
+                  run->checks.shared.suspicion);
 }
 
 /* Whether the steps in the metrics that follow the checkpoint must come out as they did. They may
- * be wrong if the run has gone back for a difference. */
+ * be wrong if the run has gone back for a failed check. */
 static bool expects_same_steps(const accel_run *run, const struct start *start) {
     const struct findings *findings = &run->checks.shared;
     const struct manifest *saved = start->saved;
-    if (run_service(run) != SERVICE_FULL || findings->earlier.times > 0 || *findings->suspicion)
+    if (run_service(run) != SERVICE_FULL || findings->earlier.times > 0 || *findings->suspicion ||
+        start->point.doubt != NO_DOUBT)
         return false;
     if (!saved)
         return run->link.attempt > 0 && run->recipe.exact;
@@ -344,7 +345,8 @@ static int take_over_folder(accel_run *run, struct start *start) {
 }
 
 static int open_start(accel_run *run) {
-    run->start = run->start ? run->start : calloc(1, sizeof *run->start);
+    if (!run->start && (run->start = calloc(1, sizeof *run->start)))
+        run->start->point.doubt = NO_DOUBT;
     return agree(run, run->start ? 0 : fail_memory(&run->fault));
 }
 

@@ -4,6 +4,7 @@
 #include "config/base/memory.h"
 #include "runtime/device/device.h"
 #include "runtime/math/convert.h"
+#include "runtime/math/digest.h"
 #include "runtime/math/kernels.h"
 #include "runtime/store/checksum.h"
 
@@ -41,8 +42,8 @@ static void widen(struct device *host, float *out, const void *in, accel_type ty
     (adding ? convert_and_add : convert_to_f32)(out, in, type, count);
 }
 
-static void narrow(struct device *host, void *out, const float *in, accel_type type,
-                   uint64_t count) {
+static void narrow_floats(struct device *host, void *out, const float *in, accel_type type,
+                          uint64_t count) {
     convert_from_f32(out, in, type, count);
 }
 
@@ -64,7 +65,10 @@ static void divide(struct device *host, float *out, const float *in, float divis
 
 static void digest(struct device *host, uint64_t *sum, const void *memory, uint64_t bytes,
                    uint64_t seed) {
-    *sum += XXH3_64bits_withSeed(memory, bytes, seed);
+    /* An optimizer may keep a scalar on the host, and after a resume on the GPU. */
+    enum { MOST_BYTES_AS_ON_GPU = 64 };
+    *sum += bytes <= MOST_BYTES_AS_ON_GPU ? digest_of_lane(memory, bytes, seed, 0, 1)
+                                          : XXH3_64bits_withSeed(memory, bytes, seed);
 }
 
 static void *mark(struct device *host) {
@@ -98,7 +102,7 @@ static void close_host(struct device *host) {
 /* NOLINTEND(misc-unused-parameters) */
 
 static const struct device_ops ops = {
-    available, allocate, release,       holds,         zero,        copy,      widen,
-    narrow,    scale,    add,           divide,        digest,      mark,      follow,
-    forget,    wait,     copy_and_wait, copy_and_wait, open_stream, close_host};
+    available,     allocate, release,       holds,         zero,        copy,      widen,
+    narrow_floats, scale,    add,           divide,        digest,      mark,      follow,
+    forget,        wait,     copy_and_wait, copy_and_wait, open_stream, close_host};
 struct device host_device = {.ops = &ops};

@@ -39,9 +39,11 @@ int replicas_digest(struct digester *digester, struct device *gpu, const struct 
     int result = digester_begin(digester, gpu, 1 + (size_t)shards, fault);
     for (size_t i = 0; result == 0 && i < registry->count; i++) {
         const accel_tensor *tensor = registry->tensors[i];
+        /* Each update overwrites these with an owner's, so a flip has only this step to show in. */
+        bool is_shared_out = registry_is_sharded(registry) && tensor->trainable;
         if (tensor_has_replicas(tensor))
             add_piece(digester, tensor->is_sharded ? 1 + (size_t)tensor->shard : 0, tensor,
-                      rotation);
+                      is_shared_out ? WHOLE_STATE : rotation);
     }
     return result < 0 ? result : digester_end(digester, fault);
 }

@@ -1,7 +1,7 @@
 /* Digests of memory, taken where that lies, so that only eight bytes a sum leave a GPU.
  *
  * A sum is the total of the digests that were added to it, in any order. The host and a GPU give
- * different digests of the same bytes, and neither is part of any file's format. */
+ * the same digest only of a few bytes, and no digest is part of any file's format. */
 #pragma once
 
 #include "runtime/device/device.h"

@@ -109,24 +109,28 @@ void store_discard(const struct store *store, const char *path) {
         link_say(store->link, "cannot remove the old checkpoint %s: %s", path, strerror(errno));
 }
 
-/* A rescue never counts against `keep`, and is of no use once anything newer exists. While
- * the newest is suspect, the last that is not stays too, whatever its kind. */
+static bool is_trusted(const struct manifest *newest, uint64_t step, bool is_suspect) {
+    return !is_suspect && (!newest->is_audited || step <= newest->last_audit);
+}
+
+/* A rescue never counts against `keep`, and is of no use once anything newer exists. But the last
+ * checkpoint that the checks trust stays, whatever its kind. */
 void store_prune(const struct store *store, const struct listing *older,
                  const struct manifest *newest) {
     uint64_t kept = newest->kind != KIND_RESCUE;
-    bool lacks_agreed = newest->suspicion != NULL;
+    bool has_trusted = is_trusted(newest, newest->cursor.step, newest->suspicion != NULL);
     for (size_t i = 0; i < older->count; i++) {
         const struct entry *entry = &older->entries[i];
         if (entry->state != ENTRY_READABLE || entry->renamed || entry->run_id != newest->run_id ||
             entry->step == newest->cursor.step)
             continue;
-        if (lacks_agreed && !entry->is_suspect) {
-            lacks_agreed = false;
-            continue;
-        }
+        bool is_last_trusted = !has_trusted && is_trusted(newest, entry->step, entry->is_suspect);
+        has_trusted |= is_last_trusted;
         bool is_for_good =
             entry->is_kept || (store->keep_every > 0 && entry->step % store->keep_every == 0);
-        if (entry->kind == KIND_RESCUE || (store->keep > 0 && ++kept > store->keep && !is_for_good))
+        bool is_spare =
+            entry->kind == KIND_RESCUE || (store->keep > 0 && ++kept > store->keep && !is_for_good);
+        if (is_spare && !is_last_trusted)
             store_discard(store, path_join(store->checkpoints.text, entry->name).text);
     }
 }

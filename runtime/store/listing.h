@@ -26,7 +26,8 @@ struct entry {
     enum checkpoint_kind kind;
     bool hooks_due, is_kept, is_suspect;
     bool renamed;        /* the name is not its step's, so somebody else put it here */
-    bool is_passed_over; /* for the listing's owner to set */
+    bool is_passed_over; /* for the listing's owner to set, as is the next */
+    bool is_in_doubt;
 };
 
 /* The newest commit first, and those with no known commit last. */

@@ -84,6 +84,8 @@ static json_t *to_json(const struct manifest *manifest) {
         root = with(root, "hooks_due", json_incref(manifest->hooks_due));
     if (manifest->forked_from)
         root = with(root, "forked_from", json_incref(manifest->forked_from));
+    if (manifest->is_audited)
+        root = with(root, "audited", count(manifest->last_audit));
     if (manifest->suspicion)
         root = with(root, "suspect", json_incref(manifest->suspicion));
     root = with(root, "files", manifest->files ? json_incref(manifest->files) : json_object());
@@ -208,6 +210,7 @@ static bool from_json(const json_t *root, struct manifest *manifest) {
     manifest->samples = ACCEL_STREAM;
     manifest->hooks_due = json_incref(json_object_get(root, "hooks_due"));
     manifest->forked_from = json_incref(json_object_get(root, "forked_from"));
+    manifest->is_audited = get_count(root, "audited", &manifest->last_audit);
     manifest->suspicion = json_incref(json_object_get(root, "suspect"));
     return (!manifest->suspicion || json_is_string(manifest->suspicion)) &&
            (json_is_null(json_object_get(root, "samples")) ||

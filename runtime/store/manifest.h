@@ -42,6 +42,8 @@ struct manifest {
     json_t *hooks_due;   /* the step, if its hooks had not ended and so it has no line; or NULL */
     json_t *forked_from; /* what `accel-ctl fork` notes in a run's first checkpoint; or NULL */
     json_t *suspicion;   /* why the state may be wrong, as text; or NULL */
+    bool is_audited;
+    uint64_t last_audit;      /* if so, up to which step the workers are known to have been right */
     uint64_t seconds_unsaved; /* of training since the last checkpoint that was no rescue */
     /* metrics.jsonl as of this step is its first `metrics_length` bytes, then `metrics_lines`. */
     uint64_t metrics_length;

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "runtime/protocol/result.h"
+#include "runtime/store/evidence.h"
 #include "runtime/store/fenced.h"
 
 static bool are_equal(const json_t *a, const json_t *b) {
@@ -117,6 +118,20 @@ static int choose(struct resume_point *point, const struct store *store, struct 
     return result;
 }
 
+/* With nothing older to go back to, the newest is better than none, and makes the run suspect. */
+static void pass_over_doubtful(struct resume_point *point) {
+    struct listing *listing = &point->listing;
+    bool has_older = false;
+    for (size_t i = 0; i < listing->count; i++)
+        has_older |=
+            listing->entries[i].state == ENTRY_READABLE && listing->entries[i].step <= point->doubt;
+    for (size_t i = 0; has_older && i < listing->count; i++) {
+        struct entry *entry = &listing->entries[i];
+        entry->is_passed_over = entry->is_in_doubt =
+            entry->state == ENTRY_READABLE && entry->step > point->doubt;
+    }
+}
+
 static int check_resume_setting(const struct link *link, const struct settings *settings,
                                 const char *checkpoints, bool any, struct fault *fault) {
     int resume = settings_word(settings, CHECKPOINT_RESUME);
@@ -159,6 +174,8 @@ int resume_point_make(struct resume_point *point, const struct store *store,
                        ", but every checkpoint has gone from %s; put "
                        "one back, or start the job anew to begin again",
                        link->saved_step, checkpoints);
+    point->doubt = doubt_read(link->folder.fd);
+    pass_over_doubtful(point);
     int result = check_resume_setting(link, settings, checkpoints, point->listing.count > 0, fault);
     if (result == 0)
         result = choose(point, store, fault);
@@ -182,6 +199,28 @@ int resume_point_fall_back(struct resume_point *point, const struct store *store
     return result;
 }
 
+static int set_doubtful_aside(const struct resume_point *point, const struct store *store,
+                              struct fault *fault) {
+    for (size_t i = 0; i < point->listing.count; i++) {
+        const struct entry *entry = &point->listing.entries[i];
+        if (!entry->is_in_doubt)
+            continue;
+        struct path path = path_join(store->checkpoints.text, entry->name), moved;
+        if (fenced_move_aside(store->workspace.text, path.text, "doubtful", &moved) < 0)
+            return fail_as(ACCEL_ERROR_SYSTEM, fault, "cannot move %s aside: %s", path.text,
+                           strerror(errno));
+        link_say(store->link,
+                 "%s may be wrong, since a worker has failed an audit; it is kept as %s",
+                 entry->name, path_last_part(moved.text));
+    }
+    /* A run that resumes in doubt must find it again until it has saved that in a checkpoint. */
+    bool is_in_doubt = point->found && point->checkpoint.manifest.cursor.step > point->doubt &&
+                       !point->checkpoint.manifest.suspicion;
+    if (point->doubt != NO_DOUBT && !is_in_doubt)
+        doubt_forget(store->link->folder.fd);
+    return 0;
+}
+
 int resume_point_apply(const struct resume_point *point, struct store *store, struct fault *fault) {
     const struct link *link = store->link;
     struct path checkpoints = store->checkpoints, moved;
@@ -196,7 +235,7 @@ int resume_point_apply(const struct resume_point *point, struct store *store, st
     }
     if (point->found)
         store_mark_latest(store, path_last_part(point->checkpoint.path.text));
-    return 0;
+    return set_doubtful_aside(point, store, fault);
 }
 
 void resume_point_free(struct resume_point *point) {

@@ -14,6 +14,7 @@ struct resume_point {
     struct listing listing;
     size_t chosen;         /* in the listing */
     struct buffer damaged; /* of struct entry: newer ones that were passed over */
+    uint64_t doubt;        /* as from doubt_read */
 };
 
 /* Picks the newest that seems sound, saying what is wrong with any newer. Changes nothing on disk.
@@ -27,6 +28,7 @@ int resume_point_fall_back(struct resume_point *point, const struct store *store
 /* Adds advice to a fault in reading that is no proof of damage. */
 int fail_unreadable(const char *checkpoint, struct fault *fault);
 
-/* Once the run is sure to go on: moves the damaged ones aside, and makes this one `latest`. */
+/* Once the run is sure to go on: moves the damaged and the doubtful ones aside, and makes this one
+ * `latest`. */
 int resume_point_apply(const struct resume_point *point, struct store *store, struct fault *fault);
 void resume_point_free(struct resume_point *point);

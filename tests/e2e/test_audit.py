@@ -37,18 +37,47 @@ def test_a_loss_in_a_step_with_an_audit_is_recovered_in_place(run):
 
 @pytest.mark.alarms
 @pytest.mark.parametrize("rank", [0, 2, 3])
-def test_a_worker_whose_gradients_are_one_bit_wrong_is_named(run, rank):
+def test_a_worker_whose_gradients_are_one_bit_wrong_is_named(run, ctl, rank):
     script = (f"wrong={rank}", "wrong_from=5", "rounds=1")
-    values = {**AUDITS, "checkpoint__every_steps": 4, **(IN_ROUNDS if rank == 2 else {})}
+    values = {**AUDITS, "checkpoint__every_steps": 2, **(IN_ROUNDS if rank == 2 else {})}
     job = run.start(*script, n=4, **values).finish(1)
     assert [event["rank"] for event in run.events("failure")] == [rank] * 4
     assert (
         f"the audit of step 6 has found rank {rank} at fault: its result for a micro-batch differs "
-        "from that of 3 other ranks, which agree. It passed at step 3, so any later checkpoint is "
-        "in doubt"
+        "from that of 3 other ranks, which agree. Every step after 3 is in doubt"
     ) in job.err
-    assert "giving up" in job.err and run.steps() == [4]
+    assert "giving up" in job.err and resumes(job) == [2] * 3
+    listed = ctl("checkpoints", run.path).finish().out.splitlines()
+    assert [line.split()[:2] for line in listed] == [["step-4", "SUSPECT"], ["step-2", "sound"]]
     run.ends_unbroken(run.start(n=3, **AUDITS), training__steps=14)
+
+
+@pytest.mark.alarms
+def test_the_job_goes_back_to_before_the_last_audit_that_passed(run):
+    """The wrong worker has spoilt step 8, which pruning would otherwise have left alone."""
+    values = {**AUDITS, "checkpoint__every_steps": 2, "checkpoint__keep": 1}
+    run.start("wrong=1", "wrong_from=7", n=3, supervisor__max_restarts=0, **values).finish(1)
+    job = run.start(n=3, **values)
+    run.ends_unbroken(job, training__steps=14)
+    assert resumes(job) == [6] and "step-8 may be wrong" in job.err
+    assert run.names() == ["latest", "step-12", "step-14", "step-8.doubtful-1"]
+    assert not (run.path / "doubt.json").exists() and not run.events("warning")
+
+
+@pytest.mark.alarms
+def test_with_no_checkpoint_from_before_that_the_run_is_suspect(run):
+    values = {**AUDITS, "checkpoint__every_steps": 5}
+    run.start("wrong=1", "wrong_from=4", n=3, supervisor__max_restarts=0, **values).finish(1)
+    job = run.start(n=3, **values).finish()
+    assert resumes(job) == [5] and "this checkpoint is suspect" in job.err
+    assert "no checkpoint was from step 3 or before" in run.manifest(14)["suspect"]
+
+
+@pytest.mark.alarms
+def test_an_undecided_audit_keeps_the_checkpoint_from_before_the_last_that_passed(run):
+    values = {**AUDITS, "checkpoint__every_steps": 2, "checkpoint__keep": 1}
+    run.start("wrong=1", "wrong_from=7", **values).finish()
+    assert run.steps() == [6, 14]
 
 
 @pytest.mark.alarms
@@ -58,7 +87,10 @@ def test_a_worker_whose_gradients_are_one_bit_wrong_is_named(run, rank):
 )
 def test_an_audit_that_cannot_decide_warns_once_and_makes_the_run_suspect(run, n, script, why):
     job = run.start(script, n=n, **AUDITS).finish()
-    reason = f"in the audit of step 3, ranks 0 and 1 got different results for one micro-batch, and {why}"
+    reason = (
+        "in the audit of step 3, ranks 0 and 1 got different results for one micro-batch, "
+        f"and {why}"
+    )
     assert job.err.count("in the audit") == 1 and reason in job.err
     assert run.manifest(14)["suspect"].startswith(reason)
 

@@ -124,6 +124,13 @@ def test_a_replacement_never_copies_a_wrong_replica(run):
     assert 'after step 5, rank 1\'s "momentum" differs from that of 2 other ranks' in job.err
 
 
+def test_survivors_without_a_majority_go_back_rather_than_on(run):
+    script = ("at=boundary:1:5:flip", *flip(LARGE, "momentum", 7), "at=compute:0:6:kill")
+    job = run.start(*script, "recovers=1", n=3, training__steps=7)
+    run.ends_unbroken(job, script[1], training__steps=7)
+    assert 'because after step 5, "momentum" differs between ranks 1 and 2' in job.err
+
+
 def test_without_a_majority_the_run_goes_on_as_suspect_and_keeps_the_last_agreed(run, ctl):
     job = run.start("at=boundary:1:6:flip", "flip=22", **STEPS, **SAVES).finish()
     reason = (
@@ -170,6 +177,20 @@ def test_a_later_launch_knows_the_programs_own_difference_too(run):
     assert "the program's own" in run.start("own=2", "own_from=6", n=3, **values).finish().err
 
 
+def test_a_rewind_forgets_the_difference(run, ctl):
+    run.start("own=2", "own_from=6", n=3, **STEPS, **SAVES).finish()
+    ctl("rewind", run.path, 4).finish()
+    assert not (run.path / "difference.json").exists()
+
+
+def test_a_rank_that_changes_its_model_after_the_loop_does_not_fail_the_job(run):
+    run.start("export=1", n=3, **STEPS, supervisor__max_restarts=0).finish()
+    (warning,) = warnings(run)
+    assert warning.endswith("rank 0's values are saved, and marked as suspect")
+    assert '"suspect"' in (run.checkpoints / "export/manifest.json").read_text()
+    assert not suspects(run)
+
+
 def test_two_flips_in_one_tensor_of_one_rank_are_not_taken_for_the_programs_own(run):
     script = ("at=boundary:1:6:flip", "at=boundary:1:10:flip", "flip=22")
     job = run.start(*script, n=3, **STEPS, **SAVES)
@@ -187,8 +208,10 @@ def test_two_flips_in_one_tensor_of_one_rank_are_not_taken_for_the_programs_own(
     ],
 )
 def test_a_sharded_runs_weights_are_compared(run, rank, words):
-    script = (f"at=boundary:{rank}:6:flip", "flip=22", "pieces=4")
-    run.ends_unbroken(run.start(*script, n=4, **STEPS, **SAVES, **SHARDED), "pieces=4", **STEPS)
+    """The update overwrites them, so they are compared whole in every step."""
+    model, steps = ("pieces=4", f"size={LARGE}"), {"training__steps": 3}
+    job = run.start(f"at=boundary:{rank}:1:flip", "flip=22", *model, n=4, **steps, **SHARDED)
+    run.ends_unbroken(job, *model, **steps)
     ((named, text),) = failures(run)
     assert named == rank and words in text
 

@@ -6,10 +6,11 @@ import pytest
 
 from e2e.exchanges import IN_ROUNDS
 from e2e.saved_runs import MISHAP, SHARDED
-from harness import LM, ROOT, TRAIN, found, is_alive, settings, wait_until
+from harness import LAUNCHER, LM, ROOT, TRAIN, found, is_alive, settings, wait_until
 
+SKIPS = settings(training__skip_steps="1-8")
 PASSED = """\
-running 8 steps on 3 workers
+running up to 8 steps on 3 workers
 running them again
 running them on 2 workers
 running them with a kill after step 4, and a resume
@@ -102,14 +103,17 @@ def test_a_program_that_fails_is_not_verified_and_its_output_is_kept(launch, tmp
 
 def test_what_cannot_be_verified_is_refused(launch, meeting, tmp_path):
     assert "made no step on accel's runtime" in launch("--verify", "true").finish(2).out
+    assert "changed no tensor" in launch("--verify", *SKIPS, MISHAP).finish(2).out
     assert "works on one machine" in meeting.node(2, "--verify", MISHAP, rank=0).finish(2).err
     assert not list(tmp_path.iterdir())
 
 
-def test_a_stop_signal_ends_the_runs_and_leaves_nothing(launch, tmp_path):
-    job = launch("--verify", "sh", "-c", "echo $$ >new; mv new pid; exec sleep 1000")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stop_signal_ends_the_runs_and_leaves_nothing(start, tmp_path, number):
+    in_background = ["sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh", LAUNCHER]
+    job = start(*in_background, "--verify", "sh", "-c", "echo $$ >new; mv new pid; exec sleep 1000")
     job.until((tmp_path / "pid").exists)
-    job.send(signal.SIGTERM)
-    job.finish(143)
+    job.send(number)
+    job.finish(128 + number)
     wait_until(lambda: not is_alive(int((tmp_path / "pid").read_text())))
     assert [path.name for path in tmp_path.iterdir()] == ["pid"]

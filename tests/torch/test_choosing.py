@@ -1,5 +1,7 @@
 """training.skip_steps and forks, with each kind of data."""
 
+import pytest
+
 KINDS = """
     import subprocess
     from torch.utils.data import BatchSampler, RandomSampler
@@ -101,6 +103,7 @@ def test_a_stream_that_ends_in_a_skipped_step_keeps_the_promise(keeps_the_promis
     keeps_the_promise(text, [4], 1)
 
 
+@pytest.mark.alarms
 def test_a_fork_may_change_the_seed_the_batch_or_the_data_of_every_kind(python):
     text = f"""{KINDS}
     def items(seen, steps):

@@ -6,9 +6,9 @@
  *             boundary (after the update), hook, evaluation, or save (in the callback of a state
  *             of bytes); in a replacement also start (before accel_start) and adopt (as those
  *             bytes arrive)
- *     ACTION  kill, crash, meddle (changes a weight), spoil (makes one infinite), flip (see
- * flaws.h, which has more arguments), stop, finish, hold (until the file
- *             go-STEP exists), or crawl (from then on, a micro-batch takes 10 ms)
+ *     ACTION  kill, crash, meddle (changes a weight), spoil (makes one infinite), stop, finish,
+ *             flip (see flaws.h, which has more arguments), hold (until the file go-STEP
+ *             exists), or crawl (from then on, a micro-batch takes 10 ms)
  *   state=KIND    also registers "extra": bytes, worker_bytes, worker, forward, misshapen or
  *                 optional
  *   late=1        registers state of each worker's own after the second update
@@ -18,6 +18,7 @@
  *   compute=MS    and so long to compute
  *   hooks=1       has hooks, which log a value and leave the file "hooked-RANK-STEP"
  *   best=K        which also save every K-th step as "best"
+ *   export=1      after the loop rank 0 changes a weight, and all save as "export"
  *   handlers=1    has its own handler for INT, TERM and USR1
  *   log=1         logs a value in each micro-batch, and one after each update
  *   rounds=1      allows dealing in rounds
@@ -279,6 +280,10 @@ static inline int mishap_main(char **argv, void (*on_start)(const accel_run *)) 
         mishap_hooks(&mishap);
         if (trace >= 0 && accel_status(run) == ACCEL_OK)
             dprintf(trace, "%9d %9" PRIu64 "\n", (int)getppid(), step->number);
+    }
+    if (argument(argv, "export", 0) && accel_status(run) == ACCEL_OK) {
+        mishap.toy.weights[0] += (float)(accel_rank(run) == 0);
+        accel_save_as(run, "export");
     }
     if (accel_status(run) == ACCEL_STOPPED) {
         printf("stopped at step %" PRIu64 "\n", accel_steps_done(run));

@@ -1,5 +1,7 @@
 #include <dirent.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -7,8 +9,17 @@
 
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
+#include "runtime/store/evidence.h"
 #include "runtime/store/listing.h"
 #include "runtime/store/reader.h"
+
+static uint64_t read_doubt(const char *checkpoints) {
+    struct path folder = path_join(checkpoints, "");
+    int fd = open(dirname(folder.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    uint64_t doubt = doubt_read(fd);
+    close_fd(&fd);
+    return doubt;
+}
 
 /* NULL if a running job has pruned it meanwhile. */
 static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name) {
@@ -29,6 +40,8 @@ static json_t *verify(const char *checkpoints, const char *name, uint64_t step_i
                   (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
     if (manifest->suspicion)
         json_object_set(row, "suspect", manifest->suspicion);
+    else if (manifest->cursor.step > read_doubt(checkpoints))
+        json_object_set_new(row, "suspect", json_string("a worker has failed an audit since"));
     checkpoint_close(&checkpoint);
     return row;
 }

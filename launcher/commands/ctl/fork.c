@@ -92,6 +92,7 @@ static int write_manifest(struct fork *fork, const char *folder, struct fault *f
     /* Left as a rescue, it would be pruned by the first save. */
     manifest->kind = KIND_REGULAR;
     manifest->commit = 1;
+    manifest->is_audited = false;
     manifest->attempt = manifest->seconds_unsaved = 0;
     struct buffer text = {0};
     int result = manifest_encode(manifest, &text, fault);

@@ -17,6 +17,7 @@
 #include "launcher/commands/ctl/copy.h"
 #include "launcher/commands/ctl/ctl.h"
 #include "runtime/protocol/run_folder.h"
+#include "runtime/store/evidence.h"
 #include "runtime/store/fence.h"
 #include "runtime/store/latest.h"
 #include "runtime/store/metrics_lines.h"
@@ -250,6 +251,8 @@ int ctl_rewind(const struct wish *wish) {
         result = go_back(&rewind, &fault);
         checkpoint_close(&rewind.chosen);
     }
+    if (result == 0) /* The user may have mended whatever caused it. */
+        difference_forget(locked.fd);
     if (result < 0)
         complain("cannot rewind: %s", fault.text);
     close_fd(&rewind.metrics);

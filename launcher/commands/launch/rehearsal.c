@@ -84,11 +84,14 @@ int rehearsal_run(const struct rehearsal *rehearsal, const struct request *reque
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     signal(SIGCHLD, SIG_DFL);
-    for (size_t i = 0; i < COUNT_OF(stops); i++) {
-        struct sigaction action;
-        if (sigaction(stops[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&signals, stops[i]);
-    }
+    /* A script's `&` ignores these, and the launcher would then ignore our QUIT. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGQUIT, SIG_DFL);
+    for (size_t i = 0; i < COUNT_OF(stops); i++)
+        sigaddset(&signals, stops[i]);
+    struct sigaction on_hangup;
+    if (sigaction(SIGHUP, NULL, &on_hangup) == 0 && on_hangup.sa_handler == SIG_IGN)
+        sigdelset(&signals, SIGHUP); /* as under nohup */
     sigprocmask(SIG_BLOCK, &signals, &before);
     pid_t parent = getpid(), pid = fork();
     if (pid == 0)

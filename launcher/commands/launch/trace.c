@@ -68,6 +68,11 @@ void trace_free(struct trace *trace) {
     *trace = (struct trace){0};
 }
 
+bool trace_has_changed(const struct trace *trace) {
+    return !json_equal(json_object_get(step_in(trace, trace->first, false), "tensors"),
+                       json_object_get(step_in(trace, trace->last, false), "tensors"));
+}
+
 /* Counts those of `tensors` that `others` lacks, and with `compares` those that it has otherwise.
  */
 static void count_differences(json_t *tensors, const json_t *others, bool compares,

@@ -27,6 +27,8 @@ struct parting {
 /* A step has a tensor as the lowest rank that holds it had it. */
 void trace_read(struct trace *trace, const char *folder, int workers);
 void trace_free(struct trace *trace);
+/* Whether any tensor is another at the last step than at the first. */
+bool trace_has_changed(const struct trace *trace);
 /* False if they agree. The parting refers to the traces. */
 bool trace_find_parting(const struct trace *one, const struct trace *other,
                         struct parting *parting);

@@ -19,7 +19,8 @@ static const char *const causes[] = {
     [UNSEEDED_START] = "an unseeded start. Seed whatever makes the initial weights",
     [UNSEEDED_DATA] = "an unseeded start. The data set differs, so seed its split or shuffle",
     [UNREPEATED_PASS] = "a pass that does not repeat. Look for random numbers that do not come "
-                        "from the run's seeds, a clock, or a kernel that is not deterministic",
+                        "from the run's seeds, a clock, the order of a set in Python "
+                        "(PYTHONHASHSEED), or a kernel that is not deterministic",
     [RANK] = "a dependence on the rank. Look for a use of the rank or of the number of workers, "
              "and for anything that one micro-batch leaves behind for the next",
     [UNSAVED_STATE] = "state that is not saved. Look for something that changes from step to step, "
@@ -127,7 +128,7 @@ static int judge(const struct verification *v, const struct trace *trace,
     struct parting parting;
     if (trace_find_parting(first, trace, &parting)) {
         describe(&parting);
-        if (cause == RANK && (first->other_data || trace->other_data))
+        if (cause == RANK && trace->other_data && !first->other_data)
             say(0, "the data set differs between the ranks");
         return blame(cause == UNREPEATED_PASS ? cause_between_alike(first, trace, &parting)
                                               : cause);
@@ -143,6 +144,8 @@ static int judge(const struct verification *v, const struct trace *trace,
                    ? blame(cause)
                    : say(EXIT_FAILURE, "it may have resumed from files that an earlier run wrote");
     }
+    if (cause == UNREPEATED_PASS && has_other_data(first, trace))
+        say(0, "warning: the data set differs from the first run's, though these steps do not");
     return judge_ranks(trace);
 }
 
@@ -161,7 +164,7 @@ static int compare(struct verification *v, const struct rehearsal *rehearsal,
 
 static int leave_out(struct verification *v, const char *check, const char *why) {
     v->checks_left_out++;
-    return say(0, "%s is left out, because %s", check, why);
+    return say(0, "the run with %s is left out, because %s", check, why);
 }
 
 static enum service service_of(const struct trace *trace) {
@@ -170,7 +173,7 @@ static enum service service_of(const struct trace *trace) {
 
 static int run_first(struct verification *v) {
     struct rehearsal rehearsal = rehearsal_named(v, "first");
-    say(0, "running %" PRIu64 " steps on %d worker%s", rehearsal.steps, rehearsal.workers,
+    say(0, "running up to %" PRIu64 " steps on %d worker%s", rehearsal.steps, rehearsal.workers,
         plural((uint64_t)rehearsal.workers));
     int status = rehearse(v, &rehearsal);
     if (status != 0)
@@ -186,9 +189,19 @@ static int run_first(struct verification *v) {
         return say(EXIT_WRONG_SETTING, "not verified: the script is only watched, so the promise "
                                        "does not cover it; see accel-managed(7)");
     }
-    return v->first.last > v->first.first
-               ? 0
-               : say(EXIT_WRONG_SETTING, "not verified: the program finished no step");
+    if (v->first.last == v->first.first) {
+        show_end_of_log(rehearsal.log.text);
+        return say(EXIT_WRONG_SETTING, "not verified: the program finished no step%s",
+                   v->first.first > 0 ? "; it has resumed a finished run by itself" : "");
+    }
+    if (!trace_has_changed(&v->first))
+        return say(EXIT_WRONG_SETTING, "not verified: these steps changed no tensor, so they show "
+                                       "nothing; give more with --verify-steps");
+    if (v->first.first > 0)
+        leave_out(v, "a fresh start", "the program resumes from files of its own");
+    if (v->first.other_data)
+        say(0, "warning: the data set differs between ranks 0 and %d", v->first.other_data);
+    return 0;
 }
 
 static int run_again(struct verification *v) {
@@ -202,11 +215,10 @@ static int run_on_other_workers(struct verification *v) {
     struct rehearsal rehearsal = rehearsal_named(v, "resized");
     rehearsal.workers += rehearsal.workers > 1 ? -1 : 1;
     rehearsal.reference_workers = trace_says(&v->first, "reference_workers");
-    struct fault fault;
     if (trace_says(&v->first, "tied"))
         return leave_out(v, check, trace_says(&v->first, "tied"));
-    if (plan_check_workers(v->plan, rehearsal.workers, &fault) < 0)
-        return leave_out(v, check, fault.text);
+    if (v->plan->gpus > 0 && rehearsal.workers > v->plan->gpus)
+        return leave_out(v, check, "there is only one GPU");
     say(0, "running them on %d worker%s", rehearsal.workers, plural((uint64_t)rehearsal.workers));
     return compare(v, &rehearsal, RANK);
 }

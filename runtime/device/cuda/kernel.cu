@@ -2,7 +2,7 @@
  * single IEEE one, so it gives the host's bits. It is also valid C, which is how tests run it. */
 #include "runtime/device/cuda/task.h"
 #include "runtime/math/blocks.h"
-#include "runtime/math/element.h"
+#include "runtime/math/digest.h"
 
 EVERYWHERE double block_squares(const float *values, uint64_t first, uint64_t floats) {
     double lanes[LANES] = {0}, total = 0;
@@ -14,29 +14,10 @@ EVERYWHERE double block_squares(const float *values, uint64_t first, uint64_t fl
     return total;
 }
 
-/* The same wherever the bytes lie, since the ranks' copies of a tensor need not be aligned alike.
- */
-EVERYWHERE uint64_t word_at(const struct task *task, uint64_t offset) {
-    const uint8_t *bytes = (const uint8_t *)task->in + offset;
-    uint64_t word = 0, left = task->bytes - offset;
-    if (left >= sizeof word && (uintptr_t)bytes % sizeof word == 0)
-        return *(const uint64_t *)bytes;
-    for (unsigned i = 0; i < sizeof word && i < left; i++)
-        word |= (uint64_t)bytes[i] << 8 * i;
-    return word;
-}
-
-/* Each step of the mixing can be undone, so a change in one word always changes the sum. */
 EVERYWHERE void digest_lane(const struct task *task, uint64_t lane) {
-    unsigned long long sum = 0;
-    for (uint64_t at = 8 * lane; at < task->bytes; at += 8 * task->count) {
-        uint64_t mixed = word_at(task, at) ^ (task->seed + at) * 0x9E3779B97F4A7C15U;
-        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U;
-        mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93U;
-        sum += mixed ^ mixed >> 32;
-    }
+    uint64_t sum = digest_of_lane(task->in, task->bytes, task->seed, lane, task->count);
 #ifdef __CUDACC__
-    atomicAdd((unsigned long long *)task->out, sum);
+    atomicAdd((unsigned long long *)task->out, (unsigned long long)sum);
 #else
     *(uint64_t *)task->out += sum;
 #endif

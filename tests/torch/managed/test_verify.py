@@ -26,6 +26,24 @@ if VERIFIES_IN_FULL:
         assert out.endswith("verified: the same bits up to step 8, in the runs that were made\n")
         assert not list((tmp_path / "run").iterdir())
 
+    @pytest.mark.alarms
+    def test_trainers_own_checkpoint_passes_the_suspicion_on(managed, tmp_path):
+        script = """
+            from tiny import *
+
+            class Flips(TrainerCallback):
+                def on_step_end(self, args, state, control, model, **_):
+                    if (state.global_step, args.process_index) == (2, 1):
+                        next(model.parameters()).data.view(-1)[0] += 1
+
+            trainer = language_trainer(max_steps=4, save_steps=2, parts={"callbacks": [Flips()]})
+            trainer.train(resume_from_checkpoint=sys.argv[1] or None)
+            """
+        assert "no majority" in managed(script, "").finish().err
+        job = managed(script, tmp_path / "run/out/checkpoint-2", n=1, name="next").finish()
+        assert "checkpoint-2 is from a suspect run: after step 2" in job.err
+        assert '"suspect"' in (tmp_path / "next/run/checkpoints/step-4/manifest.json").read_text()
+
     def test_a_script_that_is_only_watched_is_refused(managed):
         script = """
             import torch

@@ -141,6 +141,8 @@ class Streamed(Source):
         session = self._session
         if not (upcoming := session.lib.accel_peek(session.handle, 0)):
             return
+        if upcoming.contents.is_audit and upcoming.contents.step > session.tell().step + 1:
+            return  # this worker has no micro-batches of its own, and nobody should wait for it
         epoch, position = upcoming.contents.epoch, upcoming.contents.indices[0]
         if not self._bookmark:
             self._refuse_unrepeatable()

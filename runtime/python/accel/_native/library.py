@@ -171,6 +171,8 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "set_loss": (c.c_int, pointer, u64, c.c_double),
     "follow_rank_0": (None, pointer),
     "compare_replicas": (c.c_int, pointer),
+    "suspicion": (c.c_char_p, pointer),
+    "suspect": (None, pointer, c.c_char_p),
     "enter": (c.c_int, pointer, c.c_int),
     "watch_step": (None, pointer, c.c_double),
     "watch_collectives": (None, pointer, u64),

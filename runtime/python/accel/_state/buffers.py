@@ -16,6 +16,10 @@ from accel._state.codec import version_of
 from accel._state.memory import Saved
 from accel._state.names import CHECKPOINTED, plain_name, plainly
 
+# A rank that calls the model by itself moves its statistics, which the next step evens out. A
+# larger buffer is taken for a table, which is compared and saved as the frozen parameters are.
+_STATISTICS_BYTES = 64 << 10
+
 
 def _address(tensor: torch.Tensor) -> int:
     return tensor.data_ptr() if tensor.layout == torch.strided else 0
@@ -47,7 +51,7 @@ class Buffers:
             for name, optional in names.items()
             if name in persistent
         ]
-        for saved in self.saved:  # a rank may call the model by itself, and the next step evens out
+        for saved in (each for each in self.saved if each.memory.nbytes <= _STATISTICS_BYTES):
             session.lib.accel_follow_rank_0(saved.handle)
         self._unsaved = {name: self._mark(name) for name in names if name not in persistent}
         self._known = set(names)

@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from accel._errors import Error, SettingsError, UsageError
-from accel._managed.job import job
-from accel._managed.job import IS_TRIAL
+from accel._managed.job import IS_TRIAL, job
 from accel._managed.loops import publishing
 from accel._managed.loops.loader import Deck, Place
 from accel._managed.loops.training import Training

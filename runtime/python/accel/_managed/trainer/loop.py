@@ -118,7 +118,8 @@ class Loop:
             or trainer.control.should_save
         ):
             return
-        if trainer.control.should_save:
+        # An evaluation may lead to a save of the best model.
+        if trainer.control.should_save or trainer.control.should_evaluate:
             self._engine.session.call("compare_replicas")
         before = len(logged)
         with self._world.hidden(), replaced(self._saving, is_between_steps=True):

@@ -1,6 +1,7 @@
 """Saving a run into one of Trainer's folders, and starting a new run folder from one."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,7 @@ class Saving:
             "settings": {name: session.setting(name) for name in _SETTINGS},
             "objects": {name: get() for name, get in getters.items() if name.startswith(_OBJECTS)},
             "tensors": folders.sample_tensors(self._trainer.model),
+            "suspect": session.lib.accel_suspicion(session.handle).decode(errors="replace"),
         }
         folders.write(Path(folder), content)
 
@@ -187,5 +189,8 @@ class Resume:
             self._check_settings(self.saved.get("settings", {}))
             engine.seek(raw.Cursor(**self.saved["cursor"]))
             job.say(f"resuming exactly from step {engine.steps_done} of {self.folder}")
+            if why := self.saved.get("suspect"):
+                text = f"{self.folder} is from a suspect run: {why}"
+                engine.session.lib.accel_suspect(engine.session.handle, os.fsencode(text))
         else:
             engine.seek(self._estimate_cursor(engine.session.tell(), recipe))
