@@ -122,7 +122,7 @@ def exact():
 def checkpoint():
     commands = {
         "accel": [*accel(), SYNTHETIC, f"state={2**27}", "saves=3"],
-        "with nothing to copy or compare": [*accel(), SYNTHETIC, "saves=3"],
+        "with no state": [*accel(), SYNTHETIC, "saves=3"],
         "peers": [*torchrun(), PEERS / "save.py"],
         "limit": ["sh", "-c", '"$0" $1 & "$0" $1; wait', LIMITS, f"floats={2**26}"],
     }
