@@ -101,8 +101,10 @@ int run_end_trial(accel_run *run) {
             raise(SIGKILL);
         return result;
     }
-    if (is_due || run->finished_early || run->requests & ACCEL_REQUEST_STOP ||
-        cursor_at_end(&run->recipe.order, &run->cursor))
+    /* A script with a loop of its own counts its epochs itself. */
+    bool is_over =
+        run_service(run) == SERVICE_FULL && cursor_at_end(&run->recipe.order, &run->cursor);
+    if (is_due || is_over || run->finished_early || run->requests & ACCEL_REQUEST_STOP)
         leave(run);
     return 0;
 }

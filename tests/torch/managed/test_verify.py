@@ -5,7 +5,13 @@ import pytest
 from harness import VERIFIES_IN_FULL
 
 TRAINERS = ["stream.py", "classify.py", "translate.py", "prefer.py", "sft_lora.py"]
-LOOPS = [["loop.py", "save=2"], ["loop.py", "stream", "scaler"], ["accelerate_cases.py", "A"]]
+LOOPS = [
+    ("loop.py", 10),
+    ("loop.py stream scaler", 10),
+    ("accelerate_cases.py B", 10),
+    ("accelerate_cases.py C", 1),
+    ("accelerate_cases.py E", 10),
+]
 
 pytestmark = pytest.mark.verifies
 
@@ -19,12 +25,21 @@ def test_a_trainer_is_verified_and_writes_no_checkpoint_of_its_own(managed, tmp_
 
 if VERIFIES_IN_FULL:
 
-    @pytest.mark.parametrize("command", LOOPS, ids=" ".join)
-    def test_an_accelerate_loop_is_verified_without_a_kill(managed, tmp_path, command):
-        out = managed(*command, flags=["--verify"]).finish().out
+    @pytest.mark.parametrize(("command", "steps"), LOOPS)
+    def test_an_accelerate_loop_is_verified_without_a_kill(managed, tmp_path, command, steps):
+        out = managed(*command.split(), flags=["--verify", "--verify-steps", 10]).finish().out
         assert "a kill and a resume is left out, because the script does its own saving" in out
-        assert out.endswith("verified: the same bits up to step 8, in the runs that were made\n")
-        assert not list((tmp_path / "run").iterdir())
+        assert out.endswith(f"the same bits up to step {steps}, in the runs that were made\n")
+        assert not list((tmp_path / "run").iterdir()) and not (tmp_path / "saved").exists()
+
+    def test_a_loop_that_counts_its_iterations_depends_on_the_workers(managed):
+        out = managed("accelerate_cases.py", "A", flags=["--verify"]).finish(1).out
+        assert "and the first from 0 to 8" in out and "a dependence on the rank" in out
+
+    def test_a_loop_that_writes_into_its_saved_state_is_told_what_to_do(managed):
+        job = managed("loop.py", "save=4", flags=["--verify"]).finish(1)
+        assert "end the runs before this save with --verify-steps" in job.err
+        managed("loop.py", "save=4", flags=["--verify", "--verify-steps", 3]).finish()
 
     @pytest.mark.alarms
     def test_trainers_own_checkpoint_passes_the_suspicion_on(managed, tmp_path):

@@ -105,6 +105,11 @@ class States:
                 )
         if output_dir is None:
             raise UsageError("save_state needs a folder, or automatic_checkpoint_naming")
+        if IS_TRIAL and self._handles_files:
+            say(
+                f"under --verify save_state does not make {output_dir}; if the script needs that "
+                "folder, end the runs before this save with --verify-steps"
+            )
         with self._training.session.timing(raw.Phase.CHECKPOINT):
             if self._handles_files and not IS_TRIAL:
                 self._write(stock, Path(output_dir), *rest, **more)
