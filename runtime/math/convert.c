@@ -5,7 +5,7 @@
 #include <xmmintrin.h>
 #endif
 
-#include "runtime/math/element.h"
+#include "runtime/protocol/element.h"
 
 /* A large bucket is read next by other cores, so this one's cache is no place for it. Stores that
  * go past the cache need not read what they overwrite, which makes the copy nearly twice

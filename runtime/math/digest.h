@@ -1,7 +1,7 @@
 /* A digest that is a sum over words, so that a GPU's threads can take them in any order. */
 #pragma once
 
-#include "runtime/math/element.h"
+#include "runtime/protocol/element.h"
 
 /* The same wherever the bytes lie, since the ranks' copies of a tensor need not be aligned alike.
  */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "runtime/math/element.h"
+#include "runtime/protocol/element.h"
 
 #ifdef __clang__ /* which warns of loops that it leaves scalar, as it must under a sanitizer */
 #pragma clang diagnostic ignored "-Wpass-failed"

@@ -136,7 +136,9 @@ static void hold(struct poll *poll, const int *ranks, int count) {
         if (vote && vote->digest != poll->own && poll->rival < 0)
             poll->rival = members_rank_at(poll->members, member);
     }
-    poll->agreeing = majority_of(poll->votes, poll->count, &poll->winner);
+    uint64_t winner = 0;
+    poll->agreeing = majority_of(poll->votes, poll->count, &winner);
+    poll->winner = winner;
 }
 
 static struct judgement outcome_of(const struct poll *poll) {

@@ -12,7 +12,7 @@
 #include <signal.h>
 
 #include "runtime/math/convert.h"
-#include "runtime/math/element.h"
+#include "runtime/protocol/element.h"
 #include "tests/workers/toy.h"
 
 /* With the runtime's f32 buffer, its bf16 buffer, the program's f16 and f32 buffers, and seldom

@@ -22,6 +22,8 @@ static inline bool flaw_is_here(const struct pieces *pieces, const char *name) {
 
 static inline void flaws_flip(const struct pieces *pieces, const struct toy *whole) {
     uint64_t bit = (uint64_t)argument(pieces->argv, "flip", 0), bits = 32 * whole->count;
+    if (bits == 0)
+        abort();
     uint8_t *bytes = (uint8_t *)(bit < bits ? whole->weights : whole->momentum);
     bytes[bit % bits / 8] ^= (uint8_t)(1 << bit % 8);
 }

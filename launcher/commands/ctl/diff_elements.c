@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "launcher/commands/ctl/diff.h"
-#include "runtime/math/element.h"
+#include "runtime/protocol/element.h"
 
 enum { CHUNK_BYTES = 256 * 1024 }; /* a multiple of every element's size */
 
