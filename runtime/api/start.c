@@ -321,13 +321,23 @@ static bool expects_same_steps(const accel_run *run, const struct start *start) 
            (run->recipe.exact || saved->workers == (uint64_t)run->link.workers);
 }
 
+/* Before the metrics are cut back to the checkpoint. */
+static void expect_replay(accel_run *run, const struct start *start) {
+    int folder = run->link.folder.fd;
+    if (change_follows(folder, run->cursor.step))
+        change_forget(folder);
+    else if (expects_same_steps(run, start))
+        replay_remember(&run->checks.replay, &run->link, start->saved);
+    if (start->saved && start->changes.size > 0)
+        change_write(folder, run->cursor.step);
+}
+
 static int take_over_folder(accel_run *run, struct start *start) {
     int result = 0;
     if (run->link.rank == 0) {
         if (run->link.attempt == 0 && run_service(run) == SERVICE_FULL)
             announce_recipe(run);
-        if (expects_same_steps(run, start))
-            replay_remember(&run->checks.replay, &run->link, start->saved);
+        expect_replay(run, start);
         result = resume_point_apply(&start->point, &run->saver.store, &run->fault);
         if (result == 0)
             result = journal_start(&run->journal, start->saved,

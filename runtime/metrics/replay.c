@@ -36,9 +36,8 @@ static void report(const struct link *link, uint64_t step, const char *what, dou
                    double now) {
     link_warn(link, WARNING_OF_REPLAY,
               "step %" PRIu64 " differs from the first time that it was made: its %s was %s, and "
-              "is now %s. Unless a worker computed wrongly or the program or a setting has been "
-              "changed, the "
-              "program is not deterministic, and the result will depend on the restarts; "
+              "is now %s. Unless a worker computed wrongly or the program has been changed, it "
+              "is not deterministic, and the result will depend on the restarts; "
               "accel-launch --verify looks for the cause",
               step, what, number_format(then).text, number_format(now).text);
 }

@@ -9,6 +9,7 @@
 
 #define DIFFERENCE_FILE "difference.json"
 #define DOUBT_FILE "doubt.json"
+#define CHANGE_FILE "changed.json"
 
 static json_t *load(int folder, const char *name) {
     int fd = openat(folder, name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
@@ -50,18 +51,40 @@ void difference_forget(int folder) {
     unlinkat(folder, DIFFERENCE_FILE, 0);
 }
 
-uint64_t doubt_read(int folder) {
-    json_t *root = load(folder, DOUBT_FILE);
+/* Negative if the file names none. */
+static json_int_t load_step(int folder, const char *name) {
+    json_t *root = load(folder, name);
     json_int_t step = -1;
     json_unpack(root, "{sI}", "after_step", &step);
     json_decref(root);
+    return step;
+}
+
+static void store_step(int folder, const char *name, uint64_t step) {
+    store(folder, name, json_pack("{sI}", "after_step", (json_int_t)step));
+}
+
+uint64_t doubt_read(int folder) {
+    json_int_t step = load_step(folder, DOUBT_FILE);
     return step < 0 ? NO_DOUBT : (uint64_t)step;
 }
 
 void doubt_write(int folder, uint64_t last_sound_step) {
-    store(folder, DOUBT_FILE, json_pack("{sI}", "after_step", (json_int_t)last_sound_step));
+    store_step(folder, DOUBT_FILE, last_sound_step);
 }
 
 void doubt_forget(int folder) {
     unlinkat(folder, DOUBT_FILE, 0);
+}
+
+void change_write(int folder, uint64_t step) {
+    store_step(folder, CHANGE_FILE, step);
+}
+
+bool change_follows(int folder, uint64_t step) {
+    return load_step(folder, CHANGE_FILE) >= (json_int_t)step;
+}
+
+void change_forget(int folder) {
+    unlinkat(folder, CHANGE_FILE, 0);
 }

@@ -1,7 +1,8 @@
-/* What a failed check leaves in the run folder for the next start, by whichever launcher.
+/* What the checks leave in the run folder for the next start, by whichever launcher.
  *
  * A file that is missing or makes no sense says that there is none. The writers report no failure,
- * since the job is about to end for a graver reason. `folder` is the run folder's descriptor. */
+ * since the job is about to end for a graver reason, or the loss costs a needless warning at most.
+ * `folder` is the run folder's descriptor. */
 #pragma once
 
 #include "config/base/basics.h"
@@ -27,3 +28,9 @@ void difference_forget(int folder);
 uint64_t doubt_read(int folder);
 void doubt_write(int folder, uint64_t last_sound_step);
 void doubt_forget(int folder);
+
+/* changed.json: the steps after this one were made with other settings than its checkpoint has. */
+void change_write(int folder, uint64_t step);
+/* Whether that is so of any step after `step`. */
+bool change_follows(int folder, uint64_t step);
+void change_forget(int folder);

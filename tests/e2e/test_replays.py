@@ -52,6 +52,16 @@ def test_a_replay_with_another_rate_is_not_expected_to_repeat(run):
     assert not run.events("warning")
 
 
+def test_nor_is_a_replay_of_steps_that_had_another_rate_and_were_not_saved(run):
+    values = {"training__steps": 9, "supervisor__max_restarts": 0}
+    run.stop_at(4, **values)
+    job = run.start(*dying_at(8), n=1, scheduler__learning_rate=0.5, **values)
+    kill_once_written(run, job, 8)
+    job.finish(137)
+    run.ends_unbroken(run.start(n=1, **values), training__steps=9)
+    assert not run.events("warning") and not (run.path / "changed.json").exists()
+
+
 def test_ranks_with_different_data_draw_one_warning(run):
     run.start("data=7", "data_rank=2", "at=compute:1:4:kill", n=3).finish()
     (warning,) = run.events("warning")
