@@ -157,7 +157,7 @@ static int go_on_with_difference(accel_run *run, const struct judgement *worst, 
 /* Each member may be aborted at any moment of this, and must then not offer a rescue. */
 static int investigate(accel_run *run) {
     struct findings *shared = &run->checks.shared;
-    struct judgement own = {COPY_AGREES}, worst = own;
+    struct judgement own = {.standing = COPY_AGREES}, worst = own;
     run->checks.is_tainted = true;
     int result = judge_own_copies(run, &own);
     if (result == 0)

@@ -156,7 +156,7 @@ static struct judgement judge_shared_out(struct poll *poll, const struct registr
     hold(poll, owners, count);
     bool owners_differ = poll->agreeing < poll->count;
     if (owners_differ && poll->tensor->is_others)
-        return (struct judgement){COPY_AGREES};
+        return (struct judgement){.standing = COPY_AGREES};
     if (owners_differ && poll->agreeing > 0)
         return outcome_of(poll);
     int other_owner = owners_differ ? poll->rival : -1;
@@ -181,7 +181,7 @@ int replicas_judge(const struct registry *registry, const struct members *member
     struct poll poll = {members, lists, .votes = calloc((size_t)members->count, sizeof(uint64_t))};
     if (!poll.votes)
         return fail_memory(fault);
-    *judgement = (struct judgement){COPY_AGREES};
+    *judgement = (struct judgement){.standing = COPY_AGREES};
     for (size_t i = 0; i < registry->count; i++) {
         poll.tensor = registry->tensors[i];
         struct judgement found = judge(&poll, registry);
