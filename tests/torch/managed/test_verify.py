@@ -25,6 +25,11 @@ def test_a_trainer_is_verified_and_writes_no_checkpoint_of_its_own(managed, tmp_
 
 if VERIFIES_IN_FULL:
 
+    @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "adafactor", "adagrad", "muon"])
+    def test_the_state_of_each_optimizer_is_verified(managed, optimizer):
+        out = managed("optimizers.py", optimizer, n=1, flags=["--verify"]).finish().out
+        assert out.endswith("and a resume\nverified: the same bits up to step 6\n")
+
     @pytest.mark.parametrize(("command", "steps"), LOOPS)
     def test_an_accelerate_loop_is_verified_without_a_kill(managed, tmp_path, command, steps):
         out = managed(*command.split(), flags=["--verify", "--verify-steps", 10]).finish().out
