@@ -35,7 +35,7 @@ static int note_exit(struct agent *agent, int rank, int status) {
     facts->exited = true;
     facts->status = status;
     facts->stopped_by = 0;
-    int code = WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+    int code = exit_status_of(status);
     if (code == EXIT_SIGNAL_BASE + SIGKILL && !worker->killed)
         facts->killed_for_memory = memory_kills() > attempt->memory_kills ||
                                    inspect_killed_for_memory(facts_pid(facts), attempt->started_ns);

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "config/base/clock.h"
@@ -83,6 +84,11 @@ void append_command(struct buffer *out, char *const *words, int count) {
         buffer_puts(out, i > 0 ? " " : "");
         buffer_shell_word(out, words[i]);
     }
+}
+
+int exit_status_of(int wait_status) {
+    return WIFSIGNALED(wait_status) ? EXIT_SIGNAL_BASE + WTERMSIG(wait_status)
+                                    : WEXITSTATUS(wait_status);
 }
 
 struct short_text signal_name(int signal) {

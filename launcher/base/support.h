@@ -19,6 +19,9 @@ enum exit_status {
     EXIT_SIGNAL_BASE = 128,
 };
 
+/* As a shell gives it, for the wait status of a process that has ended. */
+int exit_status_of(int wait_status);
+
 /* The launcher's allocations are small. If one fails it ends, and its keeper ends the workers. */
 void *must_have(void *memory) __attribute__((returns_nonnull));
 /* Has the same hold for buffers and JSON, which would otherwise come out short without a word. */

@@ -10,6 +10,11 @@ void append_worker(const struct outcome *outcome, int rank, struct buffer *out) 
     buffer_printf(out, "rank %d (%s, pid %d)", rank, worker->host, facts_pid(&worker->facts));
 }
 
+void append_card(const struct outcome *outcome, int rank, struct buffer *out) {
+    buffer_printf(out, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
+    reading_describe(&outcome->samples[rank].card, out);
+}
+
 /* Returns the first of them, and through `several` whether there are more. */
 static int append_blamed(const struct outcome *outcome, struct buffer *out, bool *several) {
     const bool *blamed = outcome->health.blamed;

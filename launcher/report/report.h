@@ -20,6 +20,8 @@ const char *report_action(const struct outcome *outcome, struct action action, s
 void report_mpi_overdue(const struct outcome *outcome, bool for_absence, struct buffer *out);
 /* "rank 2 (node-b, pid 4711)" */
 void append_worker(const struct outcome *outcome, int rank, struct buffer *out);
+/* A further line, on the GPU that the rank used. Its card must be known. */
+void append_card(const struct outcome *outcome, int rank, struct buffer *out);
 
 /* summary.c: when it has failed. Returns the fields of its event. */
 json_t *report_failure(const struct outcome *outcome, struct buffer *out);

@@ -11,10 +11,8 @@ const char *report_dissent(const struct outcome *outcome, int rank, struct buffe
         buffer_puts(out, " holds replicas that differ from those of most survivors");
     }
     buffer_puts(out, ", so the job goes back to its last checkpoint");
-    if (rank >= 0 && outcome->samples[rank].card.known) {
-        buffer_printf(out, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
-        reading_describe(&outcome->samples[rank].card, out);
-    }
+    if (rank >= 0 && outcome->samples[rank].card.known)
+        append_card(outcome, rank, out);
     return "warning";
 }
 

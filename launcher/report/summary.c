@@ -160,8 +160,7 @@ static void add_cards(struct summary *summary) {
         const struct card_reading *card = &outcome->samples[rank].card;
         if (!card->known || (rank != summary->cause->rank && !reading_blames_card(card)))
             continue;
-        buffer_printf(&summary->text, "\n  rank %d used %s's ", rank, outcome->workers[rank].host);
-        reading_describe(card, &summary->text);
+        append_card(outcome, rank, &summary->text);
         if (reading_blames_card(card))
             json_object_set_new(summary->event, "bad_gpu_of", json_integer(rank));
         shown++;

@@ -109,7 +109,7 @@ static int wait_for_tool(struct delegation *delegation, const sigset_t *watched)
             kill(delegation->tool, pushes++ ? SIGKILL : SIGTERM);
         pass_on(delegation, sigtimedwait(watched, NULL, &(struct timespec){.tv_nsec = 500000000}));
     }
-    int code = WIFSIGNALED(status) ? EXIT_SIGNAL_BASE + WTERMSIG(status) : WEXITSTATUS(status);
+    int code = exit_status_of(status);
     if (verdict == 256 && code != 0 && !delegation->stop &&
         delegation->plan->placement.starter == TO_CALL_MPIRUN)
         complain("mpirun ended with status %d; if nothing above says why, check that ssh reaches "

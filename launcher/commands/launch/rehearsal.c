@@ -74,7 +74,7 @@ static int await_launcher(const struct rehearsal *rehearsal, pid_t pid, const si
             kill(pid, SIGQUIT);
         }
     }
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
+    return exit_status_of(status);
 }
 
 int rehearsal_run(const struct rehearsal *rehearsal, const struct request *request,
