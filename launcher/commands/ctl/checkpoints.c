@@ -1,7 +1,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,16 +12,16 @@
 #include "runtime/store/listing.h"
 #include "runtime/store/reader.h"
 
-static uint64_t read_doubt(const char *checkpoints) {
-    struct path folder = path_join(checkpoints, "");
-    int fd = open(dirname(folder.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+static uint64_t read_doubt(const char *run_folder) {
+    int fd = open(run_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     uint64_t doubt = doubt_read(fd);
     close_fd(&fd);
     return doubt;
 }
 
 /* NULL if a running job has pruned it meanwhile. */
-static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name) {
+static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name,
+                      uint64_t doubt) {
     struct path path = path_join(checkpoints, name);
     struct checkpoint checkpoint;
     struct fault fault;
@@ -40,7 +39,7 @@ static json_t *verify(const char *checkpoints, const char *name, uint64_t step_i
                   (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
     if (manifest->suspicion)
         json_object_set(row, "suspect", manifest->suspicion);
-    else if (manifest->cursor.step > read_doubt(checkpoints))
+    else if (manifest->cursor.step > doubt)
         json_object_set_new(row, "suspect", json_string("a worker has failed an audit since"));
     checkpoint_close(&checkpoint);
     return row;
@@ -69,7 +68,7 @@ static bool add_row(json_t *rows, json_t *row, bool prints) {
     return sound;
 }
 
-static bool add_named(json_t *rows, const char *checkpoints, bool prints) {
+static bool add_named(json_t *rows, const char *checkpoints, uint64_t doubt, bool prints) {
     struct dirent **names = NULL;
     int count = scandir(checkpoints, &names, NULL, alphasort);
     bool sound = true;
@@ -77,7 +76,7 @@ static bool add_named(json_t *rows, const char *checkpoints, bool prints) {
         const char *name = names[i]->d_name;
         struct path manifest = path_join(path_join(checkpoints, name).text, MANIFEST_NAME);
         if (is_checkpoint_name(name) && access(manifest.text, F_OK) == 0)
-            sound &= add_row(rows, verify(checkpoints, name, 0), prints);
+            sound &= add_row(rows, verify(checkpoints, name, 0, doubt), prints);
         free(names[i]);
     }
     free((void *)names);
@@ -91,12 +90,14 @@ int ctl_checkpoints(const struct wish *wish) {
     bool sound = listing_read(&listing, checkpoints.text, &fault) == 0;
     if (!sound)
         complain("%s", fault.text);
+    uint64_t doubt = read_doubt(wish->folders[0]);
     json_t *rows = json_array();
     for (size_t i = 0; i < listing.count; i++) {
         const struct entry *entry = &listing.entries[i];
-        sound &= add_row(rows, verify(checkpoints.text, entry->name, entry->step), !wish->json);
+        sound &=
+            add_row(rows, verify(checkpoints.text, entry->name, entry->step, doubt), !wish->json);
     }
-    sound &= add_named(rows, checkpoints.text, !wish->json);
+    sound &= add_named(rows, checkpoints.text, doubt, !wish->json);
     if (wish->json)
         print_json(json_incref(rows));
     else if (sound && json_array_size(rows) == 0)
