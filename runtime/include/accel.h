@@ -21,12 +21,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* A struct whose address can be passed. C++ wants the fields in the order of their declaration. */
+/* ACCEL_SIZED makes a struct whose address can be passed; the fields that are left out are zero.
+ * C++ wants the fields in the order of their declaration. The C++ definition ends this file. */
 #ifdef __cplusplus
 template <typename T> const T &accel_addressable(const T &value) {
     return value;
 }
-#define ACCEL_SIZED(type, ...) accel_addressable(type{.size = sizeof(type), __VA_ARGS__})
 extern "C" {
 #else
 #define ACCEL_SIZED(type, ...) ((type){.size = sizeof(type), __VA_ARGS__})
@@ -426,6 +426,26 @@ accel_result accel_gather(accel_run *run, const void *data, uint64_t bytes, cons
 
 #ifdef __cplusplus
 }
+
+/* In C++, -Wextra warns of the fields that ACCEL_SIZED leaves out on purpose, and points at the
+ * closing brace. The warning is turned off for that brace alone, so the caller's arguments and
+ * other code keep theirs. Default member initialisers would make the structs non-trivial. */
+#if defined(__clang__)
+/* clang-format off */
+#define ACCEL_SIZED(type, ...)                                               \
+    accel_addressable(type{.size = sizeof(type), __VA_ARGS__                 \
+        _Pragma("clang diagnostic push")                                     \
+        _Pragma("clang diagnostic ignored \"-Wmissing-field-initializers\"") \
+    } _Pragma("clang diagnostic pop"))
+/* clang-format on */
+#else
+/* g++ allows no pragma inside an expression, but spares the tokens of a system header. This pragma
+ * holds to the end of the file, so nothing else may follow it. */
+#if defined(__GNUC__) && __INCLUDE_LEVEL__ > 0
+#pragma GCC system_header
+#endif
+#define ACCEL_SIZED(type, ...) accel_addressable(type{.size = sizeof(type), __VA_ARGS__})
+#endif
 #endif
 
 #endif
