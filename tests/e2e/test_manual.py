@@ -7,7 +7,9 @@ import subprocess
 import pytest
 
 from e2e.manual import examples, page
-from harness import BUILD, ROOT, worker
+from harness import BUILD, ROOT, json_lines, worker
+
+LIBACCEL = [f"-I{ROOT}/runtime/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib", "-laccel"]
 
 
 def test_the_settings_reference_is_the_tables(launch):
@@ -42,8 +44,8 @@ def test_the_example_file_is_accepted(launch, tmp_path):
 @pytest.mark.parametrize("compiler", ["cc", "c++"])
 def test_the_example_program_finds_the_mean(launch, tmp_path, compiler):
     (tmp_path / "fit.c").write_text(examples("accel.3", "c")[0])
-    paths = [f"-I{ROOT}/runtime/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib"]
-    subprocess.run([compiler, "fit.c", "-o", "fit", *paths, "-laccel"], cwd=tmp_path, check=True)
+    command = [compiler, "-Wall", "-Wextra", "-Werror", "fit.c", "-o", "fit", *LIBACCEL]
+    subprocess.run(command, cwd=tmp_path, check=True)
     assert launch("-n", 3, "./fit").finish().out == "[rank 0] 49.50\n"
 
 
@@ -64,10 +66,75 @@ def test_the_shell_examples_run(start, name):
     assert start("sh", "-ec", example, env={"PATH": path}).finish().out
 
 
-def test_the_ported_trainer_finds_what_the_original_did(launch, start, tmp_path):
-    paths = [f"-I{ROOT}/runtime/include", f"-L{BUILD}/lib", f"-Wl,-rpath,{BUILD}/lib"]
-    for name, source in zip(("before", "after"), examples("accel-porting.7", "c"), strict=True):
-        command = ["cc", "-xc", "-", "-o", name, *paths, "-laccel"]
-        subprocess.run(command, cwd=tmp_path, input=source, text=True, check=True)
-    original = start("./before").finish().out
-    assert launch("-n", 3, "./after").finish().out == f"[rank 0] {original}"
+def build(folder, name, source):
+    """Compiles a program of the porting guide beside the guide's model."""
+    (folder / "line.h").write_text(examples("accel-porting.7", "c")[0])
+    (folder / f"{name}.c").write_text(source)
+    subprocess.run(["cc", f"{name}.c", "-o", name, *LIBACCEL], cwd=folder, check=True)
+    return f"./{name}"
+
+
+def ported(heading=None):
+    """The guide's ported trainer, with the change that is shown under `heading`."""
+    source = examples("accel-porting.7", "c")[2]
+    if heading is None:
+        return source
+    diff = re.search(rf"(?s)\n# {heading}\n.*?```diff\n(.*?)```", page("accel-porting.7"))[1]
+    for hunk in diff.split("@@\n"):
+        old, new = ("".join(re.findall(rf"(?m)^[{sign}](.*\n)", hunk)) for sign in "-+")
+        assert source.count(old) == 1
+        source = source.replace(old, new)
+    return source
+
+
+def weights_from(launch, program, workers):
+    folder = f"{program}-on-{workers}"
+    job = launch("-n", workers, "--run-dir", folder, program).finish()
+    return (job.folder / folder / "checkpoints/latest/model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("heading", [None, "SHORT LAST MICRO-BATCHES", "YOUR OWN GRADIENT BUFFERS"])
+def test_the_ported_trainer_finds_what_the_original_did(launch, start, tmp_path, heading):
+    original = start(build(tmp_path, "before", examples("accel-porting.7", "c")[1])).finish().out
+    assert f"./before\n{original}" in page("accel-porting.7")
+    program = build(tmp_path, "changed", ported(heading))
+    unshuffled = launch("-n", 3, "--set", "training.shuffle=off", program).finish().out
+    assert float(unshuffled.removeprefix("[rank 0] ")) == pytest.approx(float(original), abs=2e-5)
+
+    expected = weights_from(launch, build(tmp_path, "plain", ported()), 1)
+    assert weights_from(launch, program, 1) == expected
+    assert weights_from(launch, program, 3) == expected
+
+
+def test_the_ported_trainer_is_verified(launch, tmp_path):
+    job = launch("-n", 2, "--verify", build(tmp_path, "after", ported())).finish()
+    verdict = "verified: the same bits up to step 8\n"
+    assert verdict in job.out + job.err
+    assert verdict in page("accel-porting.7")
+
+
+@pytest.mark.parametrize(("last", "samples"), [("keep", [40, 40, 13]), ("drop", [40, 40])])
+def test_the_ported_trainers_epoch_ends_with_a_short_step(launch, tmp_path, last, samples):
+    program = build(tmp_path, "after", ported())
+    launch("-n", 3, "--run-dir", "run", "--set", f"training.last_window={last}", program).finish()
+    assert [line["samples"] for line in json_lines(tmp_path / "run/metrics.jsonl")] == samples * 5
+
+
+def test_stale_spare_rows_make_the_result_depend_on_the_workers(launch, tmp_path):
+    program = build(tmp_path, "stale", ported().replace("backward(rows,", "backward(ROWS,"))
+    assert weights_from(launch, program, 1) != weights_from(launch, program, 3)
+
+
+def test_a_pinned_setting_may_be_repeated_but_not_changed(launch, tmp_path):
+    program = build(tmp_path, "after", ported())
+    launch("--set", "training.micro_batch=10", program).finish()
+    refusal = launch("--set", "training.micro_batch=20", program).finish(2).err.splitlines()[-1]
+    assert "because its buffers have 10 rows" in refusal
+    assert f"\n{refusal}\n" in page("accel-porting.7")
+
+
+def test_a_pinned_global_batch_refuses_accumulation_steps(launch, tmp_path):
+    pin = 'accel_pin(run, "training.global_batch", "40", NULL)'
+    source = ported().replace('accel_default(run, "training.global_batch", "40")', pin)
+    job = launch("--set", "training.accumulation_steps=4", build(tmp_path, "after", source))
+    assert "but the program needs training.global_batch = 40; remove" in job.finish(2).err
