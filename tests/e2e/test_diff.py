@@ -79,7 +79,7 @@ def test_it_names_the_first_step_and_the_first_checkpoint_that_differ(train, sai
         f"  grad_norm: {one['grad_norm']} in a, 0 in b",
         "  skipped: false in a, true in b",
         "Differences in the settings at step 4:",
-        "  training.skip_steps: absent in a, 3 in b",
+        "  training.skip_steps: off in a, 3 in b",
         "No difference in the environment at step 4.",
         "The first checkpoints whose tensors differ are of step 4, in 2 of 2:",
         f"  weights: {len(weights)} of 70000 elements, by up to {max(weights):.6g}",

@@ -23,8 +23,14 @@ json_t *diff_steps(struct comparison *comparison);
 /* diff_checkpoints.c */
 /* Adds "tensors" and "manifests" to the findings, each as null if there is nothing to compare. */
 void diff_checkpoints(struct comparison *comparison, json_t *findings);
+/* Opens a run's newest usable checkpoint, and notes those that it passes over as problems. */
+bool diff_open_newest(struct comparison *comparison, int run, struct checkpoint *checkpoint);
 
 /* diff_manifests.c */
+/* A new object with the settings and the number of samples, each as text. */
+json_t *diff_settings(const struct manifest *manifest);
+/* Each name whose values differ, with both. An entry that one of the two lacks is null there. */
+json_t *diff_entries(json_t *one, json_t *other);
 json_t *diff_manifests(const struct manifest *one, const struct manifest *other);
 
 /* diff_tensors.c: of two open checkpoints, which it does not verify. NULL if a read fails. */

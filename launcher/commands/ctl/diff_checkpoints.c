@@ -115,6 +115,13 @@ static bool open_newest(struct comparison *comparison, int run, const struct lis
     return false;
 }
 
+bool diff_open_newest(struct comparison *comparison, int run, struct checkpoint *checkpoint) {
+    struct listing listing = list_by_step(comparison, run);
+    bool is_open = open_newest(comparison, run, &listing, UINT64_MAX, checkpoint);
+    listing_free(&listing);
+    return is_open;
+}
+
 /* Settings can change at a resume, so those that explain differing tensors are in the same
  * checkpoints. Without such tensors, the newest settings are the likeliest to explain the steps. */
 static json_t *find_manifests(struct comparison *comparison, const struct listing listings[2],

@@ -1,8 +1,7 @@
 /* What two manifests say differently about how their runs were made. */
 #include "launcher/commands/ctl/diff.h"
 
-/* Each name whose values differ, with both. An entry that one of the two lacks is null there. */
-static json_t *compare_entries(json_t *one, json_t *other) {
+json_t *diff_entries(json_t *one, json_t *other) {
     json_t *differing = json_object(), *value = NULL;
     const char *name = NULL;
     json_object_foreach (one, name, value) {
@@ -23,13 +22,24 @@ static json_t *samples_of(const struct manifest *manifest) {
                : json_sprintf("%llu", (unsigned long long)manifest->samples);
 }
 
+json_t *diff_settings(const struct manifest *manifest) {
+    json_t *settings = json_object();
+    json_object_update(settings, manifest->settings);
+    /* A manifest leaves this one out while it is off. */
+    if (!json_object_get(settings, "training.skip_steps"))
+        json_object_set_new(settings, "training.skip_steps", json_string("off"));
+    json_object_set_new(settings, "samples", samples_of(manifest));
+    return settings;
+}
+
 json_t *diff_manifests(const struct manifest *one, const struct manifest *other) {
-    json_t *settings = compare_entries(one->settings, other->settings);
-    if (one->samples != other->samples)
-        json_object_set_new(settings, "samples", json_pair(samples_of(one), samples_of(other)));
+    json_t *ours = diff_settings(one), *theirs = diff_settings(other);
+    json_t *settings = diff_entries(ours, theirs);
+    json_decref(ours);
+    json_decref(theirs);
     return json_pack("{so so so so}", "steps",
                      json_pair(json_count(one->cursor.step), json_count(other->cursor.step)),
                      "workers", json_pair(json_count(one->workers), json_count(other->workers)),
                      "settings", settings, "environment",
-                     compare_entries(one->environment, other->environment));
+                     diff_entries(one->environment, other->environment));
 }
