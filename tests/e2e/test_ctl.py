@@ -185,6 +185,23 @@ def test_checkpoints_are_verified_and_left_alone(run, ctl):
     assert run.contents() == before
 
 
+@pytest.mark.alarms
+def test_status_and_report_say_while_a_run_is_suspect(run, ctl):
+    run.stop_at(4)
+    job = run.start("at=boundary:1:6:flip", "flip=22", training__steps=ENDLESS)
+    job.says("training goes on, but")
+    ctl("save", "run").finish()
+    reason = status(ctl)["suspect"]
+    assert reason.startswith('after step 6, "weights" differs') and job.running()
+    assert f"SUSPECT: {reason}" in ctl("stop", "run").finish().out
+    (run.checkpoints / "latest").unlink()  # as on a file system without links
+    for command in ("status", "report"):
+        assert f"SUSPECT: {reason}" in ctl(command, "run").finish().out
+        assert json.loads(ctl(command, "--json", "run").finish().out)["suspect"] == reason
+    ctl("rewind", "run", 4).finish()
+    assert "suspect" not in status(ctl)
+
+
 def test_the_report_counts_failures_and_repeated_steps(run, ctl):
     run.stop_at(4)
     run.start("at=compute:0:9:kill", n=1).finish()

@@ -1,5 +1,4 @@
 #include <dirent.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,16 +7,9 @@
 
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
-#include "runtime/store/evidence.h"
+#include "launcher/commands/ctl/suspicion.h"
 #include "runtime/store/listing.h"
 #include "runtime/store/reader.h"
-
-static uint64_t read_doubt(const char *run_folder) {
-    int fd = open(run_folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    uint64_t doubt = doubt_read(fd);
-    close_fd(&fd);
-    return doubt;
-}
 
 /* NULL if a running job has pruned it meanwhile. */
 static json_t *verify(const char *checkpoints, const char *name, uint64_t step_in_name,
@@ -37,10 +29,9 @@ static json_t *verify(const char *checkpoints, const char *name, uint64_t step_i
         json_pack("{ss sI sb ss sI sI}", "name", name, "step", (json_int_t)manifest->cursor.step,
                   "sound", true, "kind", checkpoint_kind_names[manifest->kind], "workers",
                   (json_int_t)manifest->workers, "bytes", (json_int_t)bytes);
-    if (manifest->suspicion)
-        json_object_set(row, "suspect", manifest->suspicion);
-    else if (manifest->cursor.step > doubt)
-        json_object_set_new(row, "suspect", json_string("a worker has failed an audit since"));
+    json_t *suspicion = suspicion_of_checkpoint(manifest, doubt);
+    if (suspicion)
+        json_object_set_new(row, "suspect", suspicion);
     checkpoint_close(&checkpoint);
     return row;
 }
@@ -90,7 +81,7 @@ int ctl_checkpoints(const struct wish *wish) {
     bool sound = listing_read(&listing, checkpoints.text, &fault) == 0;
     if (!sound)
         complain("%s", fault.text);
-    uint64_t doubt = read_doubt(wish->folders[0]);
+    uint64_t doubt = suspicion_doubt(wish->folders[0]);
     json_t *rows = json_array();
     for (size_t i = 0; i < listing.count; i++) {
         const struct entry *entry = &listing.entries[i];

@@ -5,16 +5,7 @@
 #include "config/base/clock.h"
 #include "launcher/base/support.h"
 #include "launcher/commands/ctl/report.h"
-
-struct range_of_loss report_loss_range(const struct history *runs, int count) {
-    struct range_of_loss range = {INFINITY, -INFINITY};
-    for (const struct history *run = runs; run < runs + count; run++)
-        for (size_t i = 0; i < run->points; i++)
-            range = (struct range_of_loss){fmin(range.low, run->curve[i].loss),
-                                           fmax(range.high, run->curve[i].loss)};
-    range.high = range.high > range.low ? range.high : range.low + fmax(1, fabs(range.low));
-    return range;
-}
+#include "launcher/commands/ctl/suspicion.h"
 
 double report_per_step(const struct history *run, int part) {
     return run->steps_run > 0 ? run->mean.seconds[part] / (double)run->steps_run : 0;
@@ -25,7 +16,7 @@ void report_overview(const struct history *run, struct buffer *out) {
     buffer_printf(out, "%" PRIu64 " step%s", run->steps, plural(run->steps));
     if (run->skipped > 0)
         buffer_printf(out, " (%" PRIu64 " skipped)", run->skipped);
-    if (run->points > 0)
+    if (run->has_loss)
         buffer_printf(out, ", loss from %.4g to %.4g", run->first_loss, run->last_loss);
     if (run->seconds <= 0) {
         buffer_puts(out, ". There are no times: only accel-launch records them, for programs that "
@@ -43,6 +34,10 @@ void report_overview(const struct history *run, struct buffer *out) {
                       " %" PRIu64 " worker%s replaced in place, with ranks absent for %s in all.",
                       run->replacements, run->replacements == 1 ? " was" : "s were",
                       duration_text(ns_from_seconds(run->absent_seconds)).text);
+}
+
+void report_suspicion(const struct history *run, struct buffer *out) {
+    suspicion_explain(run->suspicion, out);
 }
 
 static size_t most_awaited(const struct history *run) {
@@ -102,5 +97,5 @@ void report_difference(const struct history *runs, struct buffer *out) {
     buffer_printf(out,
                   ". The difference is mostly in \"%s\": %.3g ms a step on rank %zu of %s, against "
                   "at most %.3g ms.",
-                  part_name(culprit), 1e3 * slower, rank, runs[slow].folder, 1e3 * faster);
+                  step_part_name(culprit), 1e3 * slower, rank, runs[slow].folder, 1e3 * faster);
 }

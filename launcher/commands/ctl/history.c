@@ -8,45 +8,40 @@
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
 #include "launcher/commands/ctl/lines.h"
+#include "launcher/commands/ctl/suspicion.h"
 #include "runtime/protocol/run_folder.h"
 #include "runtime/store/metrics_lines.h"
 
-static struct point joined(struct point a, struct point b) {
-    double count = a.count + b.count;
-    return (struct point){a.step + (b.step - a.step) * b.count / count,
-                          a.loss * (a.count / count) + b.loss * (b.count / count), count};
+/* A step of training.skip_steps has computed nothing, so its null is no NaN and its 0 no norm. */
+static bool was_passed_over(const struct metrics_line *line) {
+    return line->skipped && isnan(line->loss) && line->gradient_norm == 0;
 }
 
-/* When the curve is full, its points are merged in pairs. */
-static void add_to_curve(struct history *history, struct point point, double *each) {
-    struct point *curve = history->curve;
-    if (history->points > 0 && curve[history->points - 1].count < *each) {
-        curve[history->points - 1] = joined(curve[history->points - 1], point);
+static void add_step(struct history *history, const struct metrics_line *line) {
+    struct details *details = history->details;
+    history->steps = line->step;
+    history->skipped += line->skipped;
+    if (details)
+        series_add(&details->rate, line->step, line->learning_rate);
+    if (was_passed_over(line))
         return;
-    }
-    if (history->points == CURVE_POINTS) {
-        history->points /= 2;
-        *each *= 2;
-        for (size_t i = 0; i < history->points; i++)
-            curve[i] = joined(curve[2 * i], curve[2 * i + 1]);
-    }
-    curve[history->points++] = point;
+    series_add(&history->loss, line->step, line->loss);
+    if (details)
+        series_add(&details->gradient_norm, line->step, line->gradient_norm);
+    if (isnan(line->loss))
+        return;
+    history->first_loss = history->has_loss ? history->first_loss : line->loss;
+    history->last_loss = line->loss;
+    history->has_loss = true;
 }
 
 static void read_metrics(struct history *history) {
-    double each = 1;
     for (struct lines lines = lines_of(history->folder, METRICS_FILE); lines_next(&lines);) {
         struct metrics_line line;
-        if (!metrics_read_line(lines.text, &line))
-            continue;
-        history->steps = line.step;
-        history->skipped += line.skipped;
-        if (isnan(line.loss))
-            continue;
-        struct point point = {(double)line.step, line.loss, .count = 1};
-        history->first_loss = history->points == 0 ? point.loss : history->first_loss;
-        history->last_loss = point.loss;
-        add_to_curve(history, point, &each);
+        if (metrics_read_line(lines.text, &line))
+            add_step(history, &line);
+        if (history->details)
+            logged_add_line(&history->details->logged, lines.text);
     }
 }
 
@@ -68,8 +63,8 @@ static double add_times(struct history *history, const json_t *line) {
     for (size_t rank = 0; rank < ranks; rank++) {
         history->ranks[rank].caused += json_number_value(json_array_get(caused, rank));
         for (int part = 0; part < PARTS; part++) {
-            double seconds =
-                json_number_value(json_array_get(json_object_get(line, part_name(part)), rank));
+            double seconds = json_number_value(
+                json_array_get(json_object_get(line, step_part_name(part)), rank));
             history->ranks[rank].seconds[part] += seconds;
             history->mean.seconds[part] += seconds / (double)ranks;
             training += PHASE_DATA + part == PHASE_CHECKPOINT ? 0 : seconds / (double)ranks;
@@ -117,21 +112,52 @@ static void add_event(struct history *history, json_t *line) {
         history->absent_seconds += number_at(json_array_get(absent, i), "seconds");
 }
 
-void history_read(struct history *history, const char *folder) {
-    *history =
-        (struct history){.folder = folder, .failures = json_array(), .warnings = json_array()};
+static void add_event_details(struct details *details, json_t *line) {
+    marks_add_event(&details->marks, line);
+    if (is_event(line, "start")) {
+        json_decref(details->last_start);
+        details->last_start = json_incref(line);
+    }
+}
+
+void history_read(struct history *history, const char *folder, bool with_details) {
+    struct details *details = with_details ? allocate(1, sizeof *details) : NULL;
+    *history = (struct history){.folder = folder,
+                                .failures = json_array(),
+                                .warnings = json_array(),
+                                .suspicion = suspicion_of_run(folder),
+                                .details = details};
     read_metrics(history);
     read_timings(history);
     json_t *line;
-    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = lines_next_object(&lines));)
+    for (struct lines lines = lines_of(folder, EVENTS_FILE); (line = lines_next_object(&lines));) {
         add_event(history, line);
+        if (details)
+            add_event_details(details, line);
+    }
     history->absent_seconds = fmin(fmax(history->absent_seconds, 0), 1e9);
+    if (details)
+        marks_finish(&details->marks, folder);
+}
+
+static void details_free(struct details *details) {
+    if (!details)
+        return;
+    series_free(&details->rate);
+    series_free(&details->gradient_norm);
+    logged_free(&details->logged);
+    marks_free(&details->marks);
+    json_decref(details->last_start);
+    free(details);
 }
 
 void history_free(struct history *history) {
+    series_free(&history->loss);
     free(history->ranks);
     json_decref(history->failures);
     json_decref(history->warnings);
+    json_decref(history->suspicion);
+    details_free(history->details);
 }
 
 json_t *history_last_words(const char *folder) {

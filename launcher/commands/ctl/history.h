@@ -3,12 +3,14 @@
 
 #include <jansson.h>
 
+#include "launcher/commands/ctl/logged.h"
+#include "launcher/commands/ctl/marks.h"
 #include "runtime/protocol/board.h"
 
 /* The parts of a step: the phases from data to evaluation. */
-enum { PARTS = PHASE_AFTER_LOOP - PHASE_DATA, CURVE_POINTS = 512 };
+enum { PARTS = PHASE_AFTER_LOOP - PHASE_DATA };
 
-static inline const char *part_name(int part) {
+static inline const char *step_part_name(int part) {
     return phase_name((enum phase)(PHASE_DATA + part));
 }
 
@@ -16,15 +18,19 @@ struct rank_time {
     double seconds[PARTS], caused;
 };
 
-struct point {
-    double step, loss, count; /* the first two are means */
+/* What only the HTML report shows. The other forms do not spend the time to read it. */
+struct details {
+    struct series rate, gradient_norm;
+    struct logged_values logged;
+    struct marks marks;
+    json_t *last_start; /* the event, or NULL */
 };
 
 struct history {
     const char *folder;
     uint64_t steps, skipped;
-    struct point curve[CURVE_POINTS];
-    size_t points;
+    struct series loss;
+    bool has_loss; /* that is finite; the next two are the first and the last such */
     double first_loss, last_loss;
 
     uint64_t steps_run, steps_repeated;
@@ -36,10 +42,12 @@ struct history {
     double absent_seconds; /* summed over the ranks */
 
     json_t *failures, *warnings; /* events */
+    json_t *suspicion;           /* as suspicion_of_run gives it */
+    struct details *details;     /* or NULL */
 };
 
 /* Lines that make no sense are passed over. */
-void history_read(struct history *history, const char *folder);
+void history_read(struct history *history, const char *folder, bool with_details);
 void history_free(struct history *history);
 /* The status of a folder in which no job runs. */
 json_t *history_last_words(const char *folder);

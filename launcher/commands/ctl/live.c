@@ -7,6 +7,7 @@
 #include "launcher/commands/ctl/ctl.h"
 #include "launcher/commands/ctl/history.h"
 #include "launcher/commands/ctl/prometheus.h"
+#include "launcher/commands/ctl/suspicion.h"
 
 static void print_rank(const json_t *rank) {
     const json_t *seconds = json_object_get(rank, "seconds");
@@ -17,11 +18,11 @@ static void print_rank(const json_t *rank) {
     free(place);
     double total = 0;
     for (int part = 0; part < PARTS; part++)
-        total += number_at(seconds, part_name(part));
+        total += number_at(seconds, step_part_name(part));
     if (total > 0) {
         printf(" %8.0f", number_at(rank, "step"));
         for (int part = 0; part < PARTS; part++)
-            printf(" %5.0f%%", 100 * number_at(seconds, part_name(part)) / total);
+            printf(" %5.0f%%", 100 * number_at(seconds, step_part_name(part)) / total);
         printf(" %5.0f%%", 100 * number_at(seconds, "caused") / total);
     }
     putchar('\n');
@@ -44,6 +45,14 @@ static void print_machines(const json_t *status) {
     }
 }
 
+static void print_suspicion(const json_t *status) {
+    struct buffer text = {0};
+    suspicion_explain(json_object_get(status, "suspect"), &text);
+    print_text(buffer_text(&text));
+    fputs(text.size > 0 ? "\n" : "", stdout);
+    buffer_free(&text);
+}
+
 static void print_status(const char *folder, const json_t *status) {
     const json_t *ranks = json_object_get(status, "ranks");
     printf("%s%s: %s%s", style(STDOUT_FILENO, BOLD), folder, text_at(status, "state"),
@@ -57,6 +66,7 @@ static void print_status(const char *folder, const json_t *status) {
     if (is_of_cluster(status))
         print_machines(status);
     printf("\n%s%s", text_at(status, "progress"), *text_at(status, "progress") ? "\n" : "");
+    print_suspicion(status);
     if (json_array_size(ranks) == 0)
         return;
     printf("\nrank  host              pid  phase     %s\n",
@@ -94,6 +104,9 @@ int ctl_status(const struct wish *wish) {
             return EXIT_FAILURE;
         runs = status && wish->watch;
         status = status ? status : history_last_words(folder);
+        json_t *suspicion = suspicion_of_run(folder);
+        if (suspicion)
+            json_object_set_new(status, "suspect", suspicion);
         if (wish->watch && !wish->json)
             fputs(is_smart_terminal(STDOUT_FILENO) ? "\033[H\033[J" : "\n", stdout);
         if (wish->json)

@@ -121,7 +121,7 @@ static void print_times(struct page *page, const json_t *ranks) {
     const json_t *rank = NULL;
     json_array_foreach (ranks, i, rank) {
         for (int part = 0; part < PARTS; part++) {
-            spent.key = part_name(part);
+            spent.key = step_part_name(part);
             label_rank(page, rank);
             label(page, "phase", spent.key);
             print_metric(page, &spent, json_object_get(rank, "seconds"));

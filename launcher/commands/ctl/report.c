@@ -2,12 +2,14 @@
 #include "launcher/commands/ctl/report.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "launcher/commands/ctl/ctl.h"
+#include "launcher/commands/ctl/page.h"
 
 enum { PLOT_COLUMNS = 64, PLOT_ROWS = 10, BAR_COLUMNS = 40, EVENTS_SHOWN = 10 };
 
@@ -24,25 +26,44 @@ static void print_heading(const char *text) {
     printf("\n%s%s%s\n", style(STDOUT_FILENO, BOLD), text, style(STDOUT_FILENO, PLAIN));
 }
 
-static void print_curve(const struct history *run) {
-    static struct history coarse;
-    size_t columns = coarse.points = min_u64(run->points, PLOT_COLUMNS);
-    for (size_t column = 0; column < columns; column++) {
-        size_t first = column * run->points / columns, end = (column + 1) * run->points / columns;
+/* Fills in the mean loss for each column of the terminal's plot, and returns their number. */
+static size_t fill_columns(const struct series *loss, double *columns, uint64_t *first_step) {
+    const struct bin *finite[MOST_BINS];
+    size_t bins = 0;
+    for (size_t i = 0; i < loss->count; i++)
+        if (loss->bins[i].finite > 0)
+            finite[bins++] = &loss->bins[i];
+    size_t count = min_u64(bins, PLOT_COLUMNS);
+    for (size_t column = 0; column < count; column++) {
+        size_t first = column * bins / count, end = (column + 1) * bins / count;
         for (size_t i = first; i < end; i++)
-            coarse.curve[column].loss += run->curve[i].loss / (double)(end - first);
+            columns[column] += finite[i]->mean / (double)(end - first);
     }
-    struct range_of_loss range = report_loss_range(&coarse, 1);
-    double each = (range.high - range.low) / (PLOT_ROWS - 1);
+    *first_step = bins > 0 ? finite[0]->first_step : 0;
+    return count;
+}
+
+static void print_curve(const struct history *run) {
+    double columns[PLOT_COLUMNS] = {0}, low = INFINITY, high = -INFINITY;
+    uint64_t first_step = 0;
+    size_t count = fill_columns(&run->loss, columns, &first_step);
+    if (count == 0)
+        return;
+    for (size_t column = 0; column < count; column++) {
+        low = fmin(low, columns[column]);
+        high = fmax(high, columns[column]);
+    }
+    high = high > low ? high : low + fmax(1, fabs(low));
+    double each = (high - low) / (PLOT_ROWS - 1);
     print_heading("Loss");
     for (int row = 0; row < PLOT_ROWS; row++) {
-        printf("%10.4g |", range.high - each * row);
-        for (size_t column = 0; column < columns; column++)
-            putchar(lround((range.high - coarse.curve[column].loss) / each) == row ? '*' : ' ');
+        printf("%10.4g |", high - each * row);
+        for (size_t column = 0; column < count; column++)
+            putchar(lround((high - columns[column]) / each) == row ? '*' : ' ');
         putchar('\n');
     }
-    printf("%10s  %-*.0f%6llu\n", "step", columns > 12 ? (int)columns - 6 : 6,
-           run->curve[0].step - (run->curve[0].count - 1) / 2, (unsigned long long)run->steps);
+    printf("%10s  %-*" PRIu64 "%6" PRIu64 "\n", "step", count > 12 ? (int)count - 6 : 6, first_step,
+           run->steps);
 }
 
 static void print_split(const struct history *run) {
@@ -54,7 +75,7 @@ static void print_split(const struct history *run) {
     print_heading("A step, for the mean worker");
     for (int part = 0; part < PARTS; part++) {
         double share = report_per_step(run, part) / step;
-        printf("%10s %10.3f ms %4.0f%%  ", part_name(part), 1e3 * report_per_step(run, part),
+        printf("%10s %10.3f ms %4.0f%%  ", step_part_name(part), 1e3 * report_per_step(run, part),
                100 * share);
         for (int column = 0; column < BAR_COLUMNS && column + 0.5 < share * BAR_COLUMNS; column++)
             putchar('#');
@@ -82,7 +103,8 @@ static void print_events(const char *heading, const json_t *events) {
 static void print_run(const struct history *run, bool in_full) {
     printf("%s%s%s: ", style(STDOUT_FILENO, BOLD), run->folder, style(STDOUT_FILENO, PLAIN));
     print_sentences(report_overview, run);
-    if (in_full && run->points > 0)
+    print_sentences(report_suspicion, run);
+    if (in_full)
         print_curve(run);
     print_split(run);
     if (in_full) {
@@ -96,7 +118,7 @@ static void print_run(const struct history *run, bool in_full) {
 static json_t *times_as_json(const struct rank_time *time) {
     json_t *object = json_object();
     for (int part = 0; part < PARTS; part++)
-        json_object_set_new(object, part_name(part), json_real(time->seconds[part]));
+        json_object_set_new(object, step_part_name(part), json_real(time->seconds[part]));
     return object;
 }
 
@@ -107,18 +129,19 @@ static json_t *as_json(const struct history *run) {
         json_object_set_new(json_array_get(ranks, rank), "caused",
                             json_real(run->ranks[rank].caused));
     }
-    return json_pack("{so sI sI sI sf sf so so sO sO sI sf}", "folder",
+    return json_pack("{so sI sI sI sf sf so so sO sO sI sf sO*}", "folder",
                      json_text(run->folder, strlen(run->folder)), "steps", (json_int_t)run->steps,
                      "steps_run", (json_int_t)run->steps_run, "steps_repeated",
                      (json_int_t)run->steps_repeated, "seconds", run->seconds, "useful_seconds",
                      run->useful_seconds, "mean", times_as_json(&run->mean), "ranks", ranks,
                      "failures", run->failures, "warnings", run->warnings, "replacements",
-                     (json_int_t)run->replacements, "absent_seconds", run->absent_seconds);
+                     (json_int_t)run->replacements, "absent_seconds", run->absent_seconds,
+                     "suspect", run->suspicion);
 }
 
 static int write_page(const char *path, const struct history *runs, int count) {
     struct buffer page = {0};
-    report_page(runs, count, &page);
+    page_write(runs, count, &page);
     FILE *file = fopen(path, "we");
     bool written = file && fputs(buffer_text(&page), file) >= 0;
     written = file && fclose(file) == 0 && written;
@@ -129,10 +152,12 @@ static int write_page(const char *path, const struct history *runs, int count) {
 }
 
 int ctl_report(const struct wish *wish) {
-    static struct history runs[2];
+    /* A page that came out short for want of memory would pass for a whole one. */
+    end_when_memory_runs_out();
+    struct history runs[2];
     int count = wish->folders[1] ? 2 : 1;
     for (int i = 0; i < count; i++)
-        history_read(&runs[i], wish->folders[i]);
+        history_read(&runs[i], wish->folders[i], wish->html != NULL);
     int status = wish->html ? write_page(wish->html, runs, count) : 0;
     for (int i = 0; i < count; i++) {
         if (wish->json)
