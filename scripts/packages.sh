@@ -4,7 +4,7 @@
 #   packages.sh check SET...     name what is missing, and fail; installs nothing
 #   packages.sh install SET...   say what is missing, then install it
 # The sets are core, build (which adds what the examples need),
-# data, test, mpi, cluster, compat, lint, fuzz, bench, man, deb and consumers.
+# data, test, browser, mpi, cluster, compat, lint, fuzz, bench, man, deb and consumers.
 set -eu
 # conda-forge's pkg-config would look under PREFIX, which here is where to install.
 unset PREFIX
@@ -39,6 +39,11 @@ END
 libcriterion-dev has_library criterion
 python3-venv has_venv
 ca-certificates test -d /etc/ssl/certs
+END
+        ;;
+    browser) cat <<'END'
+chromium has_command chromium
+fonts-dejavu-core test -e /usr/share/fonts/truetype/dejavu/DejaVuSans.ttf
 END
         ;;
     mpi) cat <<'END'
