@@ -49,6 +49,17 @@ def test_the_example_program_finds_the_mean(launch, tmp_path, compiler):
     assert launch("-n", 3, "./fit").finish().out == "[rank 0] 49.50\n"
 
 
+def test_the_example_evaluation_prints_what_is_shown(launch, tmp_path):
+    program, evaluation = examples("accel.3", "c")[:2]
+    after_loop = "    if (accel_status(run)"
+    source = "#include <math.h>\n" + program.replace(after_loop, evaluation + after_loop)
+    (tmp_path / "fit.c").write_text(source)
+    subprocess.run(["cc", "fit.c", "-o", "fit", *LIBACCEL, "-lm"], cwd=tmp_path, check=True)
+    shown = "accel-launch: after step 50: distance = 25\n"
+    assert shown in launch("-n", 3, "./fit").finish().err
+    assert shown in page("accel.3")
+
+
 @pytest.mark.parametrize("command", ["config", "ctl"])
 def test_every_command_is_in_its_page(start, command):
     listed = re.findall(
