@@ -69,12 +69,23 @@ def test_every_command_is_in_its_page(start, command):
     assert set(listed) <= set(re.findall(r"\| `(\w+)", page(f"accel-{command}.1")))
 
 
-@pytest.mark.heavy
-@pytest.mark.parametrize("name", ["accel-config.1", "accel-ctl.1"])
-def test_the_shell_examples_run(start, name):
+def output_of_script(start, script):
     path = f"{BUILD}/bin:{BUILD}/examples:{os.environ['PATH']}"
-    (example,) = examples(name, "sh")
-    assert start("sh", "-ec", example, env={"PATH": path}).finish().out
+    return start("sh", "-ec", script, env={"PATH": path}).finish().out
+
+
+@pytest.mark.heavy
+def test_the_shell_example_of_accel_ctl_runs(start):
+    (example,) = examples("accel-ctl.1", "sh")
+    assert output_of_script(start, example)
+
+
+@pytest.mark.heavy
+def test_the_examples_of_accel_config_that_need_no_input_run(start):
+    pattern = r"(?m)^\$ (accel-config -c my.ini (?:set|show|test|sbatch)\b.*)"
+    commands = re.findall(pattern, page("accel-config.1"))
+    assert len(commands) >= 4
+    assert "#SBATCH --time=4:00:00" in output_of_script(start, "\n".join(commands))
 
 
 def build(folder, name, source):
