@@ -124,7 +124,7 @@ void runtime_news_take(struct agent *agent, int rank, const struct link_message 
         tell_event(agent, (struct event){EVENT_DIGEST, rank, code, message->header.number});
         break;
     case LINK_TAINTED:
-        tell_event(agent, (struct event){.kind = EVENT_TAINTED, .rank = rank});
+        tell_event(agent, (struct event){EVENT_TAINTED, rank, code, message->header.number});
         break;
     default:
         break;

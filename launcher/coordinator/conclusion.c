@@ -86,7 +86,8 @@ static struct verdict describe_verdict(const struct coordinator *coordinator) {
                             .uses_runtime = run->uses_runtime,
                             .folder_moved = run->folder_moved,
                             .folder_removed = run->folder_removed,
-                            .saved_step = run->saved_step};
+                            .saved_step = run->saved_step,
+                            .is_in_doubt = checkpoint_is_in_doubt(run)};
 }
 
 static void run_step(struct coordinator *coordinator, struct task *task) {

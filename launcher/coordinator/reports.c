@@ -40,6 +40,10 @@ static bool take_event(struct coordinator *coordinator, int member, const struct
         coordinator->attempt.rescued = event.code != 0;
     else if (is_current && event.kind == EVENT_RESCUED && event.code)
         coordinator->attempt.step_left_aside = event.step;
+    if (is_current && event.kind == EVENT_TAINTED && event.code) {
+        coordinator->run.has_failed_audit = true;
+        coordinator->run.last_audit = event.step;
+    }
     return membership_report(&coordinator->membership, member, report->attempt, event,
                              coordinator_now(coordinator));
 }
@@ -102,6 +106,8 @@ static void take_progress(struct coordinator *coordinator, const struct message 
     }
     run->has_checkpoint = kind != PROGRESS_FRESH;
     run->saved_step = report->body.progress.step;
+    /* A save that was under way may still be committed after the audit has failed. */
+    run->has_failed_audit &= kind == PROGRESS_COMMITTED;
     if (kind == PROGRESS_COMMITTED)
         record(coordinator, "checkpoint",
                json_pack("{sI so}", "step", (json_int_t)run->saved_step, "kind",

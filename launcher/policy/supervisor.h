@@ -53,7 +53,7 @@ enum event_kind {
     EVENT_REJOINED, /* rank; step: the one whose state its replacement has */
     EVENT_CANNOT_RECOVER, /* rank */
     EVENT_DIGEST,         /* rank; code and step: the code and the number of a LINK_DIGEST */
-    EVENT_TAINTED,        /* rank */
+    EVENT_TAINTED,        /* rank; code and step: likewise, of a LINK_TAINTED */
     EVENT_KINDS,
 };
 

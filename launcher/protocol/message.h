@@ -102,6 +102,7 @@ struct verdict {
     int32_t status;
     bool is_resumable, uses_runtime, folder_moved, folder_removed;
     uint64_t saved_step;
+    bool is_in_doubt; /* that checkpoint, after a failed audit */
 };
 
 struct message {

@@ -13,7 +13,13 @@ struct run_state {
     bool uses_runtime, has_checkpoint, finished;
     bool refused; /* the same command would only fail again */
     uint64_t saved_step;
+    bool has_failed_audit; /* until the next start has chosen its checkpoint */
+    uint64_t last_audit;   /* if so, the step of the last that passed */
 };
+
+static inline bool checkpoint_is_in_doubt(const struct run_state *run) {
+    return run->has_failed_audit && run->saved_step > run->last_audit;
+}
 
 /* One row in the table of ranks. */
 struct rank_record {

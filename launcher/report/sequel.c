@@ -68,7 +68,10 @@ const char *report_decision(const struct outcome *outcome, struct buffer *out) {
 void report_verdict(const struct plan *plan, const struct verdict *verdict, const char *folder,
                     struct buffer *out) {
     if (verdict->is_resumable && !plan->request->verifies) {
-        buffer_printf(out, "step %" PRIu64 " is saved; to resume, run:\n  ", verdict->saved_step);
+        buffer_printf(out, "step %" PRIu64 " is %s; to resume, run:\n  ", verdict->saved_step,
+                      verdict->is_in_doubt ? "in doubt after the failed audit, so a resume goes "
+                                             "back to a sound checkpoint if there is one"
+                                           : "saved");
         request_resume_command(plan->request, folder, verdict->folder_moved, out);
     } else if (verdict->folder_removed && verdict->status != 0) {
         buffer_printf(out, "the run cannot be resumed, since its folder %s has been removed",

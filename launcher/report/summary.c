@@ -322,8 +322,9 @@ static void add_what_is_saved(struct summary *summary) {
     buffer_printf(&summary->text, "\n  no rescue, because %s; ",
                   outcome->why_no_rescue ? outcome->why_no_rescue : otherwise);
     if (outcome->run->has_checkpoint)
-        buffer_printf(&summary->text, "the last checkpoint is step %" PRIu64,
-                      outcome->run->saved_step);
+        buffer_printf(&summary->text, "the last checkpoint is step %" PRIu64 "%s",
+                      outcome->run->saved_step,
+                      checkpoint_is_in_doubt(outcome->run) ? ", which is in doubt" : "");
     else
         buffer_puts(&summary->text, "there is no checkpoint yet");
 }

@@ -65,6 +65,7 @@ uint64_t run_audit_opinion(const accel_run *run) {
 
 static int convict(accel_run *run, bool is_at_fault, size_t agreeing) {
     uint64_t passed = run->checks.shared.last_audit;
+    run->checks.has_failed_audit = true;
     if (run->recovery.present.index == 0)
         doubt_write(run->link.folder.fd, passed);
     fault_set(&run->fault,

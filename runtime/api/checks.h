@@ -29,9 +29,10 @@ struct checks {
     struct digester digester;
     struct replay replay;
     struct trial trial;
-    uint64_t data;   /* the fingerprint, so far */
-    bool has_data;   /* the program has given one */
-    bool is_tainted; /* the state may be wrong although it is that of a finished step */
+    uint64_t data;         /* the fingerprint, so far */
+    bool has_data;         /* the program has given one */
+    bool is_tainted;       /* the state may be wrong although it is that of a finished step */
+    bool has_failed_audit; /* so the checkpoints after the last audit that passed are in doubt */
 };
 
 /* comparing.c */

@@ -101,7 +101,8 @@ static void take_part_in_rescue(accel_run *run) {
         return;
     struct fault fault;
     if (run->checks.is_tainted)
-        link_report(&run->link, LINK_TAINTED, 0, 0, NULL);
+        link_report(&run->link, LINK_TAINTED, run->checks.has_failed_audit,
+                    run->checks.shared.last_audit, NULL);
     bool able = can_rescue(run, &fault);
     /* Only the program can tell whether it has changed a GPU's tensors since the step's end. */
     if (able && (!run->gpu || program_would_serialise(run)))

@@ -67,7 +67,9 @@ enum link_kind {
     /* Before its offer. number: a digest of some of its state; code: which part that is, and at
      * which point of the step, so that digests with the same code and step must agree. */
     LINK_DIGEST,
-    LINK_TAINTED, /* before its offer: a check has failed, so nobody's state may be rescued */
+    /* Before its offer: a check has failed, so nobody's state may be rescued. code: whether that
+     * was an audit, which puts the checkpoints after step `number` in doubt too. */
+    LINK_TAINTED,
 };
 
 /* A job gives one warning on each topic but the first, however often it restarts. */

@@ -65,6 +65,22 @@ def test_the_job_goes_back_to_before_the_last_audit_that_passed(run):
 
 
 @pytest.mark.alarms
+@pytest.mark.parametrize(
+    ("every", "summary", "verdict"),
+    [
+        (3, "step 6, which is in doubt\n", "step 6 is in doubt after the failed audit, "),
+        (4, "step 4\n", "step 4 is saved; "),
+    ],
+)
+def test_the_launcher_says_whether_the_last_checkpoint_is_in_doubt(run, every, summary, verdict):
+    values = {**AUDITS, "training__audit_every": 4, "checkpoint__every_steps": every}
+    job = run.start("wrong=1", "wrong_from=7", n=3, supervisor__max_restarts=0, **values).finish(1)
+    assert f"the last checkpoint is {summary}" in job.err
+    (line,) = [line for line in job.err.splitlines() if line.endswith("to resume, run:")]
+    assert verdict in line
+
+
+@pytest.mark.alarms
 def test_with_no_checkpoint_from_before_that_the_run_is_suspect(run):
     values = {**AUDITS, "checkpoint__every_steps": 5}
     run.start("wrong=1", "wrong_from=4", n=3, supervisor__max_restarts=0, **values).finish(1)
