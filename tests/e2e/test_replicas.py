@@ -94,6 +94,13 @@ def test_the_summary_names_the_host_and_where_the_job_goes_back_to(run):
     ) in job.err
 
 
+def test_a_difference_after_the_last_step_is_not_placed_in_a_further_one(run):
+    job = run.start("at=boundary:1:14:flip", "flip=22", n=3, **STEPS, **SAVES).finish()
+    assert re.search(r"root cause: rank 1 \(\S+, pid \d+\) failed after the last step in ", job.err)
+    (failure,) = run.events("failure")
+    assert "step" not in failure
+
+
 def test_a_flip_that_makes_the_gradient_infinite_is_cured_and_not_blamed_on_the_data(run):
     size = f"size={LARGE}"
     job = run.start("at=compute:1:2:spoil", size, n=3, training__steps=3)
