@@ -8,7 +8,7 @@
 #include "runtime/api/wording.h"
 
 static const char *obstacle_in(const accel_tensor *tensor) {
-    return tensor->per_worker || tensor->changes_in_forward
+    return tensor_depends_on_dealing(tensor)
                ? "some state is per worker, or changes in the forward pass"
                : NULL;
 }

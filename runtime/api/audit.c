@@ -28,12 +28,11 @@ int run_check_audits(accel_run *run) {
                        setting.text);
     for (size_t i = 0; i < run->registry.count; i++) {
         const accel_tensor *tensor = run->registry.tensors[i];
-        if (tensor->per_worker || tensor->changes_in_forward)
+        if (tensor_depends_on_dealing(tensor))
             return fail_as(ACCEL_ERROR_SETTINGS, &run->fault,
                            "%s, but \"%s\" %s, so two workers need not get the same from one "
                            "micro-batch",
-                           setting.text, tensor->name,
-                           tensor->per_worker ? "is per worker" : "changes in the forward pass");
+                           setting.text, tensor->name, tensor_dependence(tensor));
     }
     if (run->link.workers == 1 && run->link.attempt == 0)
         link_say(&run->link, "%s does nothing on one worker", setting.text);

@@ -27,7 +27,7 @@ static const char *what_needs_ranges(const accel_run *run) {
     if (run->group.across && run->group.across->needs_training_thread)
         return "the program calls MPI itself";
     for (size_t i = 0; i < run->registry.count; i++)
-        if (run->registry.tensors[i]->per_worker || run->registry.tensors[i]->changes_in_forward)
+        if (tensor_depends_on_dealing(run->registry.tensors[i]))
             return "some state is per worker, or changes in the forward pass";
     return run->registry.gradient_floats == 0 ? "nothing is trained" : NULL;
 }

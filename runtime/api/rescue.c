@@ -16,9 +16,8 @@ void run_mark_state(accel_run *run) {
 bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not) {
     for (size_t i = 0; i < run->registry.count; i++) {
         const accel_tensor *tensor = run->registry.tensors[i];
-        if (has_computed && (tensor->per_worker || tensor->changes_in_forward)) {
-            fault_set(why_not, "\"%s\" %s", tensor->name,
-                      tensor->per_worker ? "is per worker" : "changes in the forward pass");
+        if (has_computed && tensor_depends_on_dealing(tensor)) {
+            fault_set(why_not, "\"%s\" %s", tensor->name, tensor_dependence(tensor));
             return false;
         }
         if (tensor_is_on_host(tensor) && tensor->mark != tensor_probe(tensor)) {

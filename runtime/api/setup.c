@@ -137,7 +137,7 @@ accel_tensor *accel_optimizer_state(accel_tensor *parameter, const accel_tensor_
         return NULL;
     }
     accel_tensor *state = add_tensor(run, spec, false, __func__);
-    if (state && (state->per_worker || state->changes_in_forward)) {
+    if (state && tensor_depends_on_dealing(state)) {
         run_refuse(
             run, "\"%s\" is an optimizer's, so it must be replicated and change only in the update",
             state->name);

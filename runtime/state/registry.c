@@ -256,7 +256,7 @@ void registry_describe(const struct registry *registry, struct buffer *out) {
 
 uint64_t tensor_probe(const accel_tensor *tensor) {
     enum { PROBE_BYTES = 64, PROBES = 4, WHOLE_BYTES = 1024 };
-    if (tensor->per_worker || tensor->changes_in_forward || tensor->bytes == 0)
+    if (tensor_depends_on_dealing(tensor) || tensor->bytes == 0)
         return 0;
     char bytes[WHOLE_BYTES];
     uint64_t places = tensor->bytes > WHOLE_BYTES ? PROBES : 1;

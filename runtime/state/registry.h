@@ -85,10 +85,20 @@ static inline bool tensor_is_opaque(const accel_tensor *tensor) {
     return tensor->opaque.save != NULL;
 }
 
+/* Whether its value depends on which micro-batches this worker has computed. */
+static inline bool tensor_depends_on_dealing(const accel_tensor *tensor) {
+    return tensor->per_worker || tensor->changes_in_forward;
+}
+
+/* Why it does, as words that follow its name. */
+static inline const char *tensor_dependence(const accel_tensor *tensor) {
+    return tensor->per_worker ? "is per worker" : "changes in the forward pass";
+}
+
 /* Whether all workers that have the tensor must hold the same bytes. What a program serialises
  * itself may have a clock in it, or a set in any order. */
 static inline bool tensor_has_replicas(const accel_tensor *tensor) {
-    return !tensor->per_worker && !tensor->changes_in_forward && !tensor_is_opaque(tensor) &&
+    return !tensor_depends_on_dealing(tensor) && !tensor_is_opaque(tensor) &&
            !tensor->follows_rank_0;
 }
 
