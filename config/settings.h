@@ -2,6 +2,7 @@
  * order: the highest layer wins. */
 #pragma once
 
+#include "config/base/clock.h"
 #include "config/value.h"
 
 enum { MOST_VARIABLES = 1024 };
@@ -80,6 +81,11 @@ static inline uint64_t settings_count(const struct settings *settings, enum sett
 
 static inline double settings_real(const struct settings *settings, enum setting_id id) {
     return settings_has(settings, id) ? settings->of[id].value.real : 0;
+}
+
+/* For a setting in seconds. */
+static inline int64_t settings_ns(const struct settings *settings, enum setting_id id) {
+    return ns_from_seconds(settings_real(settings, id));
 }
 
 /* For messages: "training.seed = 3 (accel.ini:7)". */

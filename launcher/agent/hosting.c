@@ -198,8 +198,7 @@ static void on_stacks_read(void *context) {
  * itself, only the stack tells whether that call has returned. */
 void hosting_check_start(struct agent *agent, bool excused) {
     struct attempt *attempt = &agent->attempt;
-    int64_t now = agent_now(agent),
-            timeout_ns = ns_from_seconds(settings_real(agent->settings, CLUSTER_JOIN_TIMEOUT));
+    int64_t now = agent_now(agent), timeout_ns = settings_ns(agent->settings, CLUSTER_JOIN_TIMEOUT);
     bool in_program = false;
     if (attempt->start.places == 1)
         return;

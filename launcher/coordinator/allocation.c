@@ -45,8 +45,7 @@ static bool describe_job(const struct plan *plan, int tries, struct slurm_job *j
 }
 
 bool allocation_has_lost_script(const struct plan *plan) {
-    return srun_is_gone(
-        ns_from_seconds(settings_real(&plan->request->settings, CLUSTER_PEER_TIMEOUT)));
+    return srun_is_gone(settings_ns(&plan->request->settings, CLUSTER_PEER_TIMEOUT));
 }
 
 struct allocation allocation_inspect(const struct plan *plan, int folder, bool has_doubts,

@@ -18,16 +18,12 @@
 #include "launcher/coordinator/timings.h"
 #include "launcher/system/mailbox.h"
 
-static int64_t time_setting(const struct settings *settings, enum setting_id id) {
-    return ns_from_seconds(settings_real(settings, id));
-}
-
 static struct membership_policy policy_of(const struct coordinator_setup *setup) {
     const struct settings *settings = &setup->plan->request->settings;
     const struct placement *placement = &setup->plan->placement;
     int places = placement->most_nodes - placement->spare_nodes;
     return (struct membership_policy){
-        .supervision = {.grace_ns = time_setting(settings, SUPERVISOR_GRACE),
+        .supervision = {.grace_ns = settings_ns(settings, SUPERVISOR_GRACE),
                         .max_restarts =
                             settings_has_number(settings, SUPERVISOR_MAX_RESTARTS)
                                 ? (int64_t)settings_count(settings, SUPERVISOR_MAX_RESTARTS)
@@ -40,11 +36,11 @@ static struct membership_policy policy_of(const struct coordinator_setup *setup)
         .max_failures = settings_has_number(settings, CLUSTER_MAX_FAILURES)
                             ? (int)settings_count(settings, CLUSTER_MAX_FAILURES)
                             : 0,
-        .peer_timeout_ns = time_setting(settings, CLUSTER_PEER_TIMEOUT),
-        .join_timeout_ns = time_setting(settings, CLUSTER_JOIN_TIMEOUT),
-        .last_call_ns = time_setting(settings, settings_has_number(settings, CLUSTER_LAST_CALL)
-                                                   ? CLUSTER_LAST_CALL
-                                                   : CLUSTER_PEER_TIMEOUT),
+        .peer_timeout_ns = settings_ns(settings, CLUSTER_PEER_TIMEOUT),
+        .join_timeout_ns = settings_ns(settings, CLUSTER_JOIN_TIMEOUT),
+        .last_call_ns = settings_ns(settings, settings_has_number(settings, CLUSTER_LAST_CALL)
+                                                  ? CLUSTER_LAST_CALL
+                                                  : CLUSTER_PEER_TIMEOUT),
         .was_requeued = count_variable("SLURM_RESTART_COUNT", 0) > 0,
         .is_closed = placement->starter != STARTED_BY_HAND};
 }

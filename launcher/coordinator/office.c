@@ -221,7 +221,7 @@ struct office *office_plan(const struct plan *plan, const struct endpoint *addre
         lease->term = 1;
         lease->job = join_identity(plan);
         sign(lease, plan, address);
-        lease->timeout_ns = ns_from_seconds(settings_real(settings, CLUSTER_PEER_TIMEOUT));
+        lease->timeout_ns = settings_ns(settings, CLUSTER_PEER_TIMEOUT);
         lease->legacy.saved_step = -1;
     }
     office->name = name_folder(plan, lease->instance);

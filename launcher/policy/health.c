@@ -26,7 +26,7 @@ struct health_policy health_policy_of(const struct settings *settings, int worke
                                    .explicit =
                                        settings_has_number(settings, SUPERVISOR_HANG_TIMEOUT)};
     if (policy.explicit)
-        policy.timeout_ns = ns_from_seconds(settings_real(settings, SUPERVISOR_HANG_TIMEOUT));
+        policy.timeout_ns = settings_ns(settings, SUPERVISOR_HANG_TIMEOUT);
     else if (settings_is(settings, SUPERVISOR_HANG_TIMEOUT, "off"))
         policy.timeout_ns = NEVER;
     return policy;

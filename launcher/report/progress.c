@@ -124,10 +124,9 @@ const char *report_slow_ending(const struct outcome *outcome, struct buffer *out
 }
 
 void report_mpi_overdue(const struct outcome *outcome, bool for_absence, struct buffer *out) {
-    buffer_printf(out, "MPI has not started within cluster.join_timeout (%s): ",
-                  duration_text(ns_from_seconds(settings_real(&outcome->plan->request->settings,
-                                                              CLUSTER_JOIN_TIMEOUT)))
-                      .text);
+    buffer_printf(
+        out, "MPI has not started within cluster.join_timeout (%s): ",
+        duration_text(settings_ns(&outcome->plan->request->settings, CLUSTER_JOIN_TIMEOUT)).text);
     int count = append_ranks(out, outcome->health.blamed, outcome->world);
     if (for_absence)
         buffer_printf(out,

@@ -181,7 +181,7 @@ struct hooks *hooks_open(uv_loop_t *loop, const struct settings *settings,
     if (!hooks)
         return NULL;
     hooks->calls = calls;
-    hooks->timeout_ns = ns_from_seconds(settings_real(settings, HOOKS_TIMEOUT));
+    hooks->timeout_ns = settings_ns(settings, HOOKS_TIMEOUT);
     hooks->finish_by_ns = NEVER;
     uv_timer_init(loop, &hooks->timer);
     hooks->timer.data = hooks;

@@ -342,14 +342,14 @@ static void begin_following(struct node *node) {
     const struct settings *settings = &plan->request->settings;
     const struct placement *placement = &plan->placement;
     struct role *role = node->setup.role;
-    struct follower_policy policy = {
-        .job = join_identity(plan),
-        .is_elastic = placement->least_nodes < placement->most_nodes,
-        .is_closed = placement->starter != STARTED_BY_HAND,
-        .may_succeed = placement_can_replace_node_0(placement),
-        .grace_ns = ns_from_seconds(settings_real(settings, SUPERVISOR_GRACE)),
-        .peer_timeout_ns = ns_from_seconds(settings_real(settings, CLUSTER_PEER_TIMEOUT)),
-        .join_timeout_ns = ns_from_seconds(settings_real(settings, CLUSTER_JOIN_TIMEOUT))};
+    struct follower_policy policy = {.job = join_identity(plan),
+                                     .is_elastic = placement->least_nodes < placement->most_nodes,
+                                     .is_closed = placement->starter != STARTED_BY_HAND,
+                                     .may_succeed = placement_can_replace_node_0(placement),
+                                     .grace_ns = settings_ns(settings, SUPERVISOR_GRACE),
+                                     .peer_timeout_ns = settings_ns(settings, CLUSTER_PEER_TIMEOUT),
+                                     .join_timeout_ns =
+                                         settings_ns(settings, CLUSTER_JOIN_TIMEOUT)};
     follower_begin(&node->follower, policy, role->held.term > 0 ? &role->held : NULL, now_of(node));
     if (role->targets.size == 0)
         return;
