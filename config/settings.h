@@ -88,6 +88,11 @@ static inline int64_t settings_ns(const struct settings *settings, enum setting_
     return ns_from_seconds(settings_real(settings, id));
 }
 
+static inline bool settings_have_hooks(const struct settings *settings) {
+    return settings_has(settings, HOOKS_ON_FAILURE) ||
+           settings_has(settings, HOOKS_ON_CHECKPOINT) || settings_has(settings, HOOKS_ON_END);
+}
+
 /* For messages: "training.seed = 3 (accel.ini:7)". */
 struct citation {
     char text[320];

@@ -25,8 +25,7 @@ static inline void command_line_add(struct command_line *line, const char *const
  * job that it is in, or restart. */
 static inline void command_line_make_harmless(struct command_line *line,
                                               const struct settings *settings) {
-    if (settings_has(settings, HOOKS_ON_FAILURE) || settings_has(settings, HOOKS_ON_CHECKPOINT) ||
-        settings_has(settings, HOOKS_ON_END))
+    if (settings_have_hooks(settings))
         add_words(line, "--set=hooks.on_failure=true", "--set=hooks.on_checkpoint=true",
                   "--set=hooks.on_end=true");
     add_words(line, "--set=slurm.requeue=off", "--max-restarts=0");

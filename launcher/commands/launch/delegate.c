@@ -88,10 +88,8 @@ static void pass_on(struct delegation *delegation, int signal) {
 
 /* The launchers wait for their hooks after the verdict, and ending the tool would kill those. */
 static double time_after_verdict(const struct settings *settings) {
-    bool has_hooks = settings_has(settings, HOOKS_ON_FAILURE) ||
-                     settings_has(settings, HOOKS_ON_CHECKPOINT) ||
-                     settings_has(settings, HOOKS_ON_END);
-    return LAST_WORDS_S + (has_hooks ? settings_real(settings, HOOKS_TIMEOUT) : 0);
+    return LAST_WORDS_S +
+           (settings_have_hooks(settings) ? settings_real(settings, HOOKS_TIMEOUT) : 0);
 }
 
 static int wait_for_tool(struct delegation *delegation, const sigset_t *watched) {

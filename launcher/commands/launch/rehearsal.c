@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "launcher/base/command_line.h"
+#include "launcher/commands/launch/signals.h"
 #include "runtime/protocol/trial.h"
 
 enum { SECONDS_BEFORE_HINT = 60 };
@@ -89,8 +90,7 @@ int rehearsal_run(const struct rehearsal *rehearsal, const struct request *reque
     signal(SIGQUIT, SIG_DFL);
     for (size_t i = 0; i < COUNT_OF(stops); i++)
         sigaddset(&signals, stops[i]);
-    struct sigaction on_hangup;
-    if (sigaction(SIGHUP, NULL, &on_hangup) == 0 && on_hangup.sa_handler == SIG_IGN)
+    if (signals_is_ignored(SIGHUP))
         sigdelset(&signals, SIGHUP); /* as under nohup */
     sigprocmask(SIG_BLOCK, &signals, &before);
     pid_t parent = getpid(), pid = fork();

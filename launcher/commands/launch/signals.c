@@ -5,7 +5,7 @@
 
 #include "launcher/plan/starter.h"
 
-static bool is_ignored(int signal) {
+bool signals_is_ignored(int signal) {
     struct sigaction action;
     return sigaction(signal, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
 }
@@ -19,7 +19,7 @@ int signals_open(sigset_t *for_workers) {
     for (size_t i = 0; i < COUNT_OF(always); i++)
         sigaddset(&watched, always[i]);
     for (size_t i = 0; i < COUNT_OF(unless_ignored); i++)
-        if (!is_ignored(unless_ignored[i]))
+        if (!signals_is_ignored(unless_ignored[i]))
             sigaddset(&watched, unless_ignored[i]);
     if (getenv(DELEGATED_VARIABLE))
         sigaddset(&watched, SIGALRM);
@@ -28,7 +28,7 @@ int signals_open(sigset_t *for_workers) {
     sigaddset(&blocked, SIGXFSZ);
     sigprocmask(SIG_BLOCK, &blocked, for_workers);
     for (size_t i = 0; i < COUNT_OF(always); i++) {
-        if (is_ignored(always[i]))
+        if (signals_is_ignored(always[i]))
             signal(always[i], SIG_DFL);
         sigdelset(for_workers, always[i]);
     }

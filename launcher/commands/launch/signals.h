@@ -4,10 +4,12 @@
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 /* Before any thread starts. `for_workers` is the mask that they are to have. Returns a signalfd, or
  * -1 with errno set. */
 int signals_open(sigset_t *for_workers);
+bool signals_is_ignored(int signal);
 /* Stops this process by that signal, so that the shell reports it as usual, until it is continued.
  */
 void signals_suspend(int signal);
