@@ -1,5 +1,6 @@
 #include "launcher/base/console.h"
 #include "launcher/base/support.h"
+#include "runtime/protocol/run_folder.h"
 
 #include <string.h>
 #include <sys/ioctl.h>
@@ -54,7 +55,7 @@ void console_open(struct console *console, uv_loop_t *loop, uv_async_cb on_drain
     *console = (struct console){.on_drained = on_drained};
     uv_async_init(loop, &console->wake, on_wake);
     console->wake.data = context;
-    disk_sink_open(&console->records, &console->wake, "events.jsonl", warn, console);
+    disk_sink_open(&console->records, &console->wake, EVENTS_FILE, warn, console);
     disk_sink_open(&console->logs, &console->wake, "the logs", warn, console);
     bool shared = streams_are_one_file();
     /* What goes into a pipe may come out on the same terminal, behind our back. */

@@ -10,8 +10,6 @@
 #include "launcher/policy/lease.h"
 #include "runtime/protocol/run_folder.h"
 
-#define TIMINGS_FILE "timings.jsonl"
-
 struct office {
     int references;
     struct path name;   /* of the folder; empty for a new one under accel-runs/ */

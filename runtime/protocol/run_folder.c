@@ -219,7 +219,7 @@ int run_folder_seize_lock(struct run_folder *folder, const char *draft, struct f
 }
 
 bool run_folder_has_checkpoint(const char *path) {
-    DIR *entries = opendir(path_join(path, "checkpoints").text);
+    DIR *entries = opendir(path_join(path, CHECKPOINTS_FOLDER).text);
     bool found = false;
     for (const struct dirent *entry; entries && !found && (entry = readdir(entries));)
         found = starts_with(entry->d_name, "step-") &&

@@ -9,7 +9,10 @@
 #define LOCK_FILE "accel.lock"
 #define MEMBERS_FILE ".accel-members"
 #define EVENTS_FILE "events.jsonl"
-#define LATEST_LINK "checkpoints/latest"
+#define METRICS_FILE "metrics.jsonl"
+#define TIMINGS_FILE "timings.jsonl"
+#define CHECKPOINTS_FOLDER "checkpoints"
+#define LATEST_LINK CHECKPOINTS_FOLDER "/latest"
 
 struct run_folder {
     struct path path;  /* absolute, since a program may change its directory */

@@ -15,8 +15,6 @@
 
 #include "config/base/words.h"
 #include "runtime/protocol/run_folder.h"
-#include "runtime/store/listing.h"
-#include "runtime/store/metrics_lines.h"
 
 #define TERM_PREFIX ".accel-term-"
 #define ENDED_SUFFIX ".ended"

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "config/base/files.h"
+#include "runtime/protocol/run_folder.h"
 #include "runtime/store/manifest.h"
 
-#define CHECKPOINTS_FOLDER "checkpoints"
 #define BEING_WRITTEN ".accel-writing"
 #define ASIDE_PREFIX "aside-attempt-"
 

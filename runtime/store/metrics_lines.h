@@ -3,9 +3,9 @@
 
 #include <math.h>
 
+#include "runtime/protocol/run_folder.h"
 #include "runtime/store/manifest.h"
 
-#define METRICS_FILE "metrics.jsonl"
 #define METRICS_STEP_KEY "{\"step\":"
 
 /* What a step's line says of it. A figure that is not finite is written as null, and read as NaN.

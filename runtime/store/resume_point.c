@@ -8,6 +8,7 @@
 #include "runtime/protocol/result.h"
 #include "runtime/store/evidence.h"
 #include "runtime/store/fenced.h"
+#include "runtime/store/latest.h"
 
 static bool are_equal(const json_t *a, const json_t *b) {
     return a == b || json_equal(a, b);
@@ -149,7 +150,7 @@ static int check_resume_setting(const struct link *link, const struct settings *
 /* `latest` is the only trace of a checkpoint that somebody has moved away. */
 static int check_latest(const struct resume_point *point, const struct link *link,
                         const char *checkpoints, struct fault *fault) {
-    struct path latest = path_join(checkpoints, "latest");
+    struct path latest = latest_path(checkpoints);
     char name[64] = "";
     if (readlink(latest.text, name, sizeof name - 1) < 0 || access(latest.text, F_OK) == 0)
         return 0;
