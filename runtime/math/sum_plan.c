@@ -30,7 +30,7 @@ static void add_to_level_below(struct sum_plan *plan, unsigned top) {
     plan->operands[top - 1] = out;
 }
 
-void sum_plan_push(struct sum_plan *plan, struct tree_node node, struct sum_term term) {
+static void push_node(struct sum_plan *plan, struct tree_node node, struct sum_term term) {
     unsigned top = plan->stack.depth;
     assert(top < MOST_LEVELS);
     plan->operands[top] = FIRST_TERM + (uint32_t)plan->term_count;
@@ -42,7 +42,7 @@ void sum_plan_push(struct sum_plan *plan, struct tree_node node, struct sum_term
 
 void sum_plan_push_range(struct sum_plan *plan, struct range leaves, int holder) {
     for (unsigned slot = 0; leaves.first < leaves.end; slot++)
-        sum_plan_push(plan, tree_take_node(&leaves), (struct sum_term){holder, slot});
+        push_node(plan, tree_take_node(&leaves), (struct sum_term){holder, slot});
 }
 
 static bool is_temporary(uint32_t operand) {

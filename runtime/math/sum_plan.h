@@ -41,7 +41,6 @@ void sum_plan_free(struct sum_plan *plan);
 
 /* With `continues`, the levels hold what the plan before has left in them. */
 void sum_plan_begin(struct sum_plan *plan, bool continues);
-void sum_plan_push(struct sum_plan *plan, struct tree_node node, struct sum_term term);
 /* Pushes the nodes that `leaves` amount to, as the holder's slots from 0 on. */
 void sum_plan_push_range(struct sum_plan *plan, struct range leaves, int holder);
 /* With `is_whole` no leaf is missing, and the last addition puts the total in level 0. */

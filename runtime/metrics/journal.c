@@ -347,7 +347,8 @@ void journal_free(struct journal *journal) {
     pthread_mutex_destroy(&journal->lock);
 }
 
-void journal_flush(struct journal *journal) {
+/* Returns once what has been recorded is on disk, or could not be written. */
+static void flush(struct journal *journal) {
     pthread_mutex_lock(&journal->lock);
     uint64_t ticket = ++journal->flushes_asked;
     pthread_cond_broadcast(&journal->changed);
@@ -383,7 +384,7 @@ int journal_record(struct journal *journal, const accel_step *step, const struct
                        "%d MiB of lines wait for " METRICS_FILE ", which cannot be written",
                        GIVE_UP_AT_BYTES >> 20);
     if (journal->running && backlog > WAIT_AT_BYTES && !failing)
-        journal_flush(journal);
+        flush(journal);
     return 0;
 }
 

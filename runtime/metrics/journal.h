@@ -52,8 +52,6 @@ void journal_free(struct journal *journal);
 /* `user` holds the program's own values, as JSON members. */
 int journal_record(struct journal *journal, const accel_step *step, const struct buffer *user,
                    struct fault *fault);
-/* Returns once what has been recorded is on disk, or could not be written. */
-void journal_flush(struct journal *journal);
 /* On rank 0, after journal_stop: ends the file with a line for values that belong to no step. No
  * checkpoint counts that line, so a resume takes it away again. */
 void journal_close_with(struct journal *journal, uint64_t step, const struct buffer *user);
