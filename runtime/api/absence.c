@@ -31,17 +31,12 @@ int run_decide_recovery(accel_run *run) {
         run_service(run) != SERVICE_FULL ||
         settings_is(&run->settings, SUPERVISOR_RECOVERY, "restart"))
         return 0;
-    struct collective *collective = &run->group.collective;
     const char *obstacle = run->recovery.obstacle = find_obstacle(run);
     if (obstacle)
         link_report(&run->link, LINK_RECOVERABLE, false, 0, obstacle);
-    buffer_append(collective_prepare(collective, (struct call){.kind = CALL_START}),
-                  &(bool){!obstacle}, sizeof(bool));
-    int result = collective_all_gather(collective, &run->fault);
-    run->recovery.is_on = result == 0;
-    for (int rank = 0; result == 0 && rank < run->link.workers; rank++)
-        run->recovery.is_on &= *(const bool *)collective_part(collective, rank, NULL);
-    return result;
+    run->recovery.is_on = !obstacle;
+    return collective_all_hold(&run->group.collective, CALL_START, &run->recovery.is_on,
+                               &run->fault);
 }
 
 void run_offer_recovery(accel_run *run) {

@@ -147,6 +147,17 @@ int collective_agree(struct collective *collective, enum call_kind kind, int res
     return result;
 }
 
+int collective_all_hold(struct collective *collective, enum call_kind kind, bool *holds,
+                        struct fault *fault) {
+    buffer_append(collective_prepare(collective, (struct call){.kind = kind}), holds,
+                  sizeof *holds);
+    int result = collective_all_gather(collective, fault);
+    *holds = result == 0;
+    for (int rank = 0; result == 0 && rank < collective->channel->link->members.count; rank++)
+        *holds &= *(const bool *)collective_part(collective, rank, NULL);
+    return result;
+}
+
 int collective_broadcast(struct collective *collective, struct buffer *bytes, int root,
                          struct fault *fault) {
     struct channel *channel = collective->channel;

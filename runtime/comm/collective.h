@@ -67,6 +67,10 @@ int collective_barrier(struct collective *collective, struct call call, struct f
 int collective_agree(struct collective *collective, enum call_kind kind, int result,
                      struct fault *fault);
 
+/* Leaves `*holds` set only if it was on every rank. A failure clears it too. */
+int collective_all_hold(struct collective *collective, enum call_kind kind, bool *holds,
+                        struct fault *fault);
+
 /* Replaces `bytes` on the other ranks with `root`'s. */
 int collective_broadcast(struct collective *collective, struct buffer *bytes, int root,
                          struct fault *fault);

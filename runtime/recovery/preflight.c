@@ -15,15 +15,9 @@ static int find_if_shared(struct group *group, struct store *store, uint64_t tok
                           struct fault *fault) {
     const struct link *link = group->link;
     struct fault ignored;
-    bool can_write = store_locate(store, token, &ignored) == 0 &&
-                     (link->rank == 0 || link->rank != link->first_local || probe_join(store));
-    buffer_append(collective_prepare(&group->collective, (struct call){.kind = CALL_START}),
-                  &can_write, sizeof can_write);
-    int result = collective_all_gather(&group->collective, fault);
-    *is_shared = result == 0;
-    for (int rank = 0; result == 0 && rank < link->workers; rank++)
-        *is_shared &= *(const bool *)collective_part(&group->collective, rank, NULL);
-    return result;
+    *is_shared = store_locate(store, token, &ignored) == 0 &&
+                 (link->rank == 0 || link->rank != link->first_local || probe_join(store));
+    return collective_all_hold(&group->collective, CALL_START, is_shared, fault);
 }
 
 int preflight_storage(struct group *group, struct store *store, uint64_t *token, bool *is_shared,

@@ -136,15 +136,9 @@ void snapshots_free(struct snapshots *snapshots) {
 
 /* Collective, and the barrier after which the staging area is free. */
 static int agree_on_staging(struct snapshots *snapshots, bool *staged, struct fault *fault) {
-    struct collective *collective = &snapshots->group->collective;
     const struct link *link = snapshots->group->link;
-    bool has_room = *staged && (link->rank != link->first_local || snapshots_have_room(snapshots));
-    buffer_append(collective_prepare(collective, (struct call){.kind = CALL_SAVE}), &has_room,
-                  sizeof has_room);
-    int result = collective_all_gather(collective, fault);
-    for (int rank = 0; result == 0 && rank < link->workers; rank++)
-        *staged = *staged && *(const bool *)collective_part(collective, rank, NULL);
-    return result;
+    *staged = *staged && (link->rank != link->first_local || snapshots_have_room(snapshots));
+    return collective_all_hold(&snapshots->group->collective, CALL_SAVE, staged, fault);
 }
 
 static int add_texts(const struct snapshots *snapshots, struct snapshot *snapshot,
