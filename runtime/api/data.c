@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "runtime/api/run.h"
-#include "runtime/protocol/trial.h"
+#include "runtime/recovery/environment.h"
 #include "runtime/store/checksum.h"
 
 accel_result accel_fingerprint_data(accel_run *run, const void *data, uint64_t bytes) {

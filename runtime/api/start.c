@@ -12,7 +12,6 @@
 #include "runtime/api/overrides.h"
 #include "runtime/api/run.h"
 #include "runtime/api/signals.h"
-#include "runtime/protocol/trial.h"
 #include "runtime/recovery/environment.h"
 #include "runtime/recovery/matching.h"
 #include "runtime/recovery/restore.h"

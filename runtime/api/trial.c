@@ -12,6 +12,7 @@
 #include "config/base/number.h"
 #include "config/base/words.h"
 #include "runtime/api/run.h"
+#include "runtime/recovery/environment.h"
 #include "runtime/recovery/replicas.h"
 
 void run_read_trial(accel_run *run) {

@@ -14,9 +14,6 @@
 #define TRIAL_END "end:"
 #define TRIAL_KILL "kill:"
 
-/* The key in a checkpoint's environment. */
-#define DATA_FINGERPRINT "the data set's fingerprint"
-
 struct trace_name {
     char text[32];
 };

@@ -5,6 +5,9 @@
 
 #include "config/base/buffer.h"
 
+/* The key under which accel_fingerprint_data adds to it. */
+#define DATA_FINGERPRINT "the data set's fingerprint"
+
 /* An object of what -> identity, or NULL if memory runs out. */
 json_t *environment_record(void);
 
