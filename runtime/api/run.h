@@ -83,17 +83,26 @@ struct accel_run {
     bool hooks_due;    /* from a resume in the middle of a step's hooks, until they end */
     bool missed_hooks; /* another rank failed on its way to them */
     bool finished_early;
-    bool finishing; /* at this process's request, which may come with other weights for a
-                     * saved step */
+    /* At this process's request, which may come with other weights for a saved step. */
+    bool finishing;
     bool warned_of_schedule_end;
 };
 
+/* run.c */
+
 enum service run_service(const accel_run *run);
+/* Copies a struct that carries its size, from a program built against any release. */
+int read_sized(void *out, size_t size, const void *in, const char *type, struct fault *fault);
+
+/* start.c */
+
 void run_forget_start(accel_run *run);
 /* The parts of a start that need no peer. `saved` may be NULL. */
 void run_adopt(accel_run *run, const char *name, const struct layout *layout);
 int run_resolve_recipe(accel_run *run, const struct manifest *saved);
 int run_allocate(accel_run *run);
+
+/* errors.c */
 
 /* 0 if the run is sound and in one of `states`; otherwise the error, which has been recorded. */
 int run_expect(accel_run *run, unsigned states, const char *call);
@@ -101,9 +110,6 @@ int run_expect(accel_run *run, unsigned states, const char *call);
 /* Passes `result` on. An error becomes the run's, with `run->fault` as its message, and reaches the
  * launcher. */
 int run_record(accel_run *run, int result);
-/* For calls that wait for peers or for a GPU: records the result, and then takes part in a rescue
- * if the error has left the last finished step sound. */
-int run_settle(accel_run *run, int result);
 
 const char *run_expected_call(const accel_run *run);
 /* What accel_error gives on this thread. */
@@ -114,13 +120,14 @@ void run_note_error(const accel_run *run);
 
 #define run_refuse(run, ...) run_record(run, fail_as(ACCEL_ERROR_USAGE, &(run)->fault, __VA_ARGS__))
 
-/* Copies a struct that carries its size, from a program built against any release. */
-int read_sized(void *out, size_t size, const void *in, const char *type, struct fault *fault);
+/* agreement.c */
 
 /* Fails, showing the first difference, unless all ranks have set up the same run. Collective. */
 int run_check_agreement(accel_run *run);
 /* A hash of as much of that as can change after the start. */
 uint64_t run_agreement_hash(accel_run *run);
+
+/* sharding.c */
 
 /* Gives each trained parameter its owners, unless that has been done. */
 int run_choose_owners(accel_run *run);
@@ -130,6 +137,8 @@ void run_announce_sharding(const accel_run *run);
 /* Refuses `call` while the ranks' weights differ, between the update and its sharing. */
 int run_expect_shared_update(accel_run *run, const char *call);
 
+/* dealing.c */
+
 /* Chooses the dealing, and makes the first group's gradients. Collective. */
 int run_begin_dealing(accel_run *run);
 /* Makes a later group's in place of those. Collective. */
@@ -138,6 +147,8 @@ void run_announce_dealing(const accel_run *run);
 /* From here on the micro-batches are dealt among these members. */
 void run_deal(accel_run *run, const struct members *members);
 struct share run_share(const accel_run *run, uint64_t micro_batches, int index);
+
+/* exchange.c */
 
 /* Before each try at a step's micro-batches: fits the dealing and the gradients to those who are
  * present, or waits for the others. Collective, but only after a loss. */
@@ -153,6 +164,8 @@ enum exchange { EXCHANGED, EXCHANGE_PUT_OFF, EXCHANGE_LOST };
  * program has asked for that. Returns one of the above, or an error. Collective. */
 int run_exchange(accel_run *run, bool is_early);
 
+/* boundary.c */
+
 /* What the ranks tell each other besides the program's requests. */
 struct pooled {
     unsigned news;
@@ -162,9 +175,13 @@ struct pooled {
 /* Gives every rank the others' requests and logged values. Collective. */
 int run_pool(accel_run *run, enum call_kind kind, struct pooled *pooled);
 
+/* hooks.c */
+
 /* What a manifest keeps of a step whose hooks have not ended, and the reverse. */
 json_t *run_describe_open_step(const accel_run *run);
 int run_reopen_step(accel_run *run, json_t *described);
+
+/* saving.c */
 
 bool run_save_is_due(accel_run *run);
 /* Between two steps: tells the saver when the next save is likely. */
@@ -184,11 +201,22 @@ int run_save_alone(accel_run *run, struct fault *fault);
 /* In a sharded run every survivor does this first. */
 int run_leave_shards(accel_run *run, struct fault *fault);
 
+/* rescue.c */
+
+/* For calls that wait for peers or for a GPU: records the result, and then takes part in a rescue
+ * if the error has left the last finished step sound. */
+int run_settle(accel_run *run, int result);
 /* As a step is finished: notes the state, to tell later whether it is still that step's. */
 void run_mark_state(accel_run *run);
 /* Whether it still is, as far as can be told. `has_computed`: a micro-batch may have run since. */
 bool run_state_is_unchanged(const accel_run *run, bool has_computed, struct fault *why_not);
 /* Called between batches: ACCEL_ERROR_PEER, settled, if the launcher wants this step given up. */
 int run_check_abort(accel_run *run);
+
+/* step.c */
+
 void run_begin_step(accel_run *run);
+
+/* evaluation.c */
+
 void evaluation_free(struct evaluation *evaluation);
