@@ -5,8 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "config/base/words.h"
-
 void hardware_detect(struct hardware *hardware) {
     static const char *const others[] = {"/dev/kfd", "/dev/dxg", "/dev/accel"};
     cpu_set_t allowed;

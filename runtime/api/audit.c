@@ -7,7 +7,6 @@
 #include <inttypes.h>
 
 #include "config/base/majority.h"
-#include "runtime/api/managed.h"
 #include "runtime/api/run.h"
 #include "runtime/store/checksum.h"
 

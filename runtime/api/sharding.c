@@ -1,7 +1,6 @@
 /* The calls of a sharded run: who owns a parameter, and how the others get its new values. */
 #include <stdlib.h>
 
-#include "config/base/number.h"
 #include "runtime/api/managed.h"
 #include "runtime/api/run.h"
 #include "runtime/recovery/donors.h"

@@ -11,7 +11,6 @@
 
 #include "config/base/clock.h"
 #include "config/base/thread.h"
-#include "config/base/words.h"
 #include "runtime/metrics/logbook.h"
 #include "runtime/protocol/result.h"
 #include "runtime/store/fenced.h"

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "runtime/protocol/run_folder.h"
-#include "runtime/store/fence.h"
 
 int fenced_take(const char *workspace, const char *path, struct path *taken) {
     *taken = path_join(workspace, path_last_part(path));

@@ -11,7 +11,6 @@
 #include "launcher/commands/config/slurm_terms.h"
 #include "launcher/commands/config/wizard.h"
 #include "launcher/plan/cli/flags.h"
-#include "launcher/plan/program.h"
 #include "launcher/plan/slurm.h"
 #include "runtime/protocol/run_folder.h"
 

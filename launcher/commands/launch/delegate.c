@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 #include "config/base/clock.h"
-#include "config/base/words.h"
 #include "config/sources.h"
 #include "launcher/base/support.h"
 #include "launcher/net/token.h"

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #include "config/base/files.h"
-#include "config/base/words.h"
 
 static void *open_in(const char *folder, const char *name) {
     return dlopen(path_join(folder, name).text, RTLD_NOW);

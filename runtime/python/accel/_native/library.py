@@ -106,7 +106,6 @@ _FUNCTIONS: dict[str, tuple[type | None, ...]] = {
     "gpu": (c.c_int,),
     "rank": (c.c_int, pointer),
     "workers": (c.c_int, pointer),
-    "run_dir": (c.c_char_p, pointer),
     "steps_done": (u64, pointer),
     "seed": (u64, pointer),
     "default": (c.c_int, pointer, c.c_char_p, c.c_char_p),
