@@ -21,6 +21,9 @@
  * The program exchanges, and begins again after a loss, by the calls at the end of this file. */
 #define ACCEL_REPEATS_ITSELF (UINT64_C(1) << 35)
 
+/* Training waits for every save, which then needs no copy of the state. */
+#define ACCEL_SAVES_IN_FOREGROUND (UINT64_C(1) << 36)
+
 /* From now on this process's messages have `words` in place of the name of `call`. Both texts must
  * outlive every run. Calls beyond the table's room keep their names. */
 void accel_reword(const char *call, const char *words);

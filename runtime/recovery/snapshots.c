@@ -109,7 +109,7 @@ int snapshots_prepare(struct snapshots *snapshots, struct fault *fault) {
     snapshots->common = (struct staging){0};
     unmap_own(snapshots);
     int result = make_plan(snapshots, false, fault);
-    if (result < 0)
+    if (result < 0 || snapshots->never_stages)
         return result;
     result = collective_agree(&group->collective, CALL_START, map_staging(snapshots, fault), fault);
     if (result == ACCEL_ERROR_PEER) /* Another rank may not have finished with it. */

@@ -13,6 +13,7 @@ struct snapshots {
     const struct registry *registry;
     const char *config;  /* the model's, or NULL */
     bool shares_storage; /* every machine sees the run folder */
+    bool never_stages;   /* alike on all ranks */
     struct save_plan plan;
     struct staging common, own;  /* the machine's, and for this worker's shard */
     const bool *replicas_differ; /* so that only rank 0's are to be saved */

@@ -71,9 +71,10 @@ class Engine:
         samples: int,
         schedule: Callable[[int, int], float] | None,
         defaults: Mapping[str, object],
+        flags: int = 0,
     ) -> None:
         session, device = self.session, self.state.device
-        flags = raw.HANDS_OVER | raw.ALLOWS_ROUNDS | raw.ALLOWS_SHARDING
+        flags |= raw.HANDS_OVER | raw.ALLOWS_ROUNDS | raw.ALLOWS_SHARDING
         flags |= raw.ALLOWS_RECOVERY | raw.REPEATS_ITSELF
         options = raw.Options(c.sizeof(raw.Options), samples, flags=flags)
         options.adopt = session.callback(raw.Adopt, self.state.adopt, None)

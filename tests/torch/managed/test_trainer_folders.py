@@ -62,3 +62,32 @@ def test_a_stock_folder_says_what_is_lost_and_a_changed_or_damaged_one_is_refuse
     data[len(data) // 2] ^= 1
     (folder / "accel.state").write_bytes(data)
     assert "accel.state is damaged" in managed(SCRIPT, folder, n=1, name="damaged").finish(1).err
+
+
+def test_every_rank_finds_the_folder_in_on_save_and_the_next_step_finds_the_run_saved(
+    managed, tmp_path
+):
+    script = """
+        import time
+        from tiny import *
+
+        class Late(Trainer):
+            def _save(self, folder, state_dict=None):
+                # Rank 1 must not have to wait for rank 0 to make the folder.
+                while RANK == 0 and not Path(folder, "rank-1").exists():
+                    time.sleep(0.01)
+                super()._save(folder, state_dict)
+
+        class Saves(TrainerCallback):
+            def on_save(self, args, state, control, **_):
+                Path(f"out/checkpoint-{state.global_step}/rank-{RANK}").touch()
+
+            def on_step_begin(self, args, state, control, **_):
+                if state.global_step:
+                    assert Path(f"run/checkpoints/step-{state.global_step}").is_dir()
+
+        trainer = language_trainer(Late, max_steps=3, save_steps=1, parts={"callbacks": [Saves()]})
+        trainer.train()
+    """
+    managed(script, supervisor__max_restarts=0).finish()
+    assert len(list(tmp_path.glob("run/out/checkpoint-*/rank-*"))) == 3 * 2

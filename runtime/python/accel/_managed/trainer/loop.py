@@ -25,6 +25,7 @@ from accel._managed.trainer.recipe import Recipe
 from accel._managed.trainer.resuming import Resume, Saving
 from accel._managed.trainer.unsaved import Unsaved
 from accel._managed.trainer.world import World
+from accel._native import library as raw
 from accel._state.training import TrainingState
 
 
@@ -82,7 +83,10 @@ class Loop:
 
     def _start(self, resume: Resume | None) -> None:
         engine, recipe = self._engine, self._recipe
-        engine.open(recipe.source.length(), None, recipe.defaults)
+        # A background save holds a copy of the state in the host's memory. A script that trains
+        # there has been sized without one.
+        flags = raw.SAVES_IN_FOREGROUND if engine.state.device.type == "cpu" else 0
+        engine.open(recipe.source.length(), None, recipe.defaults, flags)
         recipe.source.register(engine.state.objects)
         engine.register()
         if resume:

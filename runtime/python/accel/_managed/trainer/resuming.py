@@ -83,6 +83,8 @@ class Saving:
     def save_place(self, folder: str) -> None:
         """In place of `_save_rng_state`: the generators follow from the place in the data."""
         engine, session = self._engine, self._engine.session
+        # Trainer's own method makes the folder on every rank, and `on_save` may rely on that.
+        Path(folder).mkdir(parents=True, exist_ok=True)
         if not (self._trainer.args.should_save and self.is_between_steps):
             return
         cursor, getters = session.tell(), engine.state.objects.getters
