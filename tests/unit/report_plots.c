@@ -47,7 +47,7 @@ Test(report_axis, steps_are_whole) {
 }
 
 static void check_covers(struct axis axis, double low, double high) {
-    cr_assert(axis.tick_count >= 2 && axis.tick_count <= 9, "%a to %a", low, high);
+    cr_assert(axis.tick_count >= 2 && axis.tick_count <= 10, "%a to %a", low, high);
     cr_assert(axis_fraction(&axis, low) > -1e-6 && axis_fraction(&axis, high) < 1 + 1e-6,
               "%a to %a", low, high);
     for (size_t i = 1; i < axis.tick_count; i++) {
@@ -72,6 +72,8 @@ Test(report_axis, any_range_is_covered_by_a_few_distinct_labels) {
             check_covers(axis_logarithmic(low, high), low, high);
         if (close > 0 && high / 1000 > 0)
             check_covers(axis_logarithmic(high / 1000, high), high / 1000, high);
+        check_covers(axis_logarithmic(1 + trial, 199.0 * (1 + trial)), 1 + trial,
+                     199.0 * (1 + trial));
         uint64_t last = draw(&state, 1, LAST_STEP) >> draw(&state, 0, 59);
         uint64_t first = last - (last >> draw(&state, 0, 59));
         check_covers(axis_of_steps(first, last), (double)first, (double)last);

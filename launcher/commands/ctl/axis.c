@@ -74,7 +74,7 @@ static long double round_number(int index) {
 
 struct axis axis_logarithmic(double low, double high) {
     long double decades = log10l(high) - log10l(low);
-    int stride = decades <= 2 ? 1 : 3 * (int)lroundl(round_interval(fmaxl(1, decades / 6)));
+    int stride = decades <= 2.3L ? 1 : 3 * (int)lroundl(round_interval(fmaxl(1, decades / 6)));
     int index = stride * (int)floorl(3 * floorl(log10l(low) + SLACK) / stride);
     while (round_number(index + stride) <= low * (1 + SLACK))
         index += stride;

@@ -29,7 +29,7 @@ enum {
     /* A value that is logged in every step gets points up to the first count, and any other value
      * up to the second. Beyond that the points would run together. */
     MOST_DENSE_POINTS = 40,
-    MOST_SPARSE_POINTS = 160,
+    MOST_SPARSE_POINTS = 256,
     /* A linear axis would flatten the typical value if the highest were so many times as large. */
     LOGARITHMIC_RATIO = 20
 };
@@ -111,10 +111,10 @@ static void draw_axes(const struct canvas *canvas) {
                   width);
     if (values->is_logarithmic)
         buffer_printf(canvas->out, "<text class=remark x=%d y=%d>logarithmic scale</text>\n",
-                      WIDTH - RIGHT_MARGIN, canvas->top + 14);
+                      WIDTH - RIGHT_MARGIN - LABEL_GAP, canvas->top + 14);
     if (values->tick_count == 0)
         buffer_printf(canvas->out, "<text class=remark x=%d y=%d>no value is finite</text>\n",
-                      WIDTH - RIGHT_MARGIN, canvas->top + 14);
+                      WIDTH - RIGHT_MARGIN - LABEL_GAP, canvas->top + 14);
 }
 
 /* Finds the next bins in a row that all have finite values, from `*end` on. */
@@ -166,13 +166,14 @@ static bool has_room_for_points(const struct series *series) {
 }
 
 static void draw_points(const struct canvas *canvas, const struct series *series) {
+    double radius = series->count > MOST_SPARSE_POINTS / 2 ? 1.5 : 2.5;
     for (size_t i = 0; i < series->count; i++) {
         const struct bin *bin = &series->bins[i];
         if (bin->finite > 0)
             buffer_printf(canvas->out,
-                          "<circle class=point cx=%.1f cy=%.1f r=2.5><title>%.6g at step %" PRIu64
+                          "<circle class=point cx=%.1f cy=%.1f r=%.1f><title>%.6g at step %" PRIu64
                           "</title></circle>\n",
-                          x_of_bin(canvas, bin), y_of(canvas, bin->mean), bin->mean,
+                          x_of_bin(canvas, bin), y_of(canvas, bin->mean), radius, bin->mean,
                           bin->first_step);
     }
 }
