@@ -61,14 +61,19 @@ class Chromium:
         if "method" in message:
             self.events.append(message)
         # A script that opens a dialog would otherwise stall the test instead of failing it.
-        assert message.get("method") != "Page.javascriptDialogOpening", message
+        if message.get("method") == "Page.javascriptDialogOpening":
+            self._send("Page.handleJavaScriptDialog", accept=False)
         return message
 
-    def call(self, method, **params):
+    def _send(self, method, **params):
         self._calls += 1
         request = {"id": self._calls, "method": method, "params": params, **self._session}
         self.process.stdin.write(json.dumps(request).encode() + b"\0")
-        while (message := self._receive()).get("id") != self._calls:
+        return self._calls
+
+    def call(self, method, **params):
+        number = self._send(method, **params)
+        while (message := self._receive()).get("id") != number:
             pass
         assert "error" not in message, message
         return message["result"]

@@ -33,6 +33,7 @@ def report(chromium, ctl, tmp_path):
         page.settings = vars(page.settings)
         page.bytes = path.stat().st_size
 
+        assert chromium.reported("Page.javascriptDialogOpening") == []
         requests = chromium.reported("Network.requestWillBeSent")
         assert [request["request"]["url"] for request in requests] == [path.as_uri()]
         # Chromium logs a malformed path, and whatever the page's policy has blocked.
