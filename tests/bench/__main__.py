@@ -4,14 +4,18 @@ import sys
 
 from bench.gradients import memory, overlap, tensors, traffic
 from bench.growth import growth
+from bench.managed import managed
 from bench.recovery import goodput, replace
 from bench.sharding import kills, shard, writers
 from bench.supervising import idle, launch, recover
-from bench.training import checkpoint, checks, exact, exchange, managed, step, torch, train
+from bench.training import checkpoint, checks, exact, exchange, step, torch, train
 
 ROWS = {
     row.__name__: row
     for row in (
+        managed,
+        replace,
+        goodput,
         launch,
         idle,
         exchange,
@@ -25,12 +29,9 @@ ROWS = {
         train,
         exact,
         torch,
-        managed,
         checkpoint,
         checks,
         recover,
-        replace,
-        goodput,
         step,
         growth,
     )

@@ -68,6 +68,13 @@ def started(command, folder=None, stdout=subprocess.PIPE):
             raise SystemExit(f"{' '.join(words)} failed:\n{(own / 'stderr').read_text()}")
 
 
+def family(pid):
+    """The process and all that descend from it."""
+    tasks = Path(f"/proc/{pid}/task").glob("*/children")
+    children = [int(word) for task in tasks for word in task.read_text().split()]
+    return [pid, *(member for child in children for member in family(child))]
+
+
 def figures(command, folder=None):
     """Each NAME=NUMBER that the command prints, and its `wall` time."""
     with started(command, folder) as process:

@@ -1,116 +1,16 @@
 """What a killed worker costs a Trainer script. Each row returns whether its target is met."""
 
-import contextlib
 import os
 import random
-import signal
 import statistics
-import subprocess
 import time
-from datetime import datetime
-from itertools import groupby, pairwise
 
-from bench.measuring import PEERS, Figure, accel, judge, scratch, show, started, torchrun
-from harness import PATIENCE_S, children_of, json_lines, variables_of, workers_of
+from bench.measuring import Figure, judge, show
+from bench.traced import fetch_model, lengths, managed, sleep_until, stock, training
 
 WORKERS = 3
-SCRIPT = PEERS / "endless.py"
-# Or each start, and each of PEFT's saves, would wait for the hub.
-OFFLINE = ["env", "HF_HUB_OFFLINE=1"]
-
-
-def fetch_model():
-    from huggingface_hub import hf_hub_download
-
-    for name in ("config.json", "generation_config.json", "model.safetensors"):
-        hf_hub_download("distilbert/distilgpt2", name)
-
-
-def managed(**values):
-    return [*accel(WORKERS, **values), "--run-dir", "run", "--managed", SCRIPT]
-
-
-def stock(*saving):
-    # A store that outlives an attempt has the dead workers' addresses, which would be dialled.
-    fresh_store = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1"
-    restarts = ["--max-restarts", 1000, "--monitor-interval", 0.05]
-    return ["env", fresh_store, *torchrun(WORKERS), *restarts, SCRIPT, *saving]
-
-
-class Stuck(Exception):
-    pass
-
-
-class Training:
-    """The running script, as its trace shows it. Times are the wall clock's, as in the events."""
-
-    def __init__(self, launcher, folder):
-        self.launcher, self.folder, self.began = launcher, folder, time.time()
-
-    def trace(self, what):
-        return [line for line in json_lines(self.folder / "trace.jsonl") if line["what"] == what]
-
-    def steps(self, after=0):
-        """Pairs of a time and a step, which counts as finished once any worker has finished it."""
-        lines = sorted((line["time"], line["step"]) for line in self.trace("step"))
-        firsts = (next(same) for _, same in groupby(lines, key=lambda line: line[1]))
-        return [(moment, step) for moment, step in firsts if moment > after]
-
-    def rejoins(self, after):
-        events = json_lines(self.folder / "run/events.jsonl")
-        times = (event["time"] for event in events if event["event"] == "rejoin")
-        moments = (datetime.fromisoformat(text).timestamp() for text in times)
-        return [moment for moment in moments if moment > after]
-
-    def workers(self):
-        """Rank -> pid. torchrun's workers are its own children."""
-        pids = workers_of(self.launcher.pid)
-        for pid in children_of(self.launcher.pid):
-            for variable in (variables_of(pid) or b"").split(b"\0"):
-                if variable.startswith(b"RANK="):
-                    pids[int(variable[5:])] = pid
-        return pids
-
-    def until(self, condition, what):
-        """Looks seldom, because the workers need the cores."""
-        deadline = time.monotonic() + PATIENCE_S
-        while not (value := condition()):
-            if self.launcher.poll() is not None or time.monotonic() > deadline:
-                raise Stuck(what)
-            time.sleep(0.2)
-        return value
-
-    def await_steps(self, count, after=0):
-        self.until(lambda: len(self.steps(after)) >= count, "progress")
-        return self.steps(after)[:count]
-
-    def kill(self, rank):
-        pid = self.until(lambda: self.workers().get(rank), f"rank {rank}")
-        moment = time.time()
-        os.kill(pid, signal.SIGKILL)
-        return moment
-
-
-@contextlib.contextmanager
-def training(command):
-    with scratch() as folder, started([*OFFLINE, *command], folder, subprocess.DEVNULL) as launcher:
-        try:
-            yield Training(launcher, folder)
-            launcher.may_fail = True
-        except Stuck as stuck:
-            # Leaving the block in order shows what the job has said.
-            print(f"  gave up waiting for {stuck}")
-        launcher.terminate()
-    if not launcher.may_fail:
-        raise SystemExit("the job ended without an error")
-
-
-def sleep_until(moment):
-    time.sleep(max(moment - time.time(), 0))
-
-
-def lengths(steps):
-    return [end - start for (start, _), (end, _) in pairwise(steps)]
+# Short steps, so that a kill's cost is not lost in their noise.
+JOB = WORKERS, "--lora", "--batch=2", "--tokens=64", "--accumulation=2"
 
 
 def describe_job():
@@ -154,8 +54,8 @@ def random_kills(command, count):
 def replace(kills=5, restarts=2):
     fetch_model()
     describe_job()
-    step, in_place = random_kills(managed(), kills)
-    _, restarted = random_kills(managed(supervisor__recovery="restart"), restarts)
+    step, in_place = random_kills(managed(*JOB), kills)
+    _, restarted = random_kills(managed(*JOB, supervisor__recovery="restart"), restarts)
 
     def figure(measure, results=in_place):
         return Figure([result[measure] for result in results if measure in result])
@@ -197,7 +97,7 @@ def best_interval(step, save, uptime):
 
 def unbroken_stock(count, period):
     """A step's length without checkpoints, and the best interval, from the saves that follow."""
-    with training(stock(1, count)) as job:
+    with training(stock(*JOB, "--save-at", *range(count, count + 5))) as job:
         steps = job.await_steps(count + 5)
         ends = {line["step"]: line["time"] for line in job.trace("step") if line["rank"] == 0}
         saves = [line for line in job.trace("save") if line["rank"] == 0 and line["step"] in ends]
@@ -230,11 +130,11 @@ def goodput(period=30, kills=WORKERS, unbroken_steps=30):
     chance = random.Random(1)
     turns = (chance.sample(range(WORKERS), WORKERS) for _ in range(kills))
     victims = [rank for turn in turns for rank in turn][:kills]
-    with training(managed()) as job:
+    with training(managed(*JOB)) as job:
         our_step = pace(job.await_steps(unbroken_steps))
-    ours = steps_kept(managed(), victims, period)
+    ours = steps_kept(managed(*JOB), victims, period)
     their_step, interval = unbroken_stock(unbroken_steps, period)
-    theirs = steps_kept(stock(interval), victims, period)
+    theirs = steps_kept(stock(*JOB, "--save-every", interval), victims, period)
     seconds = kills * period
 
     def compare(title, unit, *values):

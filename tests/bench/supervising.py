@@ -10,6 +10,7 @@ from bench.measuring import (
     SYNTHETIC,
     accel,
     alternate,
+    family,
     figures,
     judge,
     mpirun,
@@ -33,12 +34,6 @@ def launch():
     show("starting and reaping 4 workers", "s", times | alternate(3, running(peers))["wall"])
     ratio = times["accel"].median / times["sh"].median
     return judge(f"{ratio:.2f} x sh, of at most 3", ratio <= 3)
-
-
-def family(pid):
-    tasks = Path(f"/proc/{pid}/task").glob("*/children")
-    children = [int(word) for task in tasks for word in task.read_text().split()]
-    return [pid, *(member for child in children for member in family(child))]
 
 
 def cpu_seconds(pids):

@@ -4,11 +4,13 @@ import statistics
 import time
 from functools import partial
 
+from bench import traced
 from bench.measuring import (
     ALLREDUCE,
     LIMITS,
     PEERS,
     SYNTHETIC,
+    Figure,
     accel,
     alternate,
     figures,
@@ -77,24 +79,6 @@ def torch():
     return against_accelerate(ROOT / "examples/train.py", 1.3)
 
 
-def managed():
-    def compare(title, *shape):
-        script = [PEERS / "trainer.py", *shape]
-        commands = {
-            "--managed": [*accel(), "--managed", *script],
-            "stock, under torchrun": [*torchrun(), *script],
-        }
-        times = alternate(3, running(commands))["step"]
-        show(f"a step of distilgpt2 with Trainer on 2 workers, {title}", "s", times)
-        return times["--managed"].median / times["stock, under torchrun"].median
-
-    ratios = [
-        compare("all weights, 1 micro-batch each", 1, "full"),
-        compare("LoRA, 4 micro-batches each", 4, "lora"),
-    ]
-    return judge(f"at worst {max(ratios):.2f} x stock Trainer's time, of 1", max(ratios) <= 1)
-
-
 def in_both_modes(*program, **values):
     return {
         mode: [*accel(training__reduction=mode, **values), *program] for mode in ("exact", "fast")
@@ -141,9 +125,11 @@ def checks():
     commands = {
         "with nothing to compute": [*trainer, f"state={floats}"],
         "and with no state": trainer,
-        "under Trainer": [*accel(), "--managed", PEERS / "trainer.py", 1, "full"],
     }
     times = alternate(3, running(commands))["step"]
+    traced.fetch_model()
+    with traced.training(traced.managed(2, "--batch=2", "--tokens=64", "--accumulation=1")) as job:
+        times["under Trainer"] = Figure(traced.lengths(job.await_steps(8)[1:]))
     show("a step of distilgpt2's state on 2 workers", "s", times)
     cost, empty, whole = (figure.median for figure in times.values())
     share = (cost - empty) / whole
