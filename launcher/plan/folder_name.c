@@ -8,13 +8,13 @@
  * next run of a sweep out, and gives the job's other launchers the same answer. */
 #include "launcher/plan/folder_name.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/number.h"
 #include "runtime/protocol/run_folder.h"
 #include "runtime/store/checksum.h"
@@ -252,14 +252,11 @@ static int is_not_hidden(const struct dirent *entry) {
 
 /* In the order of their names, which is the same on every machine. */
 static void consider_all(const struct search *search, struct choice *choice) {
-    struct dirent **entries = NULL;
-    int count = scandir(RUNS_FOLDER, &entries, is_not_hidden, alphasort);
-    for (int i = 0; i < count; i++) {
-        if (starts_with(entries[i]->d_name, search->prefix))
-            consider(search, entries[i]->d_name, choice);
-        free(entries[i]);
-    }
-    free((void *)entries);
+    struct names names = names_read(RUNS_FOLDER, is_not_hidden, alphasort);
+    for (int i = 0; i < names.count; i++)
+        if (starts_with(names.list[i]->d_name, search->prefix))
+            consider(search, names.list[i]->d_name, choice);
+    names_free(names);
 }
 
 /* A folder that does not exist yet cannot be marked, so its name says which start made it. */

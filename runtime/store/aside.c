@@ -1,15 +1,14 @@
 #include "runtime/store/aside.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/words.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/fenced.h"
@@ -120,16 +119,13 @@ static void consider(const struct store *store, const char *path, struct manifes
 
 void aside_adopt(const struct store *store) {
     const struct path checkpoints = store->checkpoints;
-    struct dirent **names = NULL;
-    int count = scandir(checkpoints.text, &names, is_aside, versionsort);
+    struct names names = names_read(checkpoints.text, is_aside, versionsort);
     struct manifest newest = {0};
-    if (count > 0)
+    if (names.count > 0)
         read_newest(checkpoints.text, &newest);
     /* The latest attempt's furthest step comes first, and overtakes the rest. */
-    for (int i = count - 1; i >= 0; i--) {
-        consider(store, path_join(checkpoints.text, names[i]->d_name).text, &newest);
-        free(names[i]);
-    }
-    free((void *)names);
+    for (int i = names.count - 1; i >= 0; i--)
+        consider(store, path_join(checkpoints.text, names.list[i]->d_name).text, &newest);
+    names_free(names);
     manifest_free(&newest);
 }

@@ -1,14 +1,13 @@
 #include "runtime/store/cleanup.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <libgen.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/words.h"
 #include "runtime/store/fence.h"
 #include "runtime/store/fenced.h"
@@ -17,25 +16,8 @@
 /* The name under which format 1's writer put together a rescue that it left aside. */
 #define HIDDEN_ASIDE ".aside-attempt-"
 
-struct names {
-    struct dirent **list;
-    int count;
-};
-
-static int is_entry(const struct dirent *entry) {
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
 static struct names names_in(const char *folder) {
-    struct names names = {0};
-    names.count = scandir(folder, &names.list, is_entry, alphasort);
-    return names;
-}
-
-static void names_free(struct names names) {
-    for (int i = 0; i < names.count; i++)
-        free(names.list[i]);
-    free((void *)names.list);
+    return names_read(folder, any_name, alphasort);
 }
 
 static bool is_folder(const char *path) {

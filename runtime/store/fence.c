@@ -3,7 +3,6 @@
  * and the later term has removed all of those. */
 #include "runtime/store/fence.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/words.h"
 #include "runtime/protocol/run_folder.h"
 
@@ -53,10 +53,6 @@ static uint64_t term_in(const char *name, const char *prefix) {
     return !*rest || strcmp(rest, ENDED_SUFFIX) == 0 ? strtoull(digits, NULL, 10) : 0;
 }
 
-static int is_entry(const struct dirent *entry) {
-    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
-}
-
 static int is_being_renamed(const struct dirent *entry) {
     return entry->d_name[0] != '.';
 }
@@ -67,12 +63,6 @@ static int is_term_folder(const struct dirent *entry) {
 
 static int is_lease(const struct dirent *entry) {
     return term_in(entry->d_name, LEASE_PREFIX) > 0;
-}
-
-static void free_names(struct dirent **names, int count) {
-    for (int i = 0; i < count; i++)
-        free(names[i]);
-    free((void *)names);
 }
 
 /* A hidden folder is kept, since it may hold a save that the next start can complete. A hidden file
@@ -94,13 +84,12 @@ static int move_out(const char *run_folder, const char *folder, const char *name
 /* Whatever vanishes meanwhile has been moved by another launcher that is doing the same. */
 static int move_all_out(const char *run_folder, const char *folder,
                         int (*is_wanted)(const struct dirent *)) {
-    struct dirent **names = NULL;
-    int count = scandir(folder, &names, is_wanted, alphasort);
-    int error = count < 0 && !is_absence(errno) ? errno : 0;
-    for (int i = 0; i < count; i++)
-        if (move_out(run_folder, folder, names[i]->d_name) < 0 && !is_absence(errno))
+    struct names names = names_read(folder, is_wanted, alphasort);
+    int error = names.count < 0 && !is_absence(errno) ? errno : 0;
+    for (int i = 0; i < names.count; i++)
+        if (move_out(run_folder, folder, names.list[i]->d_name) < 0 && !is_absence(errno))
             error = errno;
-    free_names(names, count);
+    names_free(names);
     errno = error;
     return error ? -1 : 0;
 }
@@ -114,7 +103,7 @@ static int remove_term_folder(const char *run_folder, const char *parent, uint64
     for (int tries = 0; tries < MOST_TRIES_TO_EMPTY; tries++) {
         bool is_away = rename(live.text, ended.text) == 0 || is_absence(errno);
         if ((!is_away && errno != ENOTEMPTY && errno != EEXIST) ||
-            move_all_out(run_folder, ended.text, is_entry) < 0)
+            move_all_out(run_folder, ended.text, any_name) < 0)
             break;
         if ((rmdir(ended.text) == 0 || is_absence(errno)) && is_away)
             return 0;
@@ -126,16 +115,16 @@ static int remove_term_folder(const char *run_folder, const char *parent, uint64
 /* Returns how many it found, or -1. */
 static int remove_term_folders(const char *run_folder, const char *parent, uint64_t last_term,
                                struct fault *fault) {
-    struct dirent **names = NULL;
-    int count = scandir(parent, &names, is_term_folder, versionsort), found = 0;
-    if (count < 0 && !is_absence(errno))
+    struct names names = names_read(parent, is_term_folder, versionsort);
+    int found = 0;
+    if (names.count < 0 && !is_absence(errno))
         return fail(fault, "cannot list %s: %s", parent, strerror(errno));
-    for (int i = 0; found >= 0 && i < count; i++) {
-        uint64_t term = term_in(names[i]->d_name, TERM_PREFIX);
+    for (int i = 0; found >= 0 && i < names.count; i++) {
+        uint64_t term = term_in(names.list[i]->d_name, TERM_PREFIX);
         if (term <= last_term)
             found = remove_term_folder(run_folder, parent, term, fault) < 0 ? -1 : found + 1;
     }
-    free_names(names, count);
+    names_free(names);
     return found;
 }
 
@@ -187,14 +176,13 @@ int fence_renew_file(const char *run_folder, const char *name, const char *draft
 }
 
 static int check_is_last(const char *run_folder, uint64_t term, struct fault *fault) {
-    struct dirent **names = NULL;
-    int count = scandir(run_folder, &names, is_lease, NULL);
-    if (count < 0)
+    struct names names = names_read(run_folder, is_lease, NULL);
+    if (names.count < 0)
         return fail(fault, "cannot list %s: %s", run_folder, strerror(errno));
     uint64_t last = term;
-    for (int i = 0; i < count; i++)
-        last = max_u64(last, term_in(names[i]->d_name, LEASE_PREFIX));
-    free_names(names, count);
+    for (int i = 0; i < names.count; i++)
+        last = max_u64(last, term_in(names.list[i]->d_name, LEASE_PREFIX));
+    names_free(names);
     return last == term ? 0
                         : fail(fault,
                                "another coordinator has taken over %s: its term is %" PRIu64
@@ -235,10 +223,9 @@ void fence_end_term(const char *run_folder, uint64_t term) {
 
 /* The folder in checkpoints/ is made last and removed first, so the other one tells of both. */
 int fence_end_all_terms(const char *run_folder, struct fault *fault) {
-    struct dirent **names = NULL;
-    int count = scandir(run_folder, &names, is_term_folder, NULL);
-    free_names(names, count);
-    if (count <= 0)
+    struct names names = names_read(run_folder, is_term_folder, NULL);
+    names_free(names);
+    if (names.count <= 0)
         return 0;
     return end_terms(run_folder, UINT64_MAX, fault) < 0
                ? -1

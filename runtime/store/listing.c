@@ -1,12 +1,12 @@
 #include "runtime/store/listing.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/number.h"
 #include "config/base/words.h"
 
@@ -76,26 +76,22 @@ static int newest_first(const void *left, const void *right) {
 
 int listing_read(struct listing *listing, const char *checkpoints, struct fault *fault) {
     *listing = (struct listing){0};
-    struct dirent **names = NULL;
-    int count = scandir(checkpoints, &names, NULL, NULL);
-    if (count < 0 && errno != ENOENT)
+    struct names names = names_read(checkpoints, NULL, NULL);
+    if (names.count < 0 && errno != ENOENT)
         return fail(fault, "cannot list %s: %s", checkpoints, strerror(errno));
     struct path target = {""};
-    if (count < 0 && readlink(checkpoints, target.text, sizeof target.text - 1) > 0)
+    if (names.count < 0 && readlink(checkpoints, target.text, sizeof target.text - 1) > 0)
         return fail(fault,
                     "%s is a link to %s, which does not exist; mount that, or remove the link to "
                     "begin again",
                     checkpoints, target.text);
-    if (count < 0)
+    if (names.count < 0)
         return 0;
-    listing->entries = calloc((size_t)count + 1, sizeof *listing->entries);
-    for (int i = 0; i < count; i++) {
-        if (listing->entries)
-            listing->count +=
-                examine(checkpoints, names[i]->d_name, &listing->entries[listing->count]);
-        free(names[i]);
-    }
-    free((void *)names);
+    listing->entries = calloc((size_t)names.count + 1, sizeof *listing->entries);
+    for (int i = 0; listing->entries && i < names.count; i++)
+        listing->count +=
+            examine(checkpoints, names.list[i]->d_name, &listing->entries[listing->count]);
+    names_free(names);
     if (!listing->entries)
         return fail(fault, "out of memory");
     qsort(listing->entries, listing->count, sizeof *listing->entries, newest_first);

@@ -1,12 +1,12 @@
 #include "runtime/store/receipts.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/words.h"
 #include "runtime/store/cleanup.h"
 #include "runtime/store/writer.h"
@@ -103,13 +103,11 @@ static int is_being_written(const struct dirent *entry) {
 
 void receipts_salvage(const struct store *store) {
     store_gather(store);
-    struct dirent **names = NULL;
-    int count = scandir(store->workspace.text, &names, is_being_written, alphasort);
-    for (int i = 0; i < count; i++) {
+    struct names names = names_read(store->workspace.text, is_being_written, alphasort);
+    for (int i = 0; i < names.count; i++) {
         struct store earlier = *store;
-        earlier.hidden = path_join(store->workspace.text, names[i]->d_name);
+        earlier.hidden = path_join(store->workspace.text, names.list[i]->d_name);
         salvage(&earlier);
-        free(names[i]);
     }
-    free((void *)names);
+    names_free(names);
 }
