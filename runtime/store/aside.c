@@ -37,8 +37,7 @@ static int is_aside(const struct dirent *entry) {
 static int publish(const struct store *store, struct checkpoint *aside, uint64_t commit,
                    struct fault *fault) {
     const char *checkpoints = store->checkpoints.text, *workspace = store->workspace.text;
-    char name[32];
-    snprintf(name, sizeof name, "step-%" PRIu64, aside->manifest.cursor.step);
+    struct path path = path_join(checkpoints, step_name(aside->manifest.cursor.step).text);
     struct path draft = path_join(workspace, ".accel-manifest");
     struct buffer text = {0};
     aside->manifest.commit = commit;
@@ -49,8 +48,7 @@ static int publish(const struct store *store, struct checkpoint *aside, uint64_t
     if (result == 0 &&
         (rename(draft.text, path_join(aside->path.text, MANIFEST_NAME).text) < 0 ||
          folder_sync(aside->path.text) < 0 ||
-         fenced_rename(workspace, aside->path.text, path_join(checkpoints, name).text) < 0 ||
-         folder_sync(checkpoints) < 0))
+         fenced_rename(workspace, aside->path.text, path.text) < 0 || folder_sync(checkpoints) < 0))
         result = fail(fault, "%s", strerror(errno));
     unlink(draft.text);
     buffer_free(&text);

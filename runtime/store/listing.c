@@ -1,6 +1,7 @@
 #include "runtime/store/listing.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -31,6 +32,12 @@ enum entry_state entry_read_manifest(const char *checkpoint, struct manifest *ma
     }
     buffer_free(&text);
     return state;
+}
+
+struct step_name step_name(uint64_t step) {
+    struct step_name name;
+    snprintf(name.text, sizeof name.text, "step-%" PRIu64, step);
+    return name;
 }
 
 bool is_checkpoint_name(const char *name) {

@@ -41,6 +41,13 @@ struct listing {
 int listing_read(struct listing *listing, const char *checkpoints, struct fault *fault);
 void listing_free(struct listing *listing);
 
+struct step_name {
+    char text[32];
+};
+
+/* "step-N", the name under which that step's checkpoint is published. */
+struct step_name step_name(uint64_t step);
+
 enum { LONGEST_CHECKPOINT_NAME = 63 };
 
 /* Whether a program may give a checkpoint this name, which nothing else in the folder can have. */

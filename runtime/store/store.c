@@ -220,16 +220,6 @@ bool store_has(const struct store *store, struct manifest *manifest) {
     return has;
 }
 
-struct step_name {
-    char text[32];
-};
-
-static struct step_name name_of(const struct manifest *manifest) {
-    struct step_name name;
-    snprintf(name.text, sizeof name.text, "step-%" PRIu64, manifest->cursor.step);
-    return name;
-}
-
 /* `older` was listed before the manifest's checkpoint was published. */
 static int conclude(struct store *store, const struct manifest *manifest,
                     const struct listing *older, bool is_new, struct fault *fault) {
@@ -237,7 +227,7 @@ static int conclude(struct store *store, const struct manifest *manifest,
         return -1;
     link_report(store->link, LINK_COMMITTED, is_new, manifest->cursor.step,
                 checkpoint_kind_names[manifest->kind]);
-    store_mark_latest(store, name_of(manifest).text);
+    store_mark_latest(store, step_name(manifest->cursor.step).text);
     store_remove(store, store->hidden.text);
     store_prune(store, older, manifest);
     return 0;
@@ -264,9 +254,9 @@ int store_commit(struct store *store, struct manifest *manifest, struct fault *f
     if (result == 0)
         result = store_seal(store, manifest, fault);
     if (result == 0)
-        result =
-            publish(store, path_join(store->checkpoints.text, name_of(manifest).text).text,
-                    same_step(&older, manifest) ? PREDECESSOR_EXCHANGED : PREDECESSOR_KEPT, fault);
+        result = publish(
+            store, path_join(store->checkpoints.text, step_name(manifest->cursor.step).text).text,
+            same_step(&older, manifest) ? PREDECESSOR_EXCHANGED : PREDECESSOR_KEPT, fault);
     if (result == 0)
         result = conclude(store, manifest, &older, true, fault);
     listing_free(&older);
