@@ -4,10 +4,6 @@
 
 #include "runtime/protocol/protocol.h"
 
-static bool has_open_link(const struct rank_state *rank) {
-    return rank->link == LINKED || rank->link == OFFERED;
-}
-
 /* Its process is the one that was lost, and the user has yet to be told of it. */
 static bool is_unreported(const struct rank_state *rank) {
     return rank->history.absence == ABSENT_LEAVING || rank->history.absence == ABSENT_UNREAPED;
@@ -30,7 +26,7 @@ static void set_absence(struct supervisor *s, int rank, enum absence absence) {
 /* If its own process has exited, the signal is only for what that has left behind. */
 static void end_process(struct supervisor *s, int rank) {
     struct rank_state *state = &s->ranks[rank];
-    if (!state->killed && (state->alive || has_open_link(state)))
+    if (!state->killed && rank_is_present(state))
         supervisor_act(s, ACTION_SIGNAL, rank, SIGKILL);
     state->killed |= state->alive;
     state->can_rescue = false;
@@ -176,7 +172,7 @@ static void lose(struct supervisor *s, struct cause loss, int64_t now) {
     history->restart_number = ++s->restarts.used;
     history->exit_due_ns = now + s->policy.grace_ns;
     s->recovery.last_lost = loss.rank;
-    if (state->hung || has_open_link(state))
+    if (state->hung || rank_has_open_link(state))
         end_process(s, loss.rank);
 }
 
@@ -248,7 +244,7 @@ static void replace(struct supervisor *s, int rank, int64_t now) {
 
 static bool is_anybody_training(const struct supervisor *s) {
     for (int rank = 0; rank < s->policy.workers; rank++)
-        if (s->ranks[rank].history.absence == NOT_ABSENT && has_open_link(&s->ranks[rank]))
+        if (s->ranks[rank].history.absence == NOT_ABSENT && rank_has_open_link(&s->ranks[rank]))
             return true;
     return false;
 }
@@ -267,12 +263,12 @@ static void dismiss_replacements(struct supervisor *s) {
 
 static void see_off(struct supervisor *s, int rank, int64_t now) {
     struct rank_state *state = &s->ranks[rank];
-    if (state->history.absence == ABSENT_LEAVING && !has_open_link(state))
+    if (state->history.absence == ABSENT_LEAVING && !rank_has_open_link(state))
         depart(s, rank);
     if (state->history.absence != ABSENT_UNREAPED || s->recovery.obstacle != NO_OBSTACLE)
         return;
     /* A replacement that was lost while it started may have opened its link since. */
-    if (state->alive || has_open_link(state)) {
+    if (rank_is_present(state)) {
         if (!state->alive || now >= state->history.exit_due_ns)
             end_process(s, rank);
         return;

@@ -65,15 +65,11 @@ static void decide(struct supervisor *s, int status) {
     supervisor_act(s, ACTION_VERDICT, -1, status);
 }
 
-static bool is_present(const struct rank_state *rank) {
-    return rank->alive || rank->link == LINKED || rank->link == OFFERED;
-}
-
 static void kill_rank(struct supervisor *s, int rank) {
     s->ranks[rank].can_rescue = false;
-    if (is_present(&s->ranks[rank]) && !s->ranks[rank].killed)
+    if (rank_is_present(&s->ranks[rank]) && !s->ranks[rank].killed)
         supervisor_act(s, ACTION_SIGNAL, rank, SIGKILL);
-    s->ranks[rank].killed |= is_present(&s->ranks[rank]);
+    s->ranks[rank].killed |= rank_is_present(&s->ranks[rank]);
 }
 
 static void force_end(struct supervisor *s) {
@@ -288,7 +284,7 @@ static void on_node_lost(struct supervisor *s, struct event event, int64_t now) 
     bool had_work = false;
     for (int rank = event.rank; rank < event.rank + event.code; rank++) {
         had_work |=
-            is_present(&s->ranks[rank]) || s->ranks[rank].history.absence == ABSENT_UNREAPED;
+            rank_is_present(&s->ranks[rank]) || s->ranks[rank].history.absence == ABSENT_UNREAPED;
         s->alive -= s->ranks[rank].alive;
         s->ranks[rank].alive = false;
         set_link(s, rank, UNLINKED);

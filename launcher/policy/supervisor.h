@@ -196,6 +196,15 @@ struct rank_state {
     struct rank_history history;
 };
 
+static inline bool rank_has_open_link(const struct rank_state *rank) {
+    return rank->link == LINKED || rank->link == OFFERED;
+}
+
+/* A link may outlive the worker's own process, if that was only a wrapper around the trainer. */
+static inline bool rank_is_present(const struct rank_state *rank) {
+    return rank->alive || rank_has_open_link(rank);
+}
+
 enum supervision { GATHERING, SUPERVISING, SWEEPING, BACKING_OFF, DECIDED };
 enum rescue_state { NO_RESCUE, AWAITING_CULPRIT, DIAGNOSING, AWAITING_OFFERS, RESCUING, RELEASED };
 enum extension { NOT_EXTENDED, EXTENDED, EXTENSION_ANNOUNCED };

@@ -146,8 +146,7 @@ static void describe_grace_ran_out(const struct outcome *outcome, bool save_stoo
     bool *killed = allocate((size_t)outcome->world, sizeof *killed);
     for (int rank = 0; rank < outcome->world; rank++) {
         const struct rank_state *state = &outcome->supervisor->ranks[rank];
-        killed[rank] =
-            state->killed && (state->alive || state->link == LINKED || state->link == OFFERED);
+        killed[rank] = state->killed && rank_is_present(state);
     }
     if (save_stood_still)
         buffer_printf(out, "a save stood still for over %s, so ",
