@@ -102,8 +102,7 @@ static void run_step(struct coordinator *coordinator, struct task *task) {
 static void let_go(struct coordinator *coordinator) {
     struct message verdict = {.kind = COMMAND_VERDICT,
                               .body.verdict = describe_verdict(coordinator)};
-    for (int member = 1; member < coordinator->membership.roster.room; member++)
-        command(coordinator, member, verdict);
+    command_others(coordinator, verdict);
     leave_office(coordinator, verdict);
 }
 

@@ -17,7 +17,7 @@ void command_attempt(struct coordinator *coordinator, struct message message) {
         command(coordinator, roster->order[place], message);
 }
 
-static void command_others(struct coordinator *coordinator, struct message message) {
+void command_others(struct coordinator *coordinator, struct message message) {
     for (int member = 1; member < coordinator->membership.roster.room; member++)
         command(coordinator, member, message);
 }

@@ -8,6 +8,8 @@ void command(struct coordinator *coordinator, int member, struct message message
 void command_attempt(struct coordinator *coordinator, struct message message);
 /* For the spares too. */
 void command_all(struct coordinator *coordinator, struct message message);
+/* For all but our own agent. */
+void command_others(struct coordinator *coordinator, struct message message);
 void hang_up_on(struct coordinator *coordinator, int member);
 /* Sends this to our own agent, and hangs up on everybody else. */
 void leave_office(struct coordinator *coordinator, struct message last);
