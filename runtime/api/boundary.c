@@ -177,9 +177,14 @@ static int end_with_everyone(accel_run *run, const struct pooled *pooled, bool f
                       : end_loop(run, finished, is_pause ? LINK_PAUSED : pooled->stop_signal);
 }
 
-static int act_on(accel_run *run, const struct pooled *pooled) {
+/* Due after every pooling at a boundary, since each may bring another rank's request. */
+static void note_request_to_finish(accel_run *run) {
     run->finishing = run->requests & ACCEL_REQUEST_FINISH;
     run->finished_early |= run->finishing;
+}
+
+static int act_on(accel_run *run, const struct pooled *pooled) {
+    note_request_to_finish(run);
     bool finished = run->finished_early || cursor_at_end(&run->recipe.order, &run->cursor);
     bool ends = finished || pooled->stop_signal || run->requests & ACCEL_REQUEST_STOP ||
                 pooled->news & NEWS_OF_PAUSE;
@@ -239,8 +244,7 @@ static int cross_boundary(accel_run *run) {
         result = run_pool(run, CALL_NEXT_STEP, &pooled);
     if (result == 0 && gives_up && !run->step.is_exchanged && run_can_exchange(run))
         result = gradients_give_up(run->group.gradients, &run->fault);
-    run->finishing = run->requests & ACCEL_REQUEST_FINISH;
-    run->finished_early |= run->finishing;
+    note_request_to_finish(run);
     int recorded = after_step ? record_step(run) : 0;
     result = recorded < 0 ? recorded : result;
     if (result == 0)
