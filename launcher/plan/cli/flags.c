@@ -20,6 +20,15 @@ int flag_set_target(const struct flag_use *use) {
     return flag_set(use, use->flag->target, use->value);
 }
 
+/* torchrun and Accelerate both take port 0 to mean a free one. */
+int flag_set_port_to(const struct flag_use *use, const char *port) {
+    return flag_set(use, "launch.master_port", strcmp(port, "0") == 0 ? "auto" : port);
+}
+
+int flag_set_port(const struct flag_use *use) {
+    return flag_set_port_to(use, use->value);
+}
+
 void request_warn(struct request *request, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

@@ -37,4 +37,6 @@ int flag_set(const struct flag_use *use, const char *name, const char *value);
 /* Sets the flag's `target` to its value. */
 int flag_set_target(const struct flag_use *use);
 /* Sets launch.master_port, where 0 is a free one. */
+int flag_set_port_to(const struct flag_use *use, const char *port);
+/* The same, to the flag's value. */
 int flag_set_port(const struct flag_use *use);

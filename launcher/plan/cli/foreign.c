@@ -59,15 +59,6 @@ static int set_processes_per_node(const struct flag_use *use) {
     return flag_set(use, "launch.workers", same_name(use->value, "gpu") ? "auto" : use->value);
 }
 
-/* Both tools take port 0 to mean a free one. */
-static int set_port(const struct flag_use *use, const char *port) {
-    return flag_set(use, "launch.master_port", strcmp(port, "0") == 0 ? "auto" : port);
-}
-
-int flag_set_port(const struct flag_use *use) {
-    return set_port(use, use->value);
-}
-
 static int set_endpoint(const struct flag_use *use) {
     /* Port 0 is a free one, which only a single machine can ask for. */
     if (ends_with(use->value, ":0"))
@@ -79,7 +70,7 @@ static int set_endpoint(const struct flag_use *use) {
     snprintf(port, sizeof port, "%d", endpoint.port);
     if (flag_set(use, "launch.master_addr", endpoint.host) < 0)
         return -1;
-    return ends_with(use->value, port) ? set_port(use, port) : 0;
+    return ends_with(use->value, port) ? flag_set_port_to(use, port) : 0;
 }
 
 static int set_total_processes(const struct flag_use *use) {
