@@ -35,8 +35,7 @@ static void stand_in_for_script(struct coordinator *coordinator, int64_t left_ns
         command_all(coordinator, (struct message){.kind = COMMAND_MUTE});
         say(coordinator, "warning",
             "the batch script's machine is gone, and the job's output with it; the job goes on, "
-            "and "
-            "each rank's output is in the logs");
+            "and each rank's output is in the logs");
     }
     if (left_ns != NEVER && plan_warning_signal(coordinator->setup.plan))
         coordinator->inspection->warn_at_ns =

@@ -8,8 +8,8 @@
 #define FIRST_LINE_NS (10 * NS_PER_S)
 #define LONGEST_GAP_NS (300 * NS_PER_S)
 
-static void measure(struct speed *speed, const struct sample *first, int64_t now) {
-    struct mark mark = {now, first->step, first->samples_here};
+static void measure(struct speed *speed, const struct sample *lead, int64_t now) {
+    struct mark mark = {now, lead->step, lead->samples_here};
     if (speed->newer.at_ns == 0)
         speed->older = speed->newer = mark;
     if (mark.step == speed->last_step)
@@ -26,17 +26,17 @@ static void measure(struct speed *speed, const struct sample *first, int64_t now
     }
 }
 
-void meter_describe(const struct meter *meter, const struct sample *first, struct buffer *out) {
+void meter_describe(const struct meter *meter, const struct sample *lead, struct buffer *out) {
     const struct speed *speed = &meter->speed;
-    uint64_t step = first->step, total = first->total_steps;
+    uint64_t step = lead->step, total = lead->total_steps;
     buffer_printf(out, "step %" PRIu64, step);
     if (total > 0)
         buffer_printf(out, "/%" PRIu64, total);
     /* Of a script that is only watched, neither the loss nor the samples are known. */
-    bool watched = first->service == SERVICE_WATCH;
+    bool watched = lead->service == SERVICE_WATCH;
     if (!watched)
-        buffer_printf(out, "  loss %.4g", first->loss);
-    buffer_printf(out, "  lr %.3g", first->learning_rate);
+        buffer_printf(out, "  loss %.4g", lead->loss);
+    buffer_printf(out, "  lr %.3g", lead->learning_rate);
     if (speed->steps_per_s <= 0)
         return;
     if (watched)
@@ -48,19 +48,19 @@ void meter_describe(const struct meter *meter, const struct sample *first, struc
         buffer_printf(out, "  %s left", duration_text(ns_from_seconds(left)).text);
 }
 
-void meter_tick(struct meter *meter, const struct sample *first, bool at_prompt,
+void meter_tick(struct meter *meter, const struct sample *lead, bool at_prompt,
                 struct console *console, int64_t now) {
     int64_t age = now - meter->began_ns;
-    if (first->steps_here == 0 || first->stage != STAGE_TRAINING) {
+    if (lead->steps_here == 0 || lead->stage != STAGE_TRAINING) {
         console_clear_status(console);
         return;
     }
-    measure(&meter->speed, first, now);
+    measure(&meter->speed, lead, now);
     bool in_place = console->has_status;
     if (!meter->is_shown || (!in_place && (age < FIRST_LINE_NS || age < meter->next_line_ns)))
         return;
     struct buffer text = {0};
-    meter_describe(meter, first, &text);
+    meter_describe(meter, lead, &text);
     if (!in_place)
         console_say(console, "%s", buffer_text(&text));
     else if (!at_prompt)

@@ -20,8 +20,9 @@ struct meter {
     struct speed speed;
 };
 
-/* `first` is rank 0's. With `at_prompt`, it waits for the user, whose line must be left alone. */
-void meter_tick(struct meter *meter, const struct sample *first, bool at_prompt,
+/* `lead` is as from outcome_lead. With `at_prompt`, a worker waits for the user, whose line must be
+ * left alone. */
+void meter_tick(struct meter *meter, const struct sample *lead, bool at_prompt,
                 struct console *console, int64_t now);
 /* "step 40/1175  loss 0.5123  lr 0.002  81,000 samples/s  14 s left" */
-void meter_describe(const struct meter *meter, const struct sample *first, struct buffer *out);
+void meter_describe(const struct meter *meter, const struct sample *lead, struct buffer *out);

@@ -64,7 +64,7 @@ struct membership {
     bool has_started, has_resigned;
     int workers;      /* as resized, or 0 */
     int pinned;       /* the number of launchers to which the program's state ties it, or 0 */
-    bool can_requeue; /* the adapter's to set: Slurm would give the job other machines */
+    bool can_requeue; /* the coordinator's to set: Slurm would give the job other machines */
     bool lacks_node;  /* the verdict is for want of one */
 
     bool gathering;

@@ -38,7 +38,7 @@ struct request {
     const char *redirects, *tee, *shown_ranks;
     struct buffer flag_names; /* of those that it has, each between spaces */
     struct accelerate accelerate;
-    struct buffer warnings; /* likewise a list */
+    struct buffer warnings; /* each ends in NUL */
 };
 
 /* Reads the PET_ variables and then the flags. Call request_free even if it fails. */
