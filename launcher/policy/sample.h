@@ -27,3 +27,11 @@ struct sample {
     double loss, learning_rate;
     struct card_reading card;
 };
+
+/* Whether the worker has no step left once it has finished `step`. It counts as training until its
+ * final checkpoint has been compared and saved. A script that keeps its own state also decides by
+ * itself when its loop ends. */
+static inline bool sample_ends_with(const struct sample *sample, uint64_t step) {
+    return sample->service == SERVICE_FULL && sample->total_steps > 0 &&
+           step == sample->total_steps;
+}

@@ -53,7 +53,10 @@ static void describe_stall(const struct outcome *outcome, const struct finding *
         buffer_puts(out, outcome->supervisor->linked > 0 ? "starting, and has not joined the run, "
                                                          : "silent ");
     buffer_printf(out, "for %s", duration_text(finding->stalled_ns).text);
-    if (sample->presence == RANK_LINKED && sample->stage == STAGE_TRAINING)
+    bool is_training = sample->presence == RANK_LINKED && sample->stage == STAGE_TRAINING;
+    if (is_training && sample_ends_with(sample, sample->step))
+        buffer_puts(out, " after the last step");
+    else if (is_training)
         buffer_printf(out, " at step %" PRIu64, sample->step + 1);
     append_waiting(outcome, several, out);
 }

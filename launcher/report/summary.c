@@ -62,20 +62,13 @@ static const char *describe_death(const struct summary *summary, struct buffer *
     return "";
 }
 
-/* A worker counts as training until its final checkpoint has been compared and saved. A script that
- * keeps its own state also decides by itself when its loop ends. */
-static bool has_made_last_step(const struct outcome *outcome, int rank) {
-    const struct sample *sample = &outcome->samples[rank];
-    return sample->service == SERVICE_FULL && sample->total_steps > 0 &&
-           outcome->workers[rank].facts.step == sample->total_steps;
-}
-
 static void describe_place(struct summary *summary, int rank) {
     const struct rank_record *worker = &summary->outcome->workers[rank];
     bool in_words = summary->cause->kind != CAUSE_HUNG;
     if (!worker->facts.runtime_pid)
         return;
-    if (worker->facts.stage == STAGE_TRAINING && has_made_last_step(summary->outcome, rank)) {
+    if (worker->facts.stage == STAGE_TRAINING &&
+        sample_ends_with(&summary->outcome->samples[rank], worker->facts.step)) {
         if (in_words)
             buffer_puts(&summary->text, " after the last step");
     } else if (worker->facts.stage == STAGE_TRAINING) {
