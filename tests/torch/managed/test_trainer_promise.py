@@ -10,6 +10,8 @@ from e2e.kills import MANY_RESTARTS, Killer, kill_count, kinds
 from e2e.saved_runs import RESTARTS, SHARDED, digests, replaced, resumes
 
 FIXED = {"training__reference_workers": 2}
+# A line of the metrics has its own of the first five, and the rest are Trainer's closing summary.
+UNPLOTTED = {"step", "epoch", "loss", "grad_norm", "learning_rate", "train_loss", "total_flos"}
 
 
 def interrupted(job, folder, pause):
@@ -96,6 +98,11 @@ def test_other_trainers_likewise(either, tmp_path, script, kill, resumed, check)
     assert json.dumps(either.history("run")) == json.dumps(either.history("alone"))
     metrics = [(tmp_path / name / "run/metrics.jsonl").read_text() for name in ("run", "alone")]
     assert metrics[0] == metrics[1]
+    logged = {name for entry in either.history("run") for name in entry}
+    plotted = {
+        name for line in metrics[0].splitlines() for name in json.loads(line).get("user", ())
+    }
+    assert plotted == logged - UNPLOTTED
     assert ('"skipped":true' in metrics[0]) == (script == "stream.py")
 
 

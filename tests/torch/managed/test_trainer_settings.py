@@ -155,3 +155,22 @@ def test_every_obstacle_is_named_and_the_tested_versions_are_the_ends(either):
     end = either.end == "newest"
     for name, version in versions.items():
         assert list(map(int, version.split(".")[:2])) == tested[name][end]
+
+
+def test_values_that_the_metrics_cannot_take_are_left_out_and_fail_nothing(managed, tmp_path):
+    script = """
+        from tiny import *
+
+        class Many(TrainerCallback):
+            def on_step_end(self, args, state, control, **_):
+                trainer.log({"x" * 64: 1, "words": "text", **{f"a{i}": i for i in range(300)}})
+
+            def on_epoch_end(self, args, state, control, **_):
+                trainer.log({f"b{i}": i for i in range(300)})
+
+        trainer = language_trainer(num_train_epochs=1, parts={"callbacks": [Many()]})
+        trainer.train()
+    """
+    assert managed(script, n=1).finish().err.count("leaves out some logged values") == 1
+    last = json_lines(tmp_path / "run/run/metrics.jsonl")[-1]
+    assert last["user"] == {f"{letter}{i}": i for letter in "ab" for i in range(128)}

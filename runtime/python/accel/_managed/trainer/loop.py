@@ -17,7 +17,7 @@ from accel._engine import Engine
 from accel._errors import UsageError
 from accel._managed.job import IS_TRIAL, job
 from accel._managed.patching import replaced
-from accel._managed.trainer import best, schedule
+from accel._managed.trainer import best, logs, schedule
 from accel._managed.trainer.forks import follow_fork
 from accel._managed.trainer.micro_batches import MicroBatches
 from accel._managed.trainer.progress import Progress
@@ -110,11 +110,7 @@ class Loop:
         trainer.state.best_model_checkpoint = everyones[0][1]
 
     def _log_evaluate_and_save(self, epoch: int) -> None:
-        trainer, place, logged = (
-            self._trainer,
-            self._progress.place,
-            self._trainer.state.log_history,
-        )
+        trainer, place = self._trainer, self._progress.place
         self._agree()
         if not (
             trainer.control.should_log
@@ -125,18 +121,12 @@ class Loop:
         # An evaluation may lead to a save of the best model.
         if trainer.control.should_save or trainer.control.should_evaluate:
             self._engine.session.call("compare_replicas")
-        before = len(logged)
         with self._world.hidden(), replaced(self._saving, is_between_steps=True):
             trainer._maybe_log_save_evaluate(
                 trainer._tr_loss, place.gradient_norm, trainer.model_wrapped, None, epoch,
                 self._ignored_keys, self._began, learning_rate=place.learning_rate,
             )  # fmt: skip
         self._agree()
-        for entry in logged[before:]:
-            for name in (
-                name for name in entry if name.endswith("_loss") and len(name.encode()) < 64
-            ):
-                self._engine.session.call("log_value", name, float(entry[name]))
 
     def _end_epoch(self) -> None:
         place = self._progress.place
@@ -150,13 +140,11 @@ class Loop:
 
     def _hooks(self) -> None:
         step, trainer = self._engine.step, self._trainer
-        self._log_evaluate_and_save(step.epoch)
-        if (
-            step.ends_epoch
-            or trainer.control.should_epoch_stop
-            or trainer.control.should_training_stop
-        ):
-            self._end_epoch()
+        with logs.copying(trainer):
+            self._log_evaluate_and_save(step.epoch)
+            control = trainer.control
+            if step.ends_epoch or control.should_epoch_stop or control.should_training_stop:
+                self._end_epoch()
         self._unsaved.check()
 
     def _find_data(self) -> int:
@@ -249,12 +237,15 @@ class Loop:
                 engine.finish()
             if not engine.begin_step():
                 break
-            if micro_batches := self._find_data():
-                self._step(micro_batches)
+            with logs.copying(trainer):
+                if micro_batches := self._find_data():
+                    self._step(micro_batches)
+            if micro_batches:
                 engine.run_hooks(self._hooks)
             else:
                 engine.finish()
-        self._end_epoch()
+        with logs.copying(trainer):
+            self._end_epoch()
 
     def run(
         self,
