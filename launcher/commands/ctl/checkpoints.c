@@ -1,10 +1,10 @@
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/number.h"
 #include "launcher/commands/ctl/ctl.h"
 #include "launcher/commands/ctl/suspicion.h"
@@ -60,17 +60,15 @@ static bool add_row(json_t *rows, json_t *row, bool prints) {
 }
 
 static bool add_named(json_t *rows, const char *checkpoints, uint64_t doubt, bool prints) {
-    struct dirent **names = NULL;
-    int count = scandir(checkpoints, &names, NULL, alphasort);
+    struct names names = names_read(checkpoints, NULL, alphasort);
     bool sound = true;
-    for (int i = 0; i < count; i++) {
-        const char *name = names[i]->d_name;
+    for (int i = 0; i < names.count; i++) {
+        const char *name = names.list[i]->d_name;
         struct path manifest = path_join(path_join(checkpoints, name).text, MANIFEST_NAME);
         if (is_checkpoint_name(name) && access(manifest.text, F_OK) == 0)
             sound &= add_row(rows, verify(checkpoints, name, 0, doubt), prints);
-        free(names[i]);
     }
-    free((void *)names);
+    names_free(names);
     return sound;
 }
 

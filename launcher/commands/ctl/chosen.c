@@ -1,10 +1,10 @@
 #include "launcher/commands/ctl/chosen.h"
 
-#include <dirent.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "config/base/words.h"
 #include "launcher/base/support.h"
 
@@ -34,29 +34,26 @@ static int is_rewound(const struct dirent *entry) {
 
 /* After a rewind that went too far, this is the way back. */
 static void mention_rewound(const char *folder, const char *name, struct fault *fault) {
-    struct dirent **names = NULL;
-    int count = scandir(folder, &names, is_rewound, versionsort);
-    for (int i = 0; i < count; i++) {
-        struct path aside = path_join(folder, names[i]->d_name);
+    struct names names = names_read(folder, is_rewound, versionsort);
+    for (int i = 0; i < names.count; i++) {
+        struct path aside = path_join(folder, names.list[i]->d_name);
         if (access(path_join(path_join(aside.text, CHECKPOINTS_FOLDER).text, name).text, F_OK) == 0)
             fault_set(fault, "%s; accel-ctl fork can take it from %s", fault->text, aside.text);
-        free(names[i]);
     }
-    free((void *)names);
+    names_free(names);
 }
 
 int chosen_open(struct checkpoint *checkpoint, const char *folder, uint64_t step,
                 struct fault *fault) {
     struct path checkpoints = path_join(folder, CHECKPOINTS_FOLDER);
-    char name[32];
-    snprintf(name, sizeof name, "step-%" PRIu64, step);
-    struct path path = path_join(checkpoints.text, name);
+    struct step_name name = step_name(step);
+    struct path path = path_join(checkpoints.text, name.text);
     if (access(path.text, F_OK) < 0) {
         struct listing listing;
         if (listing_read(&listing, checkpoints.text, fault) == 0)
             fail_with_steps(folder, step, &listing, fault);
         listing_free(&listing);
-        mention_rewound(folder, name, fault);
+        mention_rewound(folder, name.text, fault);
         return -1;
     }
     if (checkpoint_open(checkpoint, path.text, fault) < 0)

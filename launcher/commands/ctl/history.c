@@ -76,7 +76,7 @@ static double add_times(struct history *history, const json_t *line) {
 static void read_timings(struct history *history) {
     double furthest = 0, pending = 0;
     const json_t *line;
-    for (struct lines lines = lines_of(history->folder, "timings.jsonl");
+    for (struct lines lines = lines_of(history->folder, TIMINGS_FILE);
          (line = lines_next_object(&lines));) {
         double step = number_at(line, "step"),
                steps = fmin(fmax(number_at(line, "steps"), 0), 1e18);

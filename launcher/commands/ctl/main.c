@@ -55,7 +55,7 @@ static int print_help(void) {
 
 static bool is_run_folder(const char *folder, struct stat *lock) {
     return stat(path_join(folder, LOCK_FILE).text, lock) == 0 ||
-           stat(path_join(folder, "checkpoints").text, lock) == 0;
+           stat(path_join(folder, CHECKPOINTS_FOLDER).text, lock) == 0;
 }
 
 static const char *newest_folder(void) {

@@ -4,7 +4,6 @@
  * The order is: copy the metrics, move `latest`, move the checkpoints with the newest first, and
  * only then cut the metrics. Wherever this is killed, every checkpoint is in one of the two
  * folders, those that remain fit the metrics, and the same command does the rest. */
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -13,6 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "config/base/names.h"
 #include "launcher/commands/ctl/chosen.h"
 #include "launcher/commands/ctl/copy.h"
 #include "launcher/commands/ctl/ctl.h"
@@ -50,16 +50,13 @@ static bool is_other_and_later(const struct rewind *rewind, const char *name) {
 
 static int find_later(struct rewind *rewind, struct fault *fault) {
     const struct manifest *chosen = &rewind->chosen.manifest;
-    struct dirent **names = NULL;
-    int count = scandir(rewind->checkpoints.text, &names, NULL, versionsort);
-    if (count < 0)
+    struct names names = names_read(rewind->checkpoints.text, NULL, versionsort);
+    if (names.count < 0)
         return fail(fault, "cannot list %s: %s", rewind->checkpoints.text, strerror(errno));
-    for (int i = 0; i < count; i++) {
-        if (is_other_and_later(rewind, names[i]->d_name))
-            json_array_append_new(rewind->later, json_string_nocheck(names[i]->d_name));
-        free(names[i]);
-    }
-    free((void *)names);
+    for (int i = 0; i < names.count; i++)
+        if (is_other_and_later(rewind, names.list[i]->d_name))
+            json_array_append_new(rewind->later, json_string_nocheck(names.list[i]->d_name));
+    names_free(names);
 
     /* A start takes the newest commit, which need not be the highest step. */
     struct listing listing;
