@@ -155,18 +155,20 @@ def test_the_examples_gradient_is_a_plain_loops(python):
     assert "done steps=1" in python(text, n=2).finish().out
 
 
-def test_another_thread_count_is_never_silent(python):
+def test_another_thread_count_or_version_is_never_silent(python):
     text = """
         model = nn.Linear(4, 1)
         in_folder("run")
         for epochs in (1, 2):
             torch.set_num_threads(epochs)
+            torch.__version__ = f"9.{epochs}"
             with accel.Run(model, sgd(model), rows(4), micro_batch=2, epochs=epochs) as run:
                 train(run, model)
     """
     words = python(text).finish().err
     assert words.count("PyTorch has 2 threads, where accel-launch gives 1") == 1
     assert "PyTorch's thread count was 1 and is 2" in words
+    assert "torch was 9.1 and is 9.2" in words
 
 
 MEDDLING = """

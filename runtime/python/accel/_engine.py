@@ -20,6 +20,7 @@ import ctypes as c
 import enum
 import os
 import signal
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Mapping
@@ -48,6 +49,8 @@ class Stage(enum.Enum):
 
 
 _COMPUTING = Stage.IN_MICRO_BATCH, Stage.BETWEEN_MICRO_BATCHES, Stage.MICRO_BATCHES_DONE
+# The runtime knows a library by its build id, which Python code and some builds of PyTorch lack.
+_LIBRARIES = "torch", "transformers", "accelerate", "trl", "peft"
 
 
 class Engine:
@@ -104,6 +107,9 @@ class Engine:
     def register(self) -> None:
         session, state = self.session, self.state
         self._declare_threads()
+        for name in _LIBRARIES:
+            if version := getattr(sys.modules.get(name), "__version__", None):
+                session.call("depends_on", name, str(version))
         if state.schedulers:
             unused = {"kind": "constant", "warmup": 0, "scale": "none", "learning_rate": state.peak}
             for key, value in unused.items():
