@@ -238,3 +238,22 @@ def test_a_run_follows_its_folder_and_load_passes_over_what_is_no_checkpoint(pyt
         assert "step-99 is no checkpoint, and is passed over" in str(said[0].message)
     """
     python(text).finish()
+
+
+def test_a_refused_name_for_a_logged_value_does_not_end_the_run(python):
+    text = """
+        model = nn.Linear(4, 1)
+        with accel.Run(model, sgd(model), rows(4), micro_batch=4, epochs=2) as run:
+            for step in run:
+                for log in (step.log, step.log_mean, run.log):
+                    try:
+                        log("x" * 64, 1)
+                    except accel.UsageError as error:
+                        print(error)
+                for batch in step:
+                    step.backward(model.weight.sum())
+                step.update()
+        done(run, model)
+    """
+    said = python(text).finish().out
+    assert said.count("is no name for a logged value") == 2 * 3 and "done steps=2" in said

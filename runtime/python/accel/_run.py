@@ -20,11 +20,10 @@ from accel._results import figures_in
 from accel._state.names import Models, as_one
 from accel._state.objects import Stateful
 from accel._state.training import Optimizers, TrainingState
-from accel._step import Step, as_number
+from accel._step import Step, as_number, checked_name
 
 Hook = TypeVar("Hook", bound=Callable[[Step], object])
 
-_LONGEST_LOGGED_NAME = 63
 # Marks an exception. Keeping the exception itself would keep the failed pass's tensors.
 _FROM_EVALUATION = "_accel_from_evaluation"
 
@@ -407,9 +406,7 @@ class Run:
             value: Recorded as it is. If the ranks' differ, the lowest rank's counts.
         """
         self._check_entered()
-        if not 0 < len(name.encode()) <= _LONGEST_LOGGED_NAME:  # the runtime's error would stick
-            raise UsageError(f'"{name}" is no name for a logged value: use 1 to 63 bytes')
-        self._logged[name] = as_number(value)
+        self._logged[checked_name(name)] = as_number(value)
         self._engine.session.call("log_value", name, self._logged[name])
 
     def long_work(self, seconds: float) -> None:

@@ -10,6 +10,7 @@ from accel._data.source import Source
 from accel._data.streamed import Streamed
 from accel._engine import Engine, Stage
 from accel._errors import UsageError
+from accel._native.library import LONGEST_METRIC_NAME
 from accel._state.optimizer import ALTERNATING
 
 _LEAVES_ITS_LOOP = b"the program leaves its loop over a step's micro-batches before that ends"
@@ -17,6 +18,15 @@ _LEAVES_ITS_LOOP = b"the program leaves its loop over a step's micro-batches bef
 
 def as_number(value: float | torch.Tensor) -> float:
     return float(value.detach() if isinstance(value, torch.Tensor) else value)
+
+
+def checked_name(name: str) -> str:
+    """The runtime's own refusal would end the run, even if the program caught it."""
+    if not 0 < len(name.encode()) <= LONGEST_METRIC_NAME:
+        raise UsageError(
+            f'"{name}" is no name for a logged value: use 1 to {LONGEST_METRIC_NAME} bytes'
+        )
+    return name
 
 
 class Step:
@@ -177,7 +187,7 @@ class Step:
                 and divided by the step's weight. Anywhere else it is recorded as it is, and the
                 one that a single worker would have logged last counts.
         """
-        self._engine.session.call("log", name, as_number(value))
+        self._engine.session.call("log", checked_name(name), as_number(value))
 
     def log_mean(self, name: str, value: float | torch.Tensor) -> None:
         """Logs a mean over this micro-batch, before or after its `backward`.
@@ -188,4 +198,4 @@ class Step:
             name: Up to 63 bytes.
             value: The mean. Outside the loop over micro-batches it is recorded as it is.
         """
-        self._engine.session.call("log_mean", name, as_number(value))
+        self._engine.session.call("log_mean", checked_name(name), as_number(value))
