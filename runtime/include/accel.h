@@ -5,7 +5,8 @@
  *     accel_start(run);
  *     while ((step = accel_next_step(run))) {
  *         while ((batch = accel_next_batch(run)))
- *             accel_add(run, backward(batch, accel_gradient(w)), batch->count);
+ *             accel_add(run, backward(batch, step->loss_scale, accel_gradient(w)),
+ *                       batch->count);
  *         if (accel_sync(run))
  *             update(p, accel_mean_gradient(w), step->learning_rate);
  *     }

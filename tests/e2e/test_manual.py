@@ -160,3 +160,11 @@ def test_a_pinned_global_batch_refuses_accumulation_steps(launch, tmp_path):
     source = ported().replace('accel_default(run, "training.global_batch", "40")', pin)
     job = launch("--set", "training.accumulation_steps=4", build(tmp_path, "after", source))
     assert "but the program needs training.global_batch = 40; remove" in job.finish(2).err
+
+
+def test_neither_example_trains_wrongly_under_a_loss_scale(launch, tmp_path):
+    scaled = "--set", "training.loss_scale=1024"
+    fit = build(tmp_path, "fit", examples("accel.3", "c")[0])
+    assert launch("-n", 2, *scaled, fit).finish().out == "[rank 0] 49.50\n"
+    refusal = launch(*scaled, build(tmp_path, "after", ported())).finish(2).err
+    assert "because it does not scale its gradient" in refusal
