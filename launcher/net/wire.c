@@ -6,7 +6,7 @@
 #include "launcher/base/support.h"
 
 /* The last byte is the version, of the frames and of all that travels in them. */
-static const char magic[8] = {'a', 'c', 'c', 'e', 'l', '/', '0', '5'};
+static const char magic[8] = {'a', 'c', 'c', 'e', 'l', '/', '0', '6'};
 
 enum { TAG_BYTES = crypto_aead_chacha20poly1305_ABYTES };
 

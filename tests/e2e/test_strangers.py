@@ -16,7 +16,7 @@ from e2e.scripted import go, notes, pids, script
 from harness import PATIENCE_S
 
 WAITING = script("ready()")
-GREETING = b"accel/04" + bytes(32)
+GREETING = b"accel/06" + bytes(32)
 
 
 def is_dropped(connection, data):
