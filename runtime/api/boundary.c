@@ -88,6 +88,10 @@ int run_pool(accel_run *run, enum call_kind kind, struct pooled *pooled) {
 }
 
 static int record_step(accel_run *run) {
+    if (run->logbook.has_dropped && !run->warned_of_dropped_values && run->link.rank == 0)
+        link_say(&run->link, METRICS_FILE " keeps only %d of the values that are logged in a step",
+                 MOST_METRICS);
+    run->warned_of_dropped_values = run->logbook.has_dropped;
     buffer_truncate(&run->user_metrics, 0);
     logbook_format(&run->logbook, &run->user_metrics);
     logbook_clear(&run->logbook);

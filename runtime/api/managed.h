@@ -24,6 +24,9 @@
 /* Training waits for every save, which then needs no copy of the state. */
 #define ACCEL_SAVES_IN_FOREGROUND (UINT64_C(1) << 36)
 
+/* A step's logged values beyond the limit are left out with a message, and fail nothing. */
+#define ACCEL_DROPS_EXCESS_VALUES (UINT64_C(1) << 37)
+
 /* From now on this process's messages have `words` in place of the name of `call`. Both texts must
  * outlive every run. Calls beyond the table's room keep their names. */
 void accel_reword(const char *call, const char *words);

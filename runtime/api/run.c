@@ -65,7 +65,7 @@ static int read_options(accel_run *run, const accel_options *options) {
     if (run->options.flags &
         ~(ACCEL_OVERWRITES_GRADIENTS | ACCEL_ALLOWS_ROUNDS | ACCEL_ALLOWS_SHARDING |
           ACCEL_ALLOWS_RECOVERY | ACCEL_REPEATS_ITSELF | ACCEL_HANDS_OVER | ACCEL_SUMS_ONLY |
-          ACCEL_WATCH_ONLY | ACCEL_SAVES_IN_FOREGROUND))
+          ACCEL_WATCH_ONLY | ACCEL_SAVES_IN_FOREGROUND | ACCEL_DROPS_EXCESS_VALUES))
         return fail_as(ACCEL_ERROR_USAGE, fault, "accel_options has flags that this runtime lacks");
     return 0;
 }

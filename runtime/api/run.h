@@ -85,7 +85,7 @@ struct accel_run {
     bool finished_early;
     /* At this process's request, which may come with other weights for a saved step. */
     bool finishing;
-    bool warned_of_schedule_end;
+    bool warned_of_schedule_end, warned_of_dropped_values;
 };
 
 /* run.c */

@@ -176,6 +176,7 @@ int run_allocate(accel_run *run) {
                            .config = run->model_config,
                            .never_stages = run->options.flags & ACCEL_SAVES_IN_FOREGROUND,
                            .replicas_differ = &run->checks.shared.replicas_differ};
+    run->logbook.drops_excess = run->options.flags & ACCEL_DROPS_EXCESS_VALUES;
     run->saver.store.keep = settings_count(&run->settings, CHECKPOINT_KEEP);
     run->saver.store.keep_every = settings_count(&run->settings, CHECKPOINT_KEEP_EVERY);
     return 0;

@@ -18,9 +18,11 @@ static struct logged *entry_at(const struct buffer *list, size_t index) {
     return (struct logged *)list->data + index;
 }
 
-/* A micro-batch's sums and means are the last of their kinds in the list. */
-static int find_or_add(struct buffer *list, const char *name, enum logged_kind kind, uint64_t place,
-                       struct logged **entry, struct fault *fault) {
+/* A micro-batch's sums and means are the last of their kinds in the list. Leaves `*entry`
+ * NULL for a value that is dropped. */
+static int find_or_add(struct logbook *logbook, struct buffer *list, const char *name,
+                       enum logged_kind kind, uint64_t place, struct logged **entry,
+                       struct fault *fault) {
     if (!name || !*name || strlen(name) > LONGEST_METRIC_NAME || !utf8_valid(name, strlen(name)))
         return fail_as(ACCEL_ERROR_USAGE, fault,
                        "\"%.80s\" is no name for a logged value: use 1 to %d bytes of UTF-8",
@@ -36,6 +38,11 @@ static int find_or_add(struct buffer *list, const char *name, enum logged_kind k
             return 0;
         others++;
     }
+    if (others == MOST_METRICS && logbook->drops_excess) {
+        logbook->has_dropped = true;
+        *entry = NULL;
+        return 0;
+    }
     if (others == MOST_METRICS)
         return fail_as(ACCEL_ERROR_USAGE, fault,
                        "\"%s\" is over the limit of %d logged names a step", name, MOST_METRICS);
@@ -50,8 +57,8 @@ static int find_or_add(struct buffer *list, const char *name, enum logged_kind k
 int logbook_add(struct logbook *logbook, const char *name, enum logged_kind kind, uint64_t place,
                 double value, struct fault *fault) {
     struct logged *entry = NULL;
-    int result = find_or_add(&logbook->unsent, name, kind, place, &entry, fault);
-    if (result < 0)
+    int result = find_or_add(logbook, &logbook->unsent, name, kind, place, &entry, fault);
+    if (result < 0 || !entry)
         return result;
     entry->place = place;
     entry->value = kind == LOGGED_AS_IS ? value : entry->value + value;
@@ -61,8 +68,8 @@ int logbook_add(struct logbook *logbook, const char *name, enum logged_kind kind
 
 int logbook_set(struct logbook *logbook, const char *name, double value, struct fault *fault) {
     struct logged *entry = NULL;
-    int result = find_or_add(&logbook->values, name, LOGGED_AS_IS, 0, &entry, fault);
-    if (result == 0)
+    int result = find_or_add(logbook, &logbook->values, name, LOGGED_AS_IS, 0, &entry, fault);
+    if (result == 0 && entry)
         entry->value = value;
     return result;
 }

@@ -28,6 +28,8 @@ struct logbook {
     struct buffer unsent;
     struct buffer received; /* the caller appends every rank's `unsent`, in rank order */
     struct buffer values;   /* the step's, so far */
+    bool drops_excess;      /* rather than refusing a name beyond MOST_METRICS */
+    bool has_dropped;
 };
 
 /* A sum or a mean needs the place of a micro-batch. */

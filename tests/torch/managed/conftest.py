@@ -22,6 +22,8 @@ class Managed:
             "PYTHONPATH": f"{activated['PYTHONPATH']}:{SCRIPTS}",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
+            # So that mishaps meet saves in the background too, which on the CPU they never would.
+            "SAVES_AS_WITH_GPUS": "1" * (end == "oldest"),
         }
 
     def script(self, source):

@@ -45,7 +45,8 @@ def test_the_weights_and_the_saved_optimizer_are_the_unsharded_runs(managed, opt
 def test_adafactors_steps_outlive_a_kill_and_a_resume_from_trainers_folder(managed, tmp_path):
     alone = managed(SCRIPT, "adafactor", n=1, name="alone", **FIXED).finish()
     folder = tmp_path / "alone/out/checkpoint-3"
-    job = managed(SCRIPT, "adafactor", folder, n=3, mishaps="kill:0:6:forward", **SHARDED)
+    env = {"SAVES_AS_WITH_GPUS": "1"}
+    job = managed(SCRIPT, "adafactor", folder, n=3, mishaps="kill:0:6:forward", env=env, **SHARDED)
     assert sharded_outcome(job) == outcome(alone)
     assert "resuming exactly from step 3" in job.err and replaced(job) == [0]
 

@@ -157,20 +157,31 @@ def test_every_obstacle_is_named_and_the_tested_versions_are_the_ends(either):
         assert list(map(int, version.split(".")[:2])) == tested[name][end]
 
 
-def test_values_that_the_metrics_cannot_take_are_left_out_and_fail_nothing(managed, tmp_path):
+def test_the_metrics_take_what_they_can_of_trainers_logs_down_to_the_last(managed, tmp_path):
     script = """
         from tiny import *
 
+        class Stream(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                return iter(tokenized(16))
+
         class Many(TrainerCallback):
             def on_step_end(self, args, state, control, **_):
-                trainer.log({"x" * 64: 1, "words": "text", **{f"a{i}": i for i in range(300)}})
+                own = {f"rank{RANK}/{i}": i for i in range(200)}
+                trainer.log({"x" * 64: 1, "words": "text", **own})
 
+            # The stream shows its end only in a third step, which this gives up.
             def on_epoch_end(self, args, state, control, **_):
-                trainer.log({f"b{i}": i for i in range(300)})
+                trainer.log({"last": 7})
+                control.should_training_stop = True
 
-        trainer = language_trainer(num_train_epochs=1, parts={"callbacks": [Many()]})
+        trainer = language_trainer(data=Stream(), max_steps=9, parts={"callbacks": [Many()]})
         trainer.train()
     """
-    assert managed(script, n=1).finish().err.count("leaves out some logged values") == 1
-    last = json_lines(tmp_path / "run/run/metrics.jsonl")[-1]
-    assert last["user"] == {f"{letter}{i}": i for letter in "ab" for i in range(128)}
+    said = managed(script).finish().err
+    assert said.count("leaves out names of over 63 bytes") == 1
+    assert said.count("keeps only 256 of the values") == 1
+    *steps, last = json_lines(tmp_path / "run/run/metrics.jsonl")
+    assert [len(line["user"]) for line in steps] == [256, 256]
+    assert all(name.startswith("rank") for name in steps[0]["user"])
+    assert last == {"step": 2, "after_loop": True, "user": {"last": 7}}

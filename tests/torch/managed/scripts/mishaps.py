@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from accel._native import library
 from accel._native.session import Session
 
 OWN = [each.split(":") for each in os.environ.get("MISHAPS", "").split()]
@@ -61,6 +62,8 @@ def call(session, name, *arguments, stock=Session.call):
     return stock(session, name, *arguments)
 
 
+if os.environ.get("SAVES_AS_WITH_GPUS"):
+    library.SAVES_IN_FOREGROUND = 0
 if OWN:
     Session.call = call
     torch.nn.modules.module.register_module_forward_pre_hook(before_forward)

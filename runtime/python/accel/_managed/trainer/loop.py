@@ -17,8 +17,9 @@ from accel._engine import Engine
 from accel._errors import UsageError
 from accel._managed.job import IS_TRIAL, job
 from accel._managed.patching import replaced
-from accel._managed.trainer import best, logs, schedule
+from accel._managed.trainer import best, schedule
 from accel._managed.trainer.forks import follow_fork
+from accel._managed.trainer.logs import Logs
 from accel._managed.trainer.micro_batches import MicroBatches
 from accel._managed.trainer.progress import Progress
 from accel._managed.trainer.recipe import Recipe
@@ -83,9 +84,11 @@ class Loop:
 
     def _start(self, resume: Resume | None) -> None:
         engine, recipe = self._engine, self._recipe
+        flags = raw.DROPS_EXCESS_VALUES
         # A background save holds a copy of the state in the host's memory. A script that trains
         # there has been sized without one.
-        flags = raw.SAVES_IN_FOREGROUND if engine.state.device.type == "cpu" else 0
+        if engine.state.device.type == "cpu":
+            flags |= raw.SAVES_IN_FOREGROUND
         engine.open(recipe.source.length(), None, recipe.defaults, flags)
         recipe.source.register(engine.state.objects)
         engine.register()
@@ -140,11 +143,11 @@ class Loop:
 
     def _hooks(self) -> None:
         step, trainer = self._engine.step, self._trainer
-        with logs.copying(trainer):
-            self._log_evaluate_and_save(step.epoch)
-            control = trainer.control
-            if step.ends_epoch or control.should_epoch_stop or control.should_training_stop:
-                self._end_epoch()
+        self._log_evaluate_and_save(step.epoch)
+        control = trainer.control
+        if step.ends_epoch or control.should_epoch_stop or control.should_training_stop:
+            self._end_epoch()
+        self._logs.copy()
         self._unsaved.check()
 
     def _find_data(self) -> int:
@@ -230,6 +233,7 @@ class Loop:
         if trainer.args.eval_on_start and engine.steps_done == 0:
             trainer._evaluate(None, self._ignored_keys, skip_scheduler=True)
             trainer.model.train()
+        self._logs = Logs(trainer)
         engine.run_hooks(self._hooks)
         self._recipe.source.begin_loop()
         while True:
@@ -237,15 +241,14 @@ class Loop:
                 engine.finish()
             if not engine.begin_step():
                 break
-            with logs.copying(trainer):
-                if micro_batches := self._find_data():
-                    self._step(micro_batches)
-            if micro_batches:
+            if micro_batches := self._find_data():
+                self._step(micro_batches)
+                self._logs.copy()
                 engine.run_hooks(self._hooks)
             else:
                 engine.finish()
-        with logs.copying(trainer):
-            self._end_epoch()
+        self._end_epoch()
+        self._logs.copy()
 
     def run(
         self,
