@@ -1,6 +1,7 @@
 """What users run: one Trainer script on distilgpt2, under --managed and stock under torchrun."""
 
 import contextlib
+import os
 import statistics
 from functools import partial
 from pathlib import Path
@@ -10,8 +11,9 @@ from bench.measuring import alternate, family, judge, show
 
 WORKERS, BATCH, TOKENS = 2, 4, 128
 SHAPE = f"--batch={BATCH}", f"--tokens={TOKENS}", "--accumulation=1"
-# The memory is sampled up to the step after a first save. That disturbs, so the timing comes later.
-FIRST_SAVE, SAMPLED, SECOND_SAVE = 1, 2, 6
+# The memory is sampled through two saves and the step after them. That disturbs, so the timing
+# begins later. The third save is an ordinary one: it finds frozen weights on the disk already.
+EARLY_SAVES, SAMPLED, SETTLED, SAVED = (1, 2), 3, 4, 8
 
 
 def proportional_bytes(pid):
@@ -32,11 +34,13 @@ def peak_memory(job):
         return len(job.steps()) >= SAMPLED
 
     job.until(sample, "the first steps", every=0.02)
-    return sum(peaks[pid] for pid in lasting)
+    return sum(peaks.get(pid, 0) for pid in lasting)
 
 
 def bytes_in(folder):
-    return sum(file.stat().st_size for file in folder.glob("*"))
+    """Without the files that it shares with an earlier checkpoint."""
+    files = [file.stat() for file in folder.glob("*")]
+    return sum(file.st_size for file in files if file.st_nlink == 1)
 
 
 def cost_of_kill(job, began, step):
@@ -51,23 +55,24 @@ def cost_of_kill(job, began, step):
         return [line for line in lines if line["time"] > killed]
 
     back = job.until(returns, "the return of rank 1")[0]
-    return back["time"] - began - (back["step"] - SECOND_SAVE) * step
+    return back["time"] - began - (back["step"] - SAVED) * step
 
 
 def one_round(launch, *options):
-    saves = "--save-at", FIRST_SAVE, SECOND_SAVE
+    saves = "--save-at", *EARLY_SAVES, SAVED
     with traced.training(launch(WORKERS, *SHAPE, *saves, *options)) as job:
         memory = peak_memory(job)
-        steps = job.await_steps(SECOND_SAVE)
-        step = statistics.mean(traced.lengths(steps[SAMPLED - 1 :]))
+        os.sync()  # or the kernel would write Trainer's folders during the timed steps
+        steps = job.await_steps(SAVED)
+        step = statistics.mean(traced.lengths(steps[SETTLED - 1 :]))
 
         def next_begins():
-            moments = [line["time"] for line in job.trace("begin") if line["step"] == SECOND_SAVE]
+            moments = [line["time"] for line in job.trace("begin") if line["step"] == SAVED]
             return len(moments) == WORKERS and max(moments)
 
         began = job.until(next_begins, "the end of the save")
-        trainers = bytes_in(job.folder / f"out/checkpoint-{SECOND_SAVE}")
-        ours = bytes_in(job.folder / f"run/checkpoints/step-{SECOND_SAVE}")
+        trainers = bytes_in(job.folder / f"out/checkpoint-{SAVED}")
+        ours = bytes_in(job.folder / f"run/checkpoints/step-{SAVED}")
         return {
             "step": step,
             "memory": memory,
@@ -80,9 +85,9 @@ def one_round(launch, *options):
 
 MEASURES = {
     "step": ("a step", "s"),
-    "memory": ("the peak memory of all processes, through a save", "B"),
+    "memory": ("the sum of the processes' peak memory, saves included", "B"),
     "folder": ("Trainer's checkpoint folder", "B"),
-    "disk": ("that and the run folder's checkpoint", "B"),
+    "disk": ("that and what the save adds to the run folder", "B"),
     "save": ("training's stall for those", "s"),
     "kill": ("the time lost to a kill of rank 1, half a step after a checkpoint", "s"),
 }
