@@ -10,8 +10,8 @@ void html_text(struct buffer *out, const char *text) {
     for (const char *next = buffer_text(&valid); *next; next++) {
         if (strchr("<>&\"'", *next))
             buffer_printf(out, "&#%d;", *next);
-        else
-            buffer_append(out, next, (unsigned char)*next >= ' ' || *next == '\n');
+        else if ((unsigned char)*next >= ' ' || *next == '\n' || *next == '\t')
+            buffer_append(out, next, 1);
     }
     buffer_free(&valid);
 }
