@@ -137,7 +137,7 @@ void history_read(struct history *history, const char *folder, bool with_details
     }
     history->absent_seconds = fmin(fmax(history->absent_seconds, 0), 1e9);
     if (details)
-        marks_finish(&details->marks, folder);
+        marks_finish(&details->marks, folder, history->steps);
 }
 
 static void details_free(struct details *details) {

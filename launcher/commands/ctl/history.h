@@ -1,4 +1,6 @@
-/* What a run folder's records say, in memory that does not grow with the number of steps. */
+/* What a run folder's records say. The metrics and the timings take memory that does not grow with
+ * the number of steps. Each failure and warning is kept, and with the details so is a struct mark
+ * for each checkpoint. */
 #pragma once
 
 #include <jansson.h>

@@ -83,10 +83,12 @@ static void survey_marks(struct survey *survey, const struct marks *marks) {
 }
 
 static void put_legend(const struct survey *survey, int count, struct buffer *out) {
-    static const char *const meanings[MARK_KINDS] = {[MARK_FAILURE] = "failure",
-                                                     [MARK_CHECKPOINT] = "checkpoint",
-                                                     [MARK_GONE_CHECKPOINT] =
-                                                         "checkpoint no longer on disk"};
+    static const char *const meanings[MARK_KINDS] = {
+        [MARK_FAILURE] = "failure",
+        [MARK_UNUSABLE_CHECKPOINT] = "damaged or unreadable checkpoint",
+        [MARK_SUSPECT_CHECKPOINT] = "suspect checkpoint",
+        [MARK_CHECKPOINT] = "checkpoint",
+        [MARK_GONE_CHECKPOINT] = "checkpoint no longer on disk"};
     buffer_puts(out, "<p class=legend>");
     for (enum mark_kind kind = MARK_KINDS; kind-- > 0;) {
         if (!survey->has_mark[kind])
@@ -121,13 +123,14 @@ static void put_summary(const struct series *series, struct buffer *out) {
         buffer_printf(out, "%.6g at step %" PRIu64, total.last, total.last_step);
         return;
     }
+    int digits = plot_digits(&total, 4);
     if (isfinite(total.last))
-        buffer_printf(out, "last %.4g", total.last);
+        buffer_printf(out, "last %.*g", digits, total.last);
     else
         buffer_puts(out, "last not finite");
     if (total.finite > 0 && total.lowest.value < total.highest.value)
-        buffer_printf(out, "; lowest %.4g at step %" PRIu64 "; highest %.4g at step %" PRIu64,
-                      total.lowest.value, total.lowest.step, total.highest.value,
+        buffer_printf(out, "; lowest %.*g at step %" PRIu64 "; highest %.*g at step %" PRIu64,
+                      digits, total.lowest.value, total.lowest.step, digits, total.highest.value,
                       total.highest.step);
     if (total.not_finite > 0)
         buffer_printf(out, "; NaN or infinite in %" PRIu64 " step%s", total.not_finite,

@@ -3,8 +3,10 @@
  * cover each other are drawn as one. */
 #include "launcher/commands/ctl/plot.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,6 +41,11 @@ static const struct {
 } looks[MARK_KINDS] = {[MARK_GONE_CHECKPOINT] = {"gone", "m-3.5 -3h7l-3.5 6z",
                                                  "checkpoints that are no longer on disk"},
                        [MARK_CHECKPOINT] = {"checkpoint", "m-4.5 -4h9l-4.5 8z", "checkpoints"},
+                       [MARK_SUSPECT_CHECKPOINT] = {"doubtful",
+                                                    "m0 -5.5l5.5 5.5l-5.5 5.5l-5.5 -5.5z",
+                                                    "suspect checkpoints"},
+                       [MARK_UNUSABLE_CHECKPOINT] = {"unusable", "m-4 -4h8v8h-8z",
+                                                     "damaged or unreadable checkpoints"},
                        [MARK_FAILURE] = {"failure", "m-4 -4l8 8m0 -8l-8 8", "failures"}};
 
 struct canvas {
@@ -165,15 +172,38 @@ static bool has_room_for_points(const struct series *series) {
            series->count <= (is_sparse ? MOST_SPARSE_POINTS : MOST_DENSE_POINTS);
 }
 
-static void draw_points(const struct canvas *canvas, const struct series *series) {
-    double radius = series->count > MOST_SPARSE_POINTS / 2 ? 1.5 : 2.5;
+static bool ends_print_alike(const struct bin *total, int digits) {
+    char lowest[32], highest[32];
+    snprintf(lowest, sizeof lowest, "%.*g", digits, total->lowest.value);
+    snprintf(highest, sizeof highest, "%.*g", digits, total->highest.value);
+    return strcmp(lowest, highest) == 0;
+}
+
+int plot_digits(const struct bin *total, int usual) {
+    if (total->finite == 0 || total->lowest.value == total->highest.value ||
+        !ends_print_alike(total, usual))
+        return usual;
+    /* The first digit that differs may do so by rounding alone, so the next one is shown too. */
+    int digits = usual + 1;
+    while (digits < DBL_DECIMAL_DIG &&
+           (ends_print_alike(total, digits - 1) || ends_print_alike(total, digits)))
+        digits++;
+    return digits;
+}
+
+/* The second run's points are rings, wide enough for a point of the first to show inside. */
+static void draw_points(const struct canvas *canvas, int run) {
+    const struct series *series = canvas->plot->runs[run].series;
+    struct bin total = series_total(series);
+    int digits = plot_digits(&total, 6);
+    double radius = (series->count > MOST_SPARSE_POINTS / 2 ? 1.5 : 2.5) + 1.5 * run;
     for (size_t i = 0; i < series->count; i++) {
         const struct bin *bin = &series->bins[i];
         if (bin->finite > 0)
             buffer_printf(canvas->out,
-                          "<circle class=point cx=%.1f cy=%.1f r=%.1f><title>%.6g at step %" PRIu64
+                          "<circle class=point cx=%.1f cy=%.1f r=%.1f><title>%.*g at step %" PRIu64
                           "</title></circle>\n",
-                          x_of_bin(canvas, bin), y_of(canvas, bin->mean), radius, bin->mean,
+                          x_of_bin(canvas, bin), y_of(canvas, bin->mean), radius, digits, bin->mean,
                           bin->first_step);
     }
 }
@@ -199,13 +229,19 @@ static int rows_before(const struct plot *plot, int run) {
     return rows;
 }
 
-/* The end of the marks that would cover the one at `first`. */
+/* The end of the marks that would cover the one at `first`. It bisects, since every plot asks this
+ * anew and there may be a mark for each step. */
 static size_t end_of_group(const struct canvas *canvas, const struct mark_list *list,
                            size_t first) {
     double limit = x_of(canvas, (long double)list->marks[first].step) + MARK_WIDTH;
     size_t end = first + 1;
-    while (end < list->count && x_of(canvas, (long double)list->marks[end].step) < limit)
-        end++;
+    for (size_t beyond = list->count; end < beyond;) {
+        size_t middle = end + (beyond - end) / 2;
+        if (x_of(canvas, (long double)list->marks[middle].step) < limit)
+            end = middle + 1;
+        else
+            beyond = middle;
+    }
     return end;
 }
 
@@ -230,7 +266,10 @@ static void draw_marks(const struct canvas *canvas, int run, enum mark_kind kind
         if (end - first > 1)
             buffer_printf(out, "%zu %s, from step %" PRIu64 " to %" PRIu64 ". The first:\n",
                           end - first, looks[kind].plural, mark->step, list->marks[end - 1].step);
-        html_text(out, mark->text);
+        struct buffer text = {0};
+        mark_describe(kind, mark, &text);
+        html_text(out, buffer_text(&text));
+        buffer_free(&text);
         buffer_puts(out, "</title>");
         if (groups <= MOST_RULES && kind != MARK_GONE_CHECKPOINT)
             buffer_printf(out, "<path class=rule d=\"M%.1f %dV%d\"/>", x, y, canvas->bottom);
@@ -249,7 +288,7 @@ static void draw_run(const struct canvas *canvas, int run) {
     if (total.finite > 0)
         draw_curve(canvas, series);
     if (has_room_for_points(series))
-        draw_points(canvas, series);
+        draw_points(canvas, run);
     if (total.not_finite > 0)
         draw_not_finite(canvas, series);
     buffer_puts(canvas->out, "</g>\n");

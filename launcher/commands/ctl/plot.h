@@ -22,6 +22,10 @@ struct plot {
 
 void plot_draw(const struct plot *plot, struct buffer *out);
 
+/* How many significant digits to print of the values that `total` stands for. That is `usual`,
+ * unless the lowest and the highest would then look alike. */
+int plot_digits(const struct bin *total, int usual);
+
 /* Each of these is a small picture for a legend. */
 void plot_key_of_run(int run, struct buffer *out);
 void plot_key_of_mark(enum mark_kind kind, struct buffer *out);
