@@ -17,11 +17,12 @@
     colour: getComputedStyle(path).stroke,
     dashes: getComputedStyle(path).strokeDasharray,
   });
+  const point = (circle) => ({ ...box(circle), fill: getComputedStyle(circle).fill });
   const run = (group) => ({
     curve: all(group, ".curve").map(curve)[0] ?? null,
     band: all(group, ".band").map(box)[0] ?? null,
     not_finite: all(group, ".not-finite").map(box)[0] ?? null,
-    points: all(group, ".point").map(box),
+    points: all(group, ".point").map(point),
     marks: all(group, ".mark").map(mark),
   });
   const plot = (figure) => ({

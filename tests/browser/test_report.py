@@ -1,12 +1,14 @@
 """The HTML report of real runs, as Chromium renders it. The fixture `report` checks every page's
 axes, and that it asks for no other file."""
 
+import json
+import re
 import shutil
 
 import pytest
 
 from browser.plots import is_logarithmic, x_of, y_of
-from harness import ROOT, json_lines, settings, worker
+from harness import CTL, ROOT, json_lines, settings, worker
 
 BUILT_IN = ["Loss", "Learning rate", "Gradient norm"]
 
@@ -77,6 +79,83 @@ def test_a_failure_beyond_the_last_recorded_step_is_on_the_axis(train, report, t
     metrics.write_text("".join(metrics.read_text().splitlines(keepends=True)[:20]))
     plot = report("run").plots["Loss"]
     assert are_at(plot, marks(plot, "failure"), [90])
+
+
+def test_a_failure_after_the_loop_stays_at_what_was_then_the_last_step(train, report):
+    train("run", 20, "late=1")
+    train("run", 40)
+    plot = report("run").plots["Loss"]
+    (mark,) = marks(plot, "failure")
+    assert are_at(plot, [mark], [20]) and mark.text.startswith("Failure after the last step: ")
+
+
+def test_a_failure_in_the_final_save_is_marked_and_one_at_start_up_is_not(run, report):
+    script = ("state=bytes", "at=open:0:0:kill", "at=save:0:14:kill")
+    for status in (137, 137, 0):
+        run.start(*script, n=1, training__steps=14, supervisor__max_restarts=0).finish(status)
+    run.start(*script, n=1, training__steps=30).finish()
+    assert [event.get("step") for event in run.events("failure")] == [None, None]
+    plot = report("run").plots["Loss"]
+    (mark,) = marks(plot, "failure")
+    assert are_at(plot, [mark], [14]) and mark.text.startswith("Failure after the last step: ")
+
+
+def test_a_failure_without_a_step_is_placed_by_its_words(train, report, tmp_path):
+    """The worker is in the same phase both times, and no final checkpoint follows."""
+    train("run", 20)
+    with (tmp_path / "run/events.jsonl").open("a") as events:
+        for place in ("", " after the last step"):
+            text = f'root cause: rank 0 (node-a, pid 7) was killed by SIGKILL{place} in "waiting"'
+            print(json.dumps({"event": "start"}), file=events)
+            print(json.dumps({"event": "failure", "phase": "waiting", "text": text}), file=events)
+    plot = report("run").plots["Loss"]
+    (mark,) = marks(plot, "failure")
+    assert are_at(plot, [mark], [20]) and mark.text == f"Failure after the last step: {text}"
+
+
+@pytest.mark.alarms
+def test_a_checkpoint_in_doubt_after_a_failed_audit_is_marked_as_suspect(run, report):
+    values = {"training__audit_every": 3, "checkpoint__every_steps": 2, "training__steps": 14}
+    run.start("wrong=1", "wrong_from=5", n=3, supervisor__max_restarts=0, **values).finish(1)
+    page = report("run")
+    plot = page.plots["Loss"]
+    assert are_at(plot, marks(plot, "checkpoint"), [2])
+    (mark,) = marks(plot, "doubtful")
+    assert are_at(plot, [mark], [4]) and mark.text == "Checkpoint of step 4 (regular, suspect)"
+    assert "suspect checkpoint" in page.legend
+
+
+def test_a_damaged_checkpoint_is_marked_as_such(train, report, tmp_path):
+    train("run", 200, checkpoint__every_steps=50, checkpoint__keep=3)
+    (tmp_path / "run/checkpoints/step-100/manifest.json").unlink()
+    (tmp_path / "run/checkpoints/step-200/manifest.json").write_text("{")
+    page = report("run")
+    plot = page.plots["Loss"]
+    assert are_at(plot, marks(plot, "unusable"), [100, 200])
+    assert are_at(plot, marks(plot, "checkpoint"), [150]) and are_at(
+        plot, marks(plot, "gone"), [50]
+    )
+    assert marks(plot, "unusable")[1].text == "Checkpoint of step 200, which is damaged"
+    assert "damaged or unreadable checkpoint" in page.legend
+
+
+def test_a_checkpoint_at_every_step_takes_little_memory(train, start, report, tmp_path):
+    count = 250_000
+    train("run", 2)
+    shutil.rmtree(tmp_path / "run/checkpoints")
+    events = (f'{{"event":"checkpoint","step":{n + 1},"kind":"regular"}}\n' for n in range(count))
+    (tmp_path / "run/events.jsonl").write_text("".join(events))
+    within_18_mib = ["sh", "-c", 'ulimit -d 18432 && exec "$@"', "sh"]
+    start(*within_18_mib, CTL, "report", "run", "--html", "page.html").finish()
+    groups = marks(report("run").plots["Loss"], "gone")
+    assert sum(int(re.match(r"\d+", group.text)[0]) for group in groups) == count
+
+
+def test_equal_points_of_two_runs_both_show(train, report):
+    train("run", 1)
+    (inner,), (outer,) = (run.points for run in report("run", "run").plots["Loss"].runs)
+    assert outer.left + 1 < inner.left and inner.right < outer.right - 1
+    assert outer.fill == "rgba(0, 0, 0, 0)" != inner.fill
 
 
 def test_two_runs_are_overlaid_and_their_settings_compared(train, report):

@@ -11,7 +11,7 @@ import pytest
 
 from e2e.saved_runs import ENDLESS, MISHAP
 from e2e.scripted import ENDLESS_GRACE, go, pids, script
-from harness import json_lines, preloading, process_state
+from harness import json_lines, preloading, process_state, worker
 
 
 @pytest.fixture
@@ -216,7 +216,7 @@ def test_the_report_counts_failures_and_repeated_steps(run, ctl):
 
 
 def test_a_workers_text_stays_text(launch, ctl, tmp_path):
-    words = "</pre><script>alert('&')</script>"
+    words = "</pre>\t<script>alert('&')</script>"
     launch("--run-dir", "<b>", "sh", "-c", 'printf "$0\\377\\n" >&2; exit 3', words).finish(3)
     ctl("report", "<b>", "--html", "page.html").finish()
     tags, texts, parser = [], [], HTMLParser()
@@ -226,6 +226,43 @@ def test_a_workers_text_stays_text(launch, ctl, tmp_path):
     assert words in "".join(texts)
     (failure,) = json.loads(ctl("report", "--json", "<b>").finish().out)["failures"]
     assert failure in json_lines(tmp_path / "<b>/events.jsonl")
+
+
+def plots_of(ctl, tmp_path, *folders):
+    """Each plot's HTML by its title. tests/browser checks the looks, but under no sanitizer."""
+    ctl("report", *folders, "--html", "page.html").finish()
+    page = (tmp_path / "page.html").read_text()
+    assert page.endswith("</html>\n") and not re.search(r"[ M=-](nan|inf)\b", page)
+    return dict(re.findall(r"(?s)<figcaption><h3>(.*?)</h3>(.*?)</figure>", page))
+
+
+def test_a_page_plots_awkward_values(run, ctl, tmp_path):
+    script = ("awkward=1", "evaluate=100", "crash=70", "late=1")
+    values = {"training__steps": 600, "checkpoint__every_steps": 50, "checkpoint__keep": 2}
+    run.start(*script, n=1, program=worker("curves"), **values).finish()
+    (run.checkpoints / "step-550/manifest.json").write_text("{")
+    plots = plots_of(ctl, tmp_path, "run")
+    for name in ("constant", "zero", "negative", "tiny", "huge", "narrow", "decades", "gaps"):
+        assert "class=curve" in plots[name] and "class=band" in plots[name]
+    assert "no value is finite" in plots["never_finite"]
+    assert ">last 7<" in plots["constant"]
+    counter = "last 1.0000006e+09; lowest 1e+09 at step 1; highest 1.0000006e+09 at step 600"
+    assert counter in plots["counter"]
+    assert re.findall(r'class="mark (\w+)"', plots["Loss"]) == [
+        *["gone"] * 10,
+        *["checkpoint", "unusable", "failure", "failure"],
+    ]
+
+
+def test_a_page_compares_two_runs(run, ctl, tmp_path):
+    run.start("awkward=1", "crash=7", n=1, program=worker("curves"), training__steps=30).finish()
+    other = run.unbroken(training__steps=12).path.name
+    plots = plots_of(ctl, tmp_path, "run", other)
+    assert plots["Loss"].count("<circle") == 30 + 12
+    assert "run: Failure at step 7" in plots["Loss"]
+    assert f"{other}: not logged" in plots["counter"] and "run: not logged" in plots["weight"]
+    assert "lowest 1000000001 at step 1; highest 1000000030 at step 30" in plots["counter"]
+    assert "<title>1000000002 at step 2<" in plots["counter"]
 
 
 def test_the_newest_folder_is_the_default_and_others_are_refused(launch, ctl):

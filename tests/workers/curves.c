@@ -5,7 +5,8 @@
  *   layers=N    logs N values in every step
  *   name=TEXT   logs a value of that name
  *   spike=STEP  has a loss in that one step that is `times` as large, by default 3 times
- *   crash=STEP  repeatable; the last rank writes `words` to stderr and dies there, once */
+ *   crash=STEP  repeatable; the last rank writes `words` to stderr and dies there, once
+ *   late=1      it does so after the loop */
 #include <fcntl.h>
 #include <float.h>
 #include <math.h>
@@ -18,17 +19,25 @@ static double trend(const accel_step *step) {
     return 0.5 + 2 / (1 + 12 * (double)step->number / (double)step->total_steps);
 }
 
+static void crash_once(char **argv, const accel_run *run, const char *name) {
+    /* The file tells the next attempt that this crash has happened. */
+    if (accel_rank(run) == accel_workers(run) - 1 &&
+        open(name, O_WRONLY | O_CREAT | O_EXCL, 0666) >= 0) {
+        fprintf(stderr, "%s\n", text_argument(argv, "words", "out of memory"));
+        raise(SIGKILL);
+    }
+}
+
 static void crash_if_due(char **argv, accel_run *run, const accel_step *step) {
     char wanted[32];
     snprintf(wanted, sizeof wanted, "crash=%" PRIu64, step->number);
     for (char **word = argv + 1; *word; word++) {
-        if (strcmp(*word, wanted) != 0 || accel_rank(run) != accel_workers(run) - 1)
+        if (strcmp(*word, wanted) != 0)
             continue;
-        /* The file tells the next attempt that this crash has happened. */
-        if (open(wanted, O_WRONLY | O_CREAT | O_EXCL, 0666) >= 0) {
-            fprintf(stderr, "%s\n", text_argument(argv, "words", "out of memory"));
-            raise(SIGKILL);
-        }
+        /* A kill during a background save could leave a checkpoint that has no event. A named save
+         * waits until that one is committed and reported, and has no event or mark itself. */
+        accel_save_as(run, "before-crash");
+        crash_once(argv, run, wanted);
     }
 }
 
@@ -40,6 +49,7 @@ static void log_awkward(accel_run *run, uint64_t step) {
     accel_log(run, "tiny", 3e-300 * wave);
     accel_log(run, "huge", DBL_MAX * wave);
     accel_log(run, "narrow", -123456789 + wave / 1000);
+    accel_log(run, "counter", 1e9 + (double)step);
     accel_log(run, "decades", pow(10, 9 * wave));
     accel_log(run, "gaps", step == 10 ? NAN : step == 20 ? INFINITY : wave);
     accel_log(run, "never_finite", NAN);
@@ -79,6 +89,8 @@ int main(int argc, char **argv) {
             toy_update(&toy, step);
         log_values(argv, run, step);
     }
+    if (argument(argv, "late", 0))
+        crash_once(argv, run, "late");
     if (argument(argv, "evaluate", 0) && accel_status(run) == ACCEL_OK)
         accel_log_value(run, "test_accuracy", 0.875);
     return toy_close(&toy, run);
