@@ -1,12 +1,13 @@
 """accel-getting-started(7): its commands run as typed, and print what the page shows."""
 
+import json
 import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
 
 from e2e.manual import examples
-from harness import ROOT, Job, json_lines
+from harness import CTL, ROOT, Job, json_lines
 
 PAGE = "accel-getting-started.7"
 SCRIPT = ROOT / "examples/trainer.py"
@@ -35,6 +36,34 @@ VARYING = [
 
 # Lines that may come anywhere: by the clock, or because the machine is busy or has few cores.
 ASIDE = re.compile(r"accel-launch: (step \d+/\d+  loss|.* times as long|.* are confined to)")
+
+# The training takes only seconds, so a job could end before it has been steered. With this as its
+# sitecustomize, every worker waits after HOLD_AFTER steps, until the job is asked to stop or the
+# file HOLD_UNTIL exists.
+HOLDING = f"""
+import os, sys, time
+from pathlib import Path
+
+exec(Path({str(ROOT / "tests/torch/scripts/sitecustomize.py")!r}).read_text())
+
+def hold(*_):
+    from accel._native.session import Session
+
+    session, release = Session.current, Path(os.environ["HOLD_UNTIL"])
+    if session.lib.accel_steps_done(session.handle) != int(os.environ["HOLD_AFTER"]):
+        return
+    release.with_suffix(".reached").touch()
+    while not release.exists() and not session.lib.accel_stop_is_pending(session.handle):
+        time.sleep(0.01)
+
+class AtTheModelsImport:
+    # Importing torch any sooner would change the order in which accel and the libraries load.
+    def find_spec(self, name, path, target=None):
+        if name == "transformers.models.gpt2.modeling_gpt2":
+            sys.modules["torch"].nn.modules.module.register_module_forward_pre_hook(hold)
+
+sys.meta_path.insert(0, AtTheModelsImport())
+"""
 
 
 @dataclass
@@ -90,24 +119,40 @@ class Reader:
     """Has two terminals: one that trains, and one for the commands that steer that job."""
 
     def __init__(self, start, environment, folder):
-        self._start, self._environment = start, environment
+        self._start, self._holds = start, folder / "holds"
+        self._holds.mkdir()
+        (self._holds / "sitecustomize.py").write_text(HOLDING)
+        path = f"{self._holds}:{environment['PYTHONPATH']}"
+        self._environment = {**environment, "PYTHONPATH": path}
         self._metrics = folder / RUN_FOLDER / "metrics.jsonl"
-        self._training, self._steps_at_its_start = None, 0
+        self._training, self._jobs, self._held_after = None, 0, 0
 
-    def _steps(self):
-        return len(json_lines(self._metrics))
+    @property
+    def _release(self):
+        return self._holds / f"job-{self._jobs}"
+
+    def _hold_the_next_job(self):
+        self._jobs += 1
+        # A worker can be replaced only once it has finished a step.
+        self._held_after = len(json_lines(self._metrics)) + 2
+        self._environment["HOLD_AFTER"] = str(self._held_after)
+        self._environment["HOLD_UNTIL"] = str(self._release)
+
+    def _status_shows_the_hold(self):
+        status = json.loads(self._start(CTL, "status", "--json", RUN_FOLDER).finish().out)
+        return {rank.get("step") for rank in status["ranks"]} == {self._held_after}
 
     def type(self, command):
         steers = not command.trains and not re.match(r"accel-ctl (report|diff)", command.typed)
         if steers:
-            # A worker can be replaced only once it has finished a step.
-            enough = self._steps_at_its_start + 2
-            self._training.until(lambda: self._steps() >= enough, "its second step")
+            self._training.until(self._release.with_suffix(".reached").exists, "its hold")
+            self._training.until(self._status_shows_the_hold, "the launcher saw its hold")
         elif self._training:
+            self._release.touch()
             self._training.finish(None)
 
         if command.trains:
-            self._steps_at_its_start = self._steps()
+            self._hold_the_next_job()
         # With exec, the process that a failed test kills is the launcher, and not its shell.
         line = f"exec {command.typed}" if command.trains else command.typed
         command.job = self._start("sh", "-c", line, env=self._environment, stderr=subprocess.STDOUT)
