@@ -1,5 +1,6 @@
 """accel.h adds no warning to a C++ program, and takes none of the program's own away."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -8,8 +9,8 @@ import pytest
 
 from harness import ROOT
 
-# `make test` installs only g++.
-COMPILERS = ["g++", *filter(shutil.which, ["clang++"])]
+# `make test` installs only g++. CI installs clang++ too, so there its absence is a failure.
+COMPILERS = ["g++", "clang++"] if os.environ.get("CI") or shutil.which("clang++") else ["g++"]
 
 USES_EVERY_MACRO = """
 #include <accel.h>
