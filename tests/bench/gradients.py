@@ -112,6 +112,8 @@ def traffic():
     def by_mpi(sums):
         options = ["--allow-run-as-root", "--oversubscribe", "--mca", "plm_rsh_agent"]
         options += [f"{CLUSTER} ssh", "--mca", "orte_tmpdir_base", "/run/node"]
+        # The machines have docker0, on which Open MPI would wait for ever.
+        options += ["--mca", "btl_tcp_if_include", "eth0"]
         options += ["--mca", "mpi_yield_when_idle", 1, "--host", "n1:4,n2:4", "-n", 8]
         figures(["mpirun", *options, ALLREDUCE, size, f"rounds={sums // 2}"])
 
