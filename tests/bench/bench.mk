@@ -1,4 +1,4 @@
-# make bench             accel beside its peers; takes about an hour, and wants root and a quiet machine
+# make bench             accel beside its peers; takes an hour and a half, and wants root and a quiet machine
 # make bench ONLY=name   one row; fails if that misses its target
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,synthetic allreduce limits)
